@@ -1,0 +1,1 @@
+"""What several parts need: errors, files, settings, progress and devices."""

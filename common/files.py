@@ -1,0 +1,76 @@
+"""Atomic writes, digests, and the version that every stored file carries."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from capsteer.common.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A temporary path that replaces `path` once the block has written it in full."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def write_document(path: Path, fields: dict[str, Any]) -> None:
+    """Write a JSON object with the format version."""
+    write_json(path, {"format_version": FORMAT_VERSION, **fields})
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """Read what `write_document` wrote, without the version."""
+    try:
+        fields = json.loads(path.read_bytes())
+        version = int(fields.pop("format_version"))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise damaged(path) from None
+    check_version(path, version)
+    return fields
+
+
+def check_version(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this capsteer reads up to {FORMAT_VERSION}. "
+            "Upgrade capsteer."
+        )
+
+
+class DamagedFileError(UserError):
+    """A file that capsteer wrote can no longer be read."""
+
+
+def damaged(path: Path) -> DamagedFileError:
+    return DamagedFileError(
+        f"{path} is damaged or was not written by capsteer. Copy it again, or rerun its stage with --force."
+    )
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def value_digest(value: Any) -> str:
+    """The digest of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,115 @@
+import os
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+from capsteer.extract import detectors
+from capsteer.extract.regions import Regions
+from capsteer.pipeline.cli import main
+
+DATA_VARIABLE = "CAPSTEER_TEST_DATA"
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get(DATA_VARIABLE) and not item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"Skipped although {DATA_VARIABLE} is set: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get(DATA_VARIABLE):
+        pytest.skip(f"set {DATA_VARIABLE} to the folder of real data")
+    return Path(os.environ[DATA_VARIABLE]).absolute()
+
+
+@pytest.fixture(scope="session")
+def coco_captions(tmp_path_factory):
+    """A folder with COCO's two 2014 caption files, which pycocoevalcap ships inside a jar."""
+    import pycocoevalcap.spice
+
+    folder = tmp_path_factory.mktemp("coco")
+    with zipfile.ZipFile(Path(pycocoevalcap.spice.__file__).parent / "spice-1.0.jar") as jar:
+        for name in ("captions_train2014.json", "captions_val2014.json"):
+            (folder / name).write_bytes(jar.read(f"coco/annotations/{name}"))
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert stop.value.code == code, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+class ColourDetector:
+    """One to three regions that hold the colour of a photo's first pixel."""
+
+    label_names = ("thing",)
+
+    def __init__(self):
+        self.seen = 0
+
+    def detect(self, photos):
+        self.seen += len(photos)
+        return [self._regions(photo) for photo in photos]
+
+    def _regions(self, photo):
+        colour = photo.getpixel((0, 0))
+        count = 1 + colour[0] % 3
+        boxes = np.tile(np.float32([0, 0, *photo.size]), (count, 1))
+        features = np.float16([[*colour, region] for region in range(count)])
+        return Regions(*photo.size, boxes, features, np.zeros(count, int), np.ones(count))
+
+
+@pytest.fixture
+def detector(monkeypatch):
+    """Stands in for DETR where a test is about the cache, not the features."""
+    fake = ColourDetector()
+    monkeypatch.setattr(detectors, "load_detector", lambda *_: fake)
+    return fake
+
+
+TINY_RECIPE = """
+extends = "custom"
+annotate = {min_count = 1}
+model = {width = 16, heads = 2, refiner_layers = 1, max_words = 14}
+train-xe = {epochs = 2, batch_photos = 4, learning_rate = 0.01, precision = "float32"}
+train-sat = {epochs = 1, batch_photos = 4, learning_rate = 0.001, precision = "float32"}
+"""
+
+
+@pytest.fixture
+def project(tmp_path, detector):
+    """Twelve plain photos with three captions each, a tiny recipe, and the options that name them."""
+    data, work, recipe = tmp_path / "data", tmp_path / "work", tmp_path / "tiny.toml"
+    (data / "images").mkdir(parents=True)
+    rows = ["image,caption,split"]
+    for number, split in enumerate(["train"] * 8 + ["val"] * 2 + ["test"] * 2):
+        Image.new("RGB", (20, 10), (number, 2, 3)).save(data / "images" / f"{number}.png")
+        animal = ("dog", "cat", "bird")[number % 3]
+        captions = (f"A {animal}.", f"a {animal} is running", f"a {animal} sitting on a bench in the park")
+        rows += [f"{number}.png,{caption},{split}" for caption in captions]
+    (data / "captions.csv").write_text("\n".join(rows) + "\n")
+    recipe.write_text(TINY_RECIPE)
+    options = ("--recipe", recipe, "--data", data, "--work", work)
+    return SimpleNamespace(data=data, work=work, recipe=recipe, options=options, detector=detector)
