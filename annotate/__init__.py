@@ -1,0 +1,1 @@
+"""Corpora, tokens, tags, vocabulary and control levels."""

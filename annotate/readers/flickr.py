@@ -1,0 +1,24 @@
+"""Flickr token files: `photo.jpg#0<TAB>caption`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from capsteer.annotate.readers.records import Caption, photo_name
+from capsteer.common.errors import UserError
+from capsteer.common.text import numbered_lines
+
+_LINE = re.compile(r"([^\t]+?)#\d+(?:\s+(.*))?")
+
+
+def read_flickr(path: Path) -> Iterator[Caption]:
+    for number, line in numbered_lines(path):
+        place = f"{path}, line {number}"
+        match = _LINE.fullmatch(line)
+        if not match:
+            raise UserError(
+                f"{place}: expected 'photo.jpg#0', a tab and a caption, but found {line[:60]!r}. "
+                "Correct the line, or use the custom recipe for a CSV file."
+            )
+        name = photo_name(match[1])
+        yield Caption(name, name, match[2] or "", place)

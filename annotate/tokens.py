@@ -1,0 +1,105 @@
+"""The Penn Treebank tokeniser of the COCO caption metrics, without Java.
+
+It follows what pycocoevalcap gets from CoreNLP 3.4.1: lower case, clitics split off, punctuation removed.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+_TWO_WORDS = {
+    "cannot": ("can", "not"),
+    "gimme": ("gim", "me"),
+    "gonna": ("gon", "na"),
+    "gotta": ("got", "ta"),
+    "lemme": ("lem", "me"),
+    "wanna": ("wan", "na"),
+}
+_PLAIN_FORMS = str.maketrans(
+    {"’": "'", "‘": "`", "“": '"', "”": '"', "«": '"', "»": '"', "–": " ", "—": " ", "…": " ", "\u200b": " "}
+    | {"\xad": "", "£": "#", "€": "$", "½": " 1/2 ", "¼": " 1/4 ", "¾": " 3/4 "}
+)
+_ABBREVIATIONS = (
+    "mrs?|ms|drs?|profs?|sens?|reps?|lt|col|gen|gov|adm|rev|maj|sgt|cpl|pvt|capt|ste?|ave|pres|mt|ft|jr|sr|bros"
+    "|blvd|rd|ct|bldg|dept|univ|assn|inc|cos?|corp|ltd|plc|etc|al|vs|ph|tel|est|ext|sq"
+    "|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec|mon|tues?|wed|thu|thurs|fri"
+    "|ala|ariz|calif|colo|conn|fla|ga|ind|kans?|ky|md|mich|minn|mo|mont|neb|nev|okla|penn|tenn|va|vt|wisc?|wyo"
+)
+_LETTER, _ALNUM = r"[^\W\d_]", r"[^\W_]"
+_PART = rf"(?:[dol]'(?={_ALNUM}{{2}}))?{_ALNUM}+"
+_CLITIC = rf"'(?:[smd]|re|ve|ll)(?!{_LETTER})"
+
+# The longest match wins, and the earlier rule among equals. A group marks the token; the rest is context.
+_RULES = [
+    re.compile(rule, re.IGNORECASE)
+    for rule in (
+        rf"({_LETTER}*[a-mo-z])n't",
+        r"n't",
+        _CLITIC,
+        rf"({_LETTER}{_ALNUM}*(?:[.!?]{_LETTER}{_ALNUM}*)*){_CLITIC}",
+        rf"{_LETTER}{_ALNUM}*(?:[.!?]{_LETTER}{_ALNUM}*)*",
+        rf"{_PART}(?:[-_]{_PART})*",
+        rf"{_ALNUM}[a-z0-9.,]*(?:-[a-z0-9]+)+",
+        r"[a-z0-9]+(?:-[a-z]+){0,2}(?:/[a-z0-9]+(?:-[a-z]+){0,2}){1,2}",
+        r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",
+        rf"(?:{_ABBREVIATIONS})\.",
+        r"(?-i:Ark|Del|Ill|La|Mass|Miss|Ore|Pa|Tex|Wash)\.",
+        r"[a-z](?:\.[a-z])*\.",
+        rf"({_PART}(?:-{_PART})*\.)[,;:]",
+        r"(?-i:[A-Z]+(?:[+&][A-Z]+)+)",
+        rf"'n'|'n(?!{_LETTER})|'em|'till?|'cause|'[2-9]0s|ol'|dunkin'|somethin'|c\+\+|[ldj]'",
+        rf"(?-i:{_LETTER}+[aeiouy]'[aeiouA-Z]{_LETTER}*|[A-HJ-XZn]'{_LETTER}{{2,}})",
+        r"https?://[^\s\"<>|()]*[^\s\"<>|.!?(){},-]",
+        rf"[\w.]+@\w+(?:\.\w+)*|[@#]{_LETTER}\w*",
+        r"[?!]+|\*+|_+|#+|-+|\.\.\.+|<<|>>|.",
+    )
+]
+_PUNCTUATION = re.compile(r"""['`"?!,:;]|\.+|-+""")
+_NUMBERED = re.compile(r"(?:nos?|figs?|art|pp)\.", re.IGNORECASE)
+_INITIAL = re.compile(r"[A-Za-z]\.")
+_SENTENCE_OPENERS = {"", "A", "An", "The", "There", "This", "It", "He", "She", "They"}
+_JOINS_LEFT = re.compile(rf" (?=n't\b|{_CLITIC})")
+
+
+def ptb_tokens(text: str) -> list[str]:
+    """The tokens that captions are scored on."""
+    pieces = text.translate(_PLAIN_FORMS).replace("&amp;", "&").split()
+    tokens: list[str] = []
+    for piece, following in zip(pieces, [*pieces[1:], ""], strict=False):
+        if following[:1].isdigit() and _NUMBERED.fullmatch(piece):
+            tokens.append(piece.lower())
+        elif following in _SENTENCE_OPENERS and _INITIAL.fullmatch(piece):
+            tokens.append(piece[0].lower())
+        else:
+            tokens += _split_piece(piece)
+    return tokens
+
+
+def words(text: str) -> list[str]:
+    """The tokens that models read and write, and that lengths count: no brackets or stray symbols."""
+    return [token for token in ptb_tokens(text) if token.isalnum() or _is_word(token)]
+
+
+def join_words(tokens: Sequence[str]) -> str:
+    """Tokens as a caption to read: "a man 's hat" becomes "a man's hat"."""
+    return _JOINS_LEFT.sub("", " ".join(tokens))
+
+
+def _is_word(token: str) -> bool:
+    return token == "&" or (token not in _BRACKETS.values() and any(map(str.isalnum, token)))
+
+
+@lru_cache(maxsize=1 << 17)
+def _split_piece(piece: str) -> tuple[str, ...]:
+    tokens: list[str] = []
+    position = 0
+    while position < len(piece):
+        matches = (match for rule in _RULES if (match := rule.match(piece, position)))
+        longest = max(matches, key=lambda match: match.end())
+        token = longest.group(longest.lastindex or 0)
+        position += len(token)
+        if token.isprintable() and not _PUNCTUATION.fullmatch(token):
+            token = _BRACKETS.get(token, token.lower())
+            tokens += _TWO_WORDS.get(token, (token,))
+    return tuple(tokens)

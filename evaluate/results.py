@@ -1,0 +1,57 @@
+"""Scoring any COCO results file against a caption file."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+from capsteer.annotate.readers import READERS
+from capsteer.annotate.readers.coco import field, id_field
+from capsteer.annotate.readers.records import check_caption
+from capsteer.annotate.tokens import ptb_tokens
+from capsteer.common.errors import UserError, some_of
+from capsteer.common.progress import say
+from capsteer.common.text import read_json, read_text
+from capsteer.evaluate.metrics import METRICS, score_tokens
+
+
+def score_results(results: Path, references: Path, metrics: Collection[str] = METRICS) -> dict[str, float]:
+    candidates = read_results(results)
+    texts = read_references(references)
+    if unknown := [image_id for image_id in candidates if image_id not in texts]:
+        raise UserError(
+            f"{results} names photos that {references} has no captions for: {some_of(unknown)}. "
+            "Give the references of the same split, with the same ids."
+        )
+    if len(candidates) < len(texts):
+        say(f"Scoring the {len(candidates):,} photos that have a result, of {len(texts):,} with references.")
+    candidate_tokens = [ptb_tokens(text) for text in candidates.values()]
+    reference_tokens = [[ptb_tokens(text) for text in texts[image_id]] for image_id in candidates]
+    return score_tokens(candidate_tokens, reference_tokens, metrics).overall
+
+
+def read_results(path: Path) -> dict[str, str]:
+    entries = read_json(path)
+    if not isinstance(entries, list) or not entries:
+        raise UserError(f'{path} holds no results. Expected a list: [{{"image_id": 1, "caption": "a dog"}}]')
+    pairs = []
+    for number, entry in enumerate(entries, 1):
+        place = f"{path}, entry {number}"
+        pairs.append(
+            (id_field(entry, "image_id", place), check_caption(field(entry, "caption", place), place))
+        )
+    if repeated := [image_id for image_id, count in Counter(pair[0] for pair in pairs).items() if count > 1]:
+        raise UserError(f"{path} has several captions for: {some_of(repeated)}. Keep one for each photo.")
+    return dict(pairs)
+
+
+def read_references(path: Path) -> dict[str, list[str]]:
+    """Captions by image id, from a file in any corpus format."""
+    opening = read_text(path).lstrip()[:1_000]
+    is_token_file = re.match(r"[^\t\n,;]+#\d+\s", opening)
+    corpus_format = "coco" if opening.startswith(("{", "[")) else "flickr" if is_token_file else "table"
+    texts: dict[str, list[str]] = {}
+    for caption in READERS[corpus_format](path):
+        if caption.text.strip():
+            texts.setdefault(caption.image_id, []).append(caption.text)
+    return texts
