@@ -1,0 +1,1 @@
+"""Detectors and the feature store."""

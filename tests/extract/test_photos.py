@@ -1,0 +1,38 @@
+import pytest
+from PIL import Image
+
+from capsteer.common.errors import UserError
+from capsteer.extract import photos
+from capsteer.extract.photos import open_photo
+
+
+@pytest.mark.parametrize(
+    ("mode", "stored", "suffix", "shown"),
+    [
+        ("L", 100, "png", (100, 100, 100)),
+        ("I;16", 100 * 256, "png", (100, 100, 100)),
+        ("RGBA", (9, 9, 9, 0), "png", (255, 255, 255)),
+        ("CMYK", (0, 255, 255, 0), "tif", (255, 0, 0)),
+    ],
+)
+def test_colours_are_what_a_viewer_shows(tmp_path, mode, stored, suffix, shown):
+    Image.new(mode, (4, 2), stored).save(tmp_path / f"photo.{suffix}")
+    assert open_photo(tmp_path / f"photo.{suffix}").getpixel((0, 0)) == shown
+
+
+def test_a_phone_photo_is_turned_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (40, 20)).save(tmp_path / "photo.jpg", exif=exif)
+    assert open_photo(tmp_path / "photo.jpg").size == (20, 40)
+
+
+def test_cut_and_oversized_photos_are_refused(tmp_path, monkeypatch):
+    path = tmp_path / "photo.jpg"
+    Image.effect_noise((64, 64), 50).save(path)
+    path.write_bytes(path.read_bytes()[:1000])
+    with pytest.raises(UserError, match=r"photo\.jpg cannot be read"):
+        open_photo(path)
+    monkeypatch.setattr(photos, "MAX_PIXELS", 1000)
+    with pytest.raises(UserError, match="Scale it down"):
+        open_photo(path)

@@ -1,0 +1,1 @@
+"""Captioners, decoding, objectives and the training loop."""

@@ -1,0 +1,47 @@
+"""Captions for new photos, from a model folder alone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from capsteer.annotate.tokens import join_words
+from capsteer.common.devices import pick_device
+from capsteer.common.errors import UserError
+from capsteer.extract import detectors
+from capsteer.extract.photos import open_photo
+from capsteer.train.checkpoints import Checkpoint
+from capsteer.train.generation import generate
+
+
+@dataclass(frozen=True)
+class PhotoCaption:
+    image: str
+    caption: str
+    asked: dict[str, str]
+    produced: dict[str, str]
+
+
+def caption_photos(
+    model: Path, photos: Sequence[Path], request: Mapping[str, str | int], beam: int = 2, device: str = "auto"
+) -> Iterator[PhotoCaption]:
+    """`request` gives levels by signal, such as {"length": 10, "tense": "ing"}."""
+    for path in photos:
+        if not path.is_file():
+            raise UserError(f"{path} is not a file. Give the path of a photo.")
+    checkpoint = Checkpoint.load(model, pick_device(device))
+    controls, card = checkpoint.controls, checkpoint.card
+    levels = controls.parse(request, card.commonest_levels)
+    length = request.get("length")
+    if isinstance(length, int) and not 1 <= length <= card.model.max_words:
+        raise UserError(
+            f"This model writes 1 to {card.model.max_words} words. Ask for a length in that range."
+        )
+
+    detector = detectors.load_detector(card.features, device)
+    for path in photos:
+        [regions] = detector.detect([open_photo(path)])
+        [tokens] = generate(checkpoint, [regions.features], [[tuple(levels)]], beam, "auto")
+        produced = controls.label([tokens])[0].tolist()
+        yield PhotoCaption(
+            str(path), join_words(tokens), controls.describe(levels), controls.describe(produced)
+        )

@@ -1,0 +1,80 @@
+"""A model folder: everything needed to caption a new photo, and nothing that runs code when loaded."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+
+from capsteer.annotate.settings import AnnotateSettings
+from capsteer.annotate.signals import Controls
+from capsteer.annotate.vocabulary import Vocabulary
+from capsteer.common.errors import UserError
+from capsteer.common.files import FORMAT_VERSION, atomic_path, damaged, read_document, write_document
+from capsteer.common.settings import Settings
+from capsteer.extract.settings import FeatureSettings
+from capsteer.train.models.aoanet import AoANet
+from capsteer.train.models.base import Captioner
+from capsteer.train.settings import MODEL_CARD, WEIGHTS, ModelSettings
+
+
+class ModelCard(Settings):
+    """The content of model.json."""
+
+    model: ModelSettings
+    feature_size: int
+    features: FeatureSettings
+    annotate: AnnotateSettings
+    commonest_levels: list[int]  # used for a signal that the user leaves open
+    words: list[str]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    card: ModelCard
+    model: Captioner
+
+    @classmethod
+    def untrained(cls, card: ModelCard) -> "Checkpoint":
+        signals = Controls.from_settings(card.annotate, card.model.controls).signals
+        levels = [len(signal.levels) for signal in signals]
+        return cls(card, AoANet(card.model, card.feature_size, len(card.words), levels))
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> "Checkpoint":
+        for name in (MODEL_CARD, WEIGHTS):
+            if not (folder / name).is_file():
+                raise UserError(
+                    f"{folder} has no {name}. Give the folder that `capsteer path train-sat` prints."
+                )
+        try:
+            checkpoint = cls.untrained(ModelCard(**read_document(folder / MODEL_CARD)))
+        except ValidationError:
+            raise damaged(folder / MODEL_CARD) from None
+        try:
+            checkpoint.model.load_state_dict(load_file(folder / WEIGHTS))
+        except (SafetensorError, RuntimeError):
+            raise damaged(folder / WEIGHTS) from None
+        checkpoint.model.to(device).eval()
+        return checkpoint
+
+    def save(self, folder: Path, weights: dict[str, Any]) -> None:
+        with atomic_path(folder / WEIGHTS) as temporary:
+            temporary.write_bytes(save(weights, {"format_version": str(FORMAT_VERSION)}))
+        write_document(folder / MODEL_CARD, self.card.model_dump())
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.card.words)
+
+    @cached_property
+    def controls(self) -> Controls:
+        return Controls.from_settings(self.card.annotate, self.card.model.controls)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device

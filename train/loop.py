@@ -1,0 +1,129 @@
+"""The one training loop. It runs any objective, keeps the best validated weights, and resumes."""
+
+import json
+import pickle
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.tensorboard import SummaryWriter
+
+from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.common.devices import autocast
+from capsteer.common.errors import UserError
+from capsteer.common.files import FORMAT_VERSION, atomic_path, check_version, damaged
+from capsteer.common.progress import progress, say
+from capsteer.extract.store import FeatureStore
+from capsteer.train.batches import make_batch
+from capsteer.train.checkpoints import Checkpoint
+from capsteer.train.objectives import Objective
+from capsteer.train.settings import LoopSettings
+
+RESUME = "resume.pt"
+LOG = "log.jsonl"
+CRITERION = "val_cider"
+
+Figures = dict[str, float]
+
+
+def fit(
+    checkpoint: Checkpoint,
+    objective: Objective,
+    settings: LoopSettings,
+    photos: Sequence[AnnotatedPhoto],
+    store: FeatureStore,
+    validate: Callable[[], Figures],
+    out: Path,
+) -> Figures:
+    """Train, save the best epoch's model in `out`, and return that epoch's figures."""
+    model = checkpoint.model
+    optimiser = torch.optim.Adam(model.parameters(), settings.learning_rate, fused=True)
+    log: list[Figures] = []
+    best_weights: dict[str, Any] = {}
+    if (out / RESUME).exists():
+        state = _load_state(out / RESUME)
+        model.load_state_dict(state["model"])
+        optimiser.load_state_dict(state["optimiser"])
+        log, best_weights = state["log"], state["best"]
+        say(f"  resuming after epoch {len(log)}")
+
+    for epoch in range(len(log) + 1, settings.epochs + 1):
+        started = time.monotonic()
+        figures = _train_epoch(checkpoint, objective, optimiser, settings, photos, store, epoch) | validate()
+        if all(figures[CRITERION] > earlier[CRITERION] for earlier in log):
+            best_weights = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
+        log.append({"epoch": epoch, **figures, "seconds": round(time.monotonic() - started, 1)})
+        state = {"model": model.state_dict(), "optimiser": optimiser.state_dict(), "best": best_weights}
+        with atomic_path(out / RESUME) as temporary, temporary.open("wb") as file:
+            torch.save({"format_version": FORMAT_VERSION, "log": log, **state}, file)
+        _report(log, settings.epochs, out)
+
+    _write_log(log, out)
+    checkpoint.save(out, best_weights)
+    return max(log, key=lambda figures: figures[CRITERION])
+
+
+def _train_epoch(
+    checkpoint: Checkpoint,
+    objective: Objective,
+    optimiser: torch.optim.Optimizer,
+    settings: LoopSettings,
+    photos: Sequence[AnnotatedPhoto],
+    store: FeatureStore,
+    epoch: int,
+) -> Figures:
+    # All randomness follows from seed and epoch, so a resumed run equals an unbroken one.
+    random = np.random.default_rng([settings.seed, epoch])
+    torch.manual_seed(int(random.integers(2**62)))
+    order = random.permutation(len(photos))
+    for group in optimiser.param_groups:
+        group["lr"] = settings.learning_rate * settings.decay ** ((epoch - 1) // settings.decay_every)
+
+    model, device = checkpoint.model.train(), checkpoint.device
+    history = defaultdict(list)
+    with progress(f"epoch {epoch}/{settings.epochs}", len(photos)) as advance:
+        for start in range(0, len(order), settings.batch_photos):
+            chosen = [photos[index] for index in order[start : start + settings.batch_photos]]
+            batch = make_batch(chosen, store, checkpoint.vocabulary, checkpoint.card.model.max_words, device)
+            with autocast(device, settings.precision):
+                loss, figures = objective(model, batch)
+            if not loss.isfinite():
+                raise UserError(f"The loss stopped being finite in epoch {epoch}. Lower the learning_rate.")
+            optimiser.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_value_(model.parameters(), settings.clip)
+            optimiser.step()
+            for name, value in {"loss": loss.item(), **figures}.items():
+                history[name].append(value)
+            advance(len(chosen))
+    return {name: float(np.mean(values)) for name, values in history.items()}
+
+
+def _load_state(path: Path) -> dict[str, Any]:
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+        raise damaged(path) from None
+    check_version(path, state["format_version"])
+    return state
+
+
+def _report(log: list[Figures], epochs: int, out: Path) -> None:
+    figures = dict(log[-1])
+    epoch, seconds = int(figures.pop("epoch")), figures.pop("seconds")
+    left = f", about {(epochs - epoch) * seconds / 60:.1f} min left" if epoch < epochs else ""
+    shown = ", ".join(f"{name} {value:.3g}" for name, value in figures.items())
+    say(f"  epoch {epoch}/{epochs}: {shown} ({seconds:.0f} s{left})")
+    _write_log(log, out)
+    with SummaryWriter(str(out / "tensorboard")) as writer:
+        for name, value in figures.items():
+            writer.add_scalar(name, value, epoch)
+
+
+def _write_log(log: list[Figures], out: Path) -> None:
+    with atomic_path(out / LOG) as temporary:
+        temporary.write_text("".join(json.dumps(figures) + "\n" for figures in log))

@@ -1,0 +1,1 @@
+"""Captioner architectures."""

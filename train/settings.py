@@ -1,0 +1,63 @@
+"""Settings of the model, of training and of prediction. The defaults are the paper's."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from capsteer.common.settings import Precision, Settings, Split
+
+ModelStage = Literal["train-xe", "train-sat"]
+
+MODEL_CARD = "model.json"
+WEIGHTS = "model.safetensors"
+EXAMPLES = "examples.json"
+
+
+class ModelSettings(Settings):
+    architecture: Literal["aoanet"] = "aoanet"
+    controls: list[str] = ["length", "tense"]
+    width: int = Field(default=1024, ge=1, le=8192)
+    heads: int = Field(default=8, ge=1)
+    refiner_layers: int = Field(default=6, ge=0, le=48)
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+    normalize_features: bool = False
+    positions: bool = False
+    max_words: int = Field(default=20, ge=1, le=200)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"Make width ({self.width}) a multiple of heads ({self.heads})")
+        if len(set(self.controls)) < len(self.controls):
+            raise ValueError("Name each of the controls once")
+        return self
+
+
+class LoopSettings(Settings):
+    epochs: int = Field(default=30, ge=1)
+    batch_photos: int = Field(default=10, ge=1)
+    learning_rate: float = Field(default=2e-4, gt=0, le=10)
+    decay: float = Field(default=0.8, gt=0, le=1)
+    decay_every: int = Field(default=3, ge=1)
+    clip: float = Field(default=0.1, gt=0)
+    validation_beam: int = Field(default=2, ge=1, le=100)
+    precision: Precision = "auto"
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+
+class CrossEntropySettings(LoopSettings):
+    label_smoothing: float = Field(default=0.2, ge=0, lt=1)
+
+
+class SelfAnnotatedSettings(LoopSettings):
+    epochs: int = Field(default=20, ge=1)
+    learning_rate: float = Field(default=5e-6, gt=0, le=10)
+    decay: float = Field(default=1.0, gt=0, le=1)
+    reward_length_term: bool = True
+
+
+class PredictSettings(Settings):
+    model: ModelStage = "train-sat"
+    split: Split = "test"
+    beam: int = Field(default=2, ge=1, le=100)
+    precision: Precision = "auto"
