@@ -1,0 +1,35 @@
+"""The `capsteer` command."""
+
+import sys
+
+import typer
+
+from capsteer.common.errors import UserError
+from capsteer.common.progress import say
+from capsteer.pipeline.doctor import doctor
+from capsteer.pipeline.stage_commands import STAGE_HELP, path, stage_command, status
+from capsteer.pipeline.tool_commands import caption, levels, recipes, score
+
+app = typer.Typer(
+    help="From photos and captions to captioners that can be steered. A stage builds whatever it lacks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for name, summary in STAGE_HELP.items():
+    app.command(name, help=summary)(stage_command(name))
+for command in (path, status, caption, score, levels, recipes, doctor):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="capsteer")
+    except UserError as error:
+        say(f"error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        say(f"error: {place}{error.strerror or error}. Check the path, its permissions and the free space.")
+        sys.exit(2)

@@ -1,0 +1,75 @@
+"""What this installation can do, and how to get what it lacks."""
+
+import platform
+import shutil
+from collections.abc import Callable
+from importlib import import_module, metadata
+
+from typer import Exit
+
+from capsteer.annotate.settings import TaggerName
+from capsteer.annotate.taggers import load_tagger
+from capsteer.common.errors import UserError
+from capsteer.pipeline.display import aligned
+from capsteer.pipeline.options import DEFAULT_WORK, Work
+
+REQUIRED = ("torch", "torchvision", "transformers", "timm", "h5py", "pyarrow", "pycocoevalcap")
+
+
+def doctor(work: Work = DEFAULT_WORK) -> None:
+    """Check the installation."""
+    rows = [["ok", "python", platform.python_version()]]
+    rows += [_check(name, _library, name) for name in REQUIRED]
+    rows += [
+        _check("device", _device),
+        _check("textblob tagger", _tagger, "textblob"),
+        _check("spacy tagger", _tagger, "spacy", optional=True),
+        _check("detr weights", _weights, optional=True),
+    ]
+    nearest = next(folder for folder in (work.absolute(), *work.absolute().parents) if folder.exists())
+    rows.append(["ok", "disk", f"{shutil.disk_usage(nearest).free / 1e9:.0f} GB free for {work}"])
+    print(aligned(rows))
+    if any(row[0] == "BROKEN" for row in rows):
+        raise Exit(1)
+
+
+def _check(name: str, probe: Callable[..., str], *arguments: str, optional: bool = False) -> list[str]:
+    try:
+        return ["ok", name, probe(*arguments)]
+    except UserError as error:
+        return ["absent" if optional else "BROKEN", name, str(error)]
+    except Exception as error:  # a broken installation can fail in any way
+        return ["BROKEN", name, f"{error}. Delete .venv and run `make env`, or reinstall capsteer."]
+
+
+def _library(name: str) -> str:
+    import_module(name)
+    return metadata.version(name)
+
+
+def _device() -> str:
+    import torch
+
+    from capsteer.common.devices import has_fast_bfloat16, pick_device
+
+    device = pick_device()
+    name = (
+        torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    )
+    return f"{name}; precision 'auto' is {'bfloat16' if has_fast_bfloat16(device) else 'float32'}"
+
+
+def _tagger(name: TaggerName) -> str:
+    load_tagger(name)([["a", "dog"]])
+    return metadata.version(name)
+
+
+def _weights() -> str:
+    from huggingface_hub import try_to_load_from_cache
+
+    from capsteer.extract.settings import DETR_WEIGHTS, FeatureSettings
+
+    for repository in (DETR_WEIGHTS, FeatureSettings().backbone):
+        if not isinstance(try_to_load_from_cache(repository, "model.safetensors"), str):
+            raise UserError(f"{repository} will be downloaded from huggingface.co on first use.")
+    return "downloaded"

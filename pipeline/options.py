@@ -1,0 +1,33 @@
+"""The command-line options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from capsteer.pipeline.recipe import load_recipe
+from capsteer.pipeline.stages import Job
+
+DEFAULT_WORK = Path("work")
+
+RecipeOption = Annotated[str, Option("--recipe", metavar="NAME|FILE", help="See `capsteer recipes`.")]
+Data = Annotated[Path | None, Option("--data", metavar="DIR", help="The folder of photos and captions.")]
+Work = Annotated[Path, Option("--work", metavar="DIR", help="Where results are kept.")]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
+Models = Annotated[
+    list[str] | None,
+    Option("--model", metavar="STAGE", help="For predict and evaluate: train-xe or train-sat. May repeat."),
+]
+Device = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
+Force = Annotated[bool, Option("--force", help="Run this stage again even if it is cached.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would run, and change nothing.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def make_job(
+    recipe: str, data: Path | None, work: Path, overrides: list[str] | None, device: str = "auto"
+) -> Job:
+    # Make passes a "~" on unexpanded.
+    return Job(
+        load_recipe(recipe, overrides or ()), data and data.expanduser(), work.expanduser().absolute(), device
+    )

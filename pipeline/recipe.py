@@ -1,0 +1,155 @@
+"""Recipes: TOML files of settings, grouped by stage, that may extend one another."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self, get_args, get_origin
+
+from pydantic import ConfigDict, ValidationError, model_validator
+
+from capsteer.annotate.settings import AnnotateSettings, CorpusSettings, SceneSettings
+from capsteer.common.errors import UserError, suggest
+from capsteer.common.settings import Settings
+from capsteer.common.text import read_text
+from capsteer.extract.settings import FeatureSettings
+from capsteer.train.settings import (
+    CrossEntropySettings,
+    ModelSettings,
+    PredictSettings,
+    SelfAnnotatedSettings,
+)
+
+BUILT_IN = Path(__file__).parent / "recipes"
+DEFAULT_RECIPE = "sample"
+
+
+def _section_name(field: str) -> str:
+    return field.replace("_", "-")
+
+
+class Recipe(Settings):
+    model_config = ConfigDict(alias_generator=_section_name)
+
+    description: str = ""
+    scenes: SceneSettings | None = None  # when present, the data is generated
+    corpus: CorpusSettings = CorpusSettings()
+    features: FeatureSettings = FeatureSettings()
+    annotate: AnnotateSettings = AnnotateSettings()
+    model: ModelSettings = ModelSettings()
+    train_xe: CrossEntropySettings = CrossEntropySettings()
+    train_sat: SelfAnnotatedSettings = SelfAnnotatedSettings()
+    predict: PredictSettings = PredictSettings()
+
+    @model_validator(mode="after")
+    def _controls_are_annotated(self) -> Self:
+        known = ["length", "tense", *self.annotate.extra_signals]
+        for name in self.model.controls:
+            if name not in known:
+                raise ValueError(f"model.controls names the unknown signal '{name}'. {suggest(name, known)}")
+        return self
+
+
+def _setting_types() -> dict[str, Any]:
+    types = {}
+    for name, field in Recipe.model_fields.items():
+        section = next(iter(get_args(field.annotation)), field.annotation)
+        for key, setting in getattr(section, "model_fields", {}).items():
+            types[f"{_section_name(name)}.{key}"] = setting.annotation
+    return types
+
+
+SETTING_TYPES = _setting_types()
+
+# A value, and the file or option that gave it, by "section.key".
+Values = dict[str, tuple[Any, str]]
+
+
+def built_in_recipes() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
+
+
+def load_recipe(name: str = DEFAULT_RECIPE, overrides: Sequence[str] = ()) -> Recipe:
+    """`name` is a built-in recipe or a file; each override is "section.key=value"."""
+    values = _read(_locate(name, Path(), "--recipe"), [])
+    for override in overrides:
+        written, equals, text = override.partition("=")
+        if not equals:
+            raise UserError(f"--set {override}: no value. Write key=value, such as train-xe.epochs=5.")
+        key = _known_key(written.strip(), f"--set {override}")
+        values[key] = _parse_value(text.strip(), SETTING_TYPES[key]), f"--set {override}"
+
+    sections: dict[str, Any] = {}
+    for key, (value, _) in values.items():
+        section, _, setting = key.partition(".")
+        sections[section] = sections.get(section, {}) | {setting: value} if setting else value
+    try:
+        return Recipe(**sections)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"][:2]))
+        message = problem["msg"].removeprefix("Value error, ")
+        message += "" if message.endswith((".", "?")) else "."
+        if key in values:
+            raise UserError(f"{values[key][1]}: {key} cannot be {values[key][0]!r}. {message}") from None
+        raise UserError(f"Recipe {name}{f', [{key}]' if key else ''}: {message}") from None
+
+
+def _locate(name: str, folder: Path, asked_by: str) -> Path:
+    if name in built_in_recipes():
+        return BUILT_IN / f"{name}.toml"
+    path = folder / Path(name).expanduser()
+    if not path.is_file():
+        raise UserError(f"{asked_by}: '{name}' is no recipe and no file. {suggest(name, built_in_recipes())}")
+    return path
+
+
+def _read(path: Path, extended_by: list[Path]) -> Values:
+    if path.resolve() in extended_by:
+        raise UserError(f"{path} extends itself, directly or through another recipe. Change its 'extends'.")
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}. Correct it there.") from None
+
+    values: Values = {}
+    if "extends" in document:
+        parent = _locate(str(document.pop("extends")), path.parent, f"{path}, extends")
+        values = _read(parent, [*extended_by, path.resolve()])
+    values["description"] = document.pop("description", ""), str(path)
+    for section, settings in document.items():
+        if not isinstance(settings, dict):
+            choices = ["extends", "description", *SETTING_TYPES]
+            raise UserError(f"{path}: unknown setting '{section}'. {suggest(section, choices)}")
+        for setting, value in settings.items():
+            key = _known_key(f"{section}.{setting}", str(path))
+            if isinstance(value, bool) and SETTING_TYPES[key] is not bool:  # pydantic would read it as 0 or 1
+                raise UserError(f"{path}: {key} cannot be {value}. It is not a switch; give it a value.")
+            values[key] = (
+                [value] if _is_list(SETTING_TYPES[key]) and isinstance(value, str) else value,
+                str(path),
+            )
+    return values
+
+
+def _known_key(written: str, source: str) -> str:
+    section, dot, setting = written.partition(".")
+    key = _section_name(section) + dot + setting.replace("-", "_")
+    if key not in SETTING_TYPES:
+        # The right name under the wrong section, or under none, is the likeliest slip.
+        namesakes = [f"'{known}'" for known in SETTING_TYPES if known.endswith("." + (setting or section))]
+        advice = f"Did you mean {' or '.join(namesakes)}?" if namesakes else suggest(key, SETTING_TYPES)
+        raise UserError(f"{source}: unknown setting '{written}'. {advice}")
+    return key
+
+
+def _parse_value(text: str, annotation: Any) -> Any:
+    """Text or a list of texts, which validation converts. Quotes and brackets are optional."""
+    if _is_list(annotation):
+        items = text.removeprefix("[").removesuffix("]").split(",")
+        return [_parse_value(item.strip(), str) for item in items if item.strip()]
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if quoted else text
+
+
+def _is_list(annotation: Any) -> bool:
+    return get_origin(annotation) is list

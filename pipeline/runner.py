@@ -1,0 +1,176 @@
+"""Walking the stage graph: what is cached, what must run and why, and running it."""
+
+import shutil
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from capsteer.common.errors import some_of
+from capsteer.common.files import value_digest
+from capsteer.common.progress import say
+from capsteer.common.settings import Outcome, Settings
+from capsteer.pipeline import cache
+
+Folders = Mapping[str, Path]
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a stage gets when it runs."""
+
+    inputs: Folders
+    out: Path
+    forced: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    version: int  # raise it when the same settings and inputs give another result
+    run: Callable[[Build], Outcome]
+    settings: Mapping[str, Settings] = field(default_factory=dict)
+    unkeyed: Sequence[str] = ()  # settings that only say where an input is
+    reads: Mapping[str, Sequence[str]] = field(default_factory=dict)  # files, by the stage that wrote them
+    outside: Callable[[Folders], dict[str, str]] = lambda _: {}  # digests of inputs outside the work folder
+    resumes: bool = False
+    quick: bool = False  # a dry run builds it in a temporary folder, to learn the keys that follow
+
+    def setting_values(self, keyed_only: bool = False) -> dict[str, Any]:
+        """Keys leave out defaults, so that a release which adds a setting reruns nothing."""
+        return {
+            f"{section}.{name}": value
+            for section, settings in self.settings.items()
+            for name, value in settings.model_dump(exclude_defaults=keyed_only).items()
+            if name not in self.unkeyed
+        }
+
+
+@dataclass(frozen=True)
+class Step:
+    """Where a stage stands. A stage that waits for another has no folder yet."""
+
+    label: str
+    state: str  # cached, built, would run, or waits
+    reason: str = ""
+    folder: Path | None = None
+    manifest: cache.Manifest | None = None
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.state}" + (f" ({self.reason})" if self.reason else "")
+
+
+class Runner:
+    def __init__(self, stages: Mapping[str, Stage], work: Path) -> None:
+        self.stages, self.work = stages, work
+
+    def build(self, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
+        """Bring the targets up to date. `force` applies to the targets alone."""
+        steps: dict[str, Step] = {}
+        for label in self._in_order(targets):
+            forced = force and label in targets
+            step, record = self._inspect(label, steps, forced)
+            if step.state != "cached":
+                assert step.folder
+                with cache.locked(step.folder):
+                    # Another process may have built it while this one waited.
+                    step = self._look_up(label, record, forced)
+                    if step.state != "cached":
+                        step = self._run(step, record, self._inputs(label, steps), forced)
+            say(str(step))
+            steps[label] = step
+        return steps
+
+    def plan(self, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
+        """What `build` would do. It writes nothing to the work folder."""
+        steps: dict[str, Step] = {}
+        previews: dict[str, Step] = {}
+        with TemporaryDirectory() as scratch:
+            for label in self._in_order(targets):
+                stage, known = self.stages[label], steps | previews
+                if lacking := [name for name in stage.reads if not known[name].manifest]:
+                    steps[label] = Step(label, "waits", f"runs if {' or '.join(lacking)} gives a new result")
+                    continue
+                steps[label], _ = self._inspect(label, known, force and label in targets)
+                if stage.quick and not steps[label].manifest:
+                    out = Path(scratch, stage.name)
+                    out.mkdir()
+                    stage.run(Build(self._inputs(label, known), out))
+                    previews[label] = Step(label, "built", "", out, cache.seal(out, {}))
+        return steps
+
+    def _in_order(self, targets: Sequence[str]) -> list[str]:
+        needed = (
+            label for target in targets for label in (*self._in_order([*self.stages[target].reads]), target)
+        )
+        return list(dict.fromkeys(needed))
+
+    def _inputs(self, label: str, steps: Mapping[str, Step]) -> Folders:
+        return {name: folder for name in self.stages[label].reads if (folder := steps[name].folder)}
+
+    def _inspect(self, label: str, steps: Mapping[str, Step], forced: bool) -> tuple[Step, cache.Manifest]:
+        stage = self.stages[label]
+        inputs = stage.outside(self._inputs(label, steps))
+        for source, files in stage.reads.items():
+            manifest = steps[source].manifest
+            assert manifest
+            inputs |= {f"{manifest.get('stage', source)}/{f}": manifest["files"][f]["sha256"] for f in files}
+        record = {
+            "stage": stage.name,
+            "stage_version": stage.version,
+            "key": value_digest([stage.name, stage.version, stage.setting_values(keyed_only=True), inputs]),
+            "settings": stage.setting_values(),
+            "inputs": inputs,
+        }
+        return self._look_up(label, record, forced), record
+
+    def _look_up(self, label: str, record: cache.Manifest, forced: bool) -> Step:
+        folder = cache.result_folder(self.work, record["stage"], record["key"])
+        manifest = cache.read_manifest(folder)
+        if forced:
+            reason = "forced"
+        elif manifest is None and self.stages[label].resumes and cache.private_folder(folder).exists():
+            reason = "unfinished"
+        elif manifest is None:
+            changes = [
+                _changes(earlier, record) for earlier in cache.earlier_manifests(self.work, record["stage"])
+            ]
+            fewest = min(changes, key=len, default=["not built yet"])
+            reason = some_of(fewest, 3)
+        elif name := cache.damaged_file(folder, manifest):
+            reason = f"{name} is missing or damaged"
+        else:
+            return Step(label, "cached", "", folder, manifest)
+        return Step(label, "would run", reason, folder)
+
+    def _run(self, step: Step, record: cache.Manifest, inputs: Folders, forced: bool) -> Step:
+        assert step.folder
+        stage, private = self.stages[step.label], cache.private_folder(step.folder)
+        say(f"{step.label}: running ({step.reason})")
+        if forced or not stage.resumes:
+            shutil.rmtree(private, ignore_errors=True)
+        private.mkdir(exist_ok=True)
+        started = time.monotonic()
+        outcome = stage.run(Build(inputs, private, forced))
+        seconds = round(time.monotonic() - started, 1)
+        manifest = cache.seal(private, {**record, "seconds": seconds, **asdict(outcome)})
+        cache.publish(private, step.folder)
+        counts = [f"{name} {count:,}" for name, count in outcome.counts.items()]
+        skipped = [f"skipped {count:,} {reason}" for reason, count in outcome.skipped.items()]
+        return Step(
+            step.label, "built", "; ".join([f"{seconds} s", *counts, *skipped]), step.folder, manifest
+        )
+
+
+def _changes(earlier: cache.Manifest, now: cache.Manifest) -> list[str]:
+    """How a stage's request differs from one that was built before."""
+    changes = ["a new version of the stage"] if earlier["stage_version"] != now["stage_version"] else []
+    for name, value in now["settings"].items():
+        if earlier["settings"].get(name, value) != value:
+            changes.append(f"{name} changed from {earlier['settings'][name]} to {value}")
+    changes += [
+        f"{name} changed" for name, digest in now["inputs"].items() if earlier["inputs"].get(name) != digest
+    ]
+    return changes or ["its inputs changed"]
