@@ -12,10 +12,11 @@ from capsteer.annotate.corpus import IMAGES
 from capsteer.annotate.ngrams import DocumentFrequencies
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals import Controls, Signal
-from capsteer.annotate.tagging import TAGS
+from capsteer.annotate.tagging import CHUNK, TAGS
 from capsteer.annotate.vocabulary import SPECIAL_WORDS, UNKNOWN, Vocabulary
 from capsteer.common.errors import UserError
 from capsteer.common.files import read_document, write_document
+from capsteer.common.progress import progress
 from capsteer.common.settings import Outcome, Split
 from capsteer.common.tables import read_columns, read_table, write_table
 
@@ -41,7 +42,7 @@ def annotate_corpus(settings: AnnotateSettings, corpus: Path, tagged: Path, out:
 
     table = table.add_column(2, "split", pa.array(splits))
     histograms = {}
-    for signal, levels in zip(controls.signals, controls.label(tokens, tags).T, strict=True):
+    for signal, levels in zip(controls.signals, _label(controls, tokens, tags).T, strict=True):
         table = table.append_column(_column(signal), pa.array(_stored_values(signal)).take(levels))
         counts = np.bincount(levels, minlength=len(signal.levels)).tolist()
         histograms[signal.name] = dict(zip(signal.levels, counts, strict=True))
@@ -59,6 +60,15 @@ def annotate_corpus(settings: AnnotateSettings, corpus: Path, tagged: Path, out:
     write_document(out / STATISTICS, statistics)
     DocumentFrequencies.count(list(documents.values())).save(out / FREQUENCIES)
     return Outcome({"captions": len(tokens), "vocabulary": len(vocabulary) - len(SPECIAL_WORDS)})
+
+
+def _label(controls: Controls, tokens: list[list[str]], tags: list[list[str]]) -> np.ndarray:
+    parts = []
+    with progress("labelling captions", len(tokens)) as advance:
+        for start in range(0, len(tokens), CHUNK):
+            parts.append(controls.label(tokens[start : start + CHUNK], tags[start : start + CHUNK]))
+            advance(len(parts[-1]))
+    return np.concatenate(parts)
 
 
 def _column(signal: Signal) -> str:

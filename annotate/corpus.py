@@ -4,11 +4,14 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 from capsteer.annotate.readers import READERS
+from capsteer.annotate.readers.records import Caption
 from capsteer.annotate.readers.splits import assign_splits
 from capsteer.annotate.settings import CorpusSettings
 from capsteer.common.errors import UserError, some_of
+from capsteer.common.progress import progress
 from capsteer.common.settings import SPLITS, Outcome, Split
 from capsteer.common.tables import read_columns, write_table
 
@@ -54,7 +57,11 @@ def _matches(data: Path, prefix: str, name: str) -> list[Path]:
 
 def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     sources = find_sources(settings, data)
-    read = [caption for path in sources.captions for caption in READERS[settings.format](path)]
+    read: list[Caption] = []
+    with progress("reading caption files", len(sources.captions)) as advance:
+        for path in sources.captions:
+            read += READERS[settings.format](path)
+            advance(1)
     splits = assign_splits(read, sources.lists)
 
     files: dict[str, str] = {}
@@ -92,6 +99,7 @@ def locate_photos(settings: CorpusSettings, data: Path, corpus: Path) -> dict[st
     folders = [folder for folder in folders if folder.is_dir()] or folders
     photos = {}
     for image_id, file in zip(*read_columns(corpus / IMAGES, "image_id", "file"), strict=True):
-        candidates = (folder / file for folder in folders)
+        # Readers compose accents, but macOS writes file names with them decomposed.
+        candidates = (folder / name for name in (file, normalize("NFD", file)) for folder in folders)
         photos[image_id] = next(filter(os.path.isfile, candidates), None) or folders[0] / file
     return photos

@@ -6,6 +6,7 @@ It follows what pycocoevalcap gets from CoreNLP 3.4.1: lower case, clitics split
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from unicodedata import normalize
 
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _TWO_WORDS = {
@@ -26,7 +27,9 @@ _ABBREVIATIONS = (
     "|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec|mon|tues?|wed|thu|thurs|fri"
     "|ala|ariz|calif|colo|conn|fla|ga|ind|kans?|ky|md|mich|minn|mo|mont|neb|nev|okla|penn|tenn|va|vt|wisc?|wyo"
 )
-_LETTER, _ALNUM = r"[^\W\d_]", r"[^\W_]"
+# Accents and vowel signs belong to their word, but \w leaves them out.
+_MARK = "[\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0ecd]"
+_LETTER, _ALNUM = r"[^\W\d_]", rf"(?:[^\W_]|(?!\w){_MARK})"
 _PART = rf"(?:[dol]'(?={_ALNUM}{{2}}))?{_ALNUM}+"
 _CLITIC = rf"'(?:[smd]|re|ve|ll)(?!{_LETTER})"
 
@@ -64,7 +67,7 @@ _JOINS_LEFT = re.compile(rf" (?=n't\b|{_CLITIC})")
 
 def ptb_tokens(text: str) -> list[str]:
     """The tokens that captions are scored on."""
-    pieces = text.translate(_PLAIN_FORMS).replace("&amp;", "&").split()
+    pieces = normalize("NFC", text).translate(_PLAIN_FORMS).replace("&amp;", "&").split()
     tokens: list[str] = []
     for piece, following in zip(pieces, [*pieces[1:], ""], strict=False):
         if following[:1].isdigit() and _NUMBERED.fullmatch(piece):

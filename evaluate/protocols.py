@@ -10,6 +10,7 @@ from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals import Controls
 from capsteer.annotate.tokens import ptb_tokens
 from capsteer.common.files import read_document, write_document
+from capsteer.common.progress import progress
 from capsteer.common.settings import Outcome
 from capsteer.common.tables import read_columns, write_table
 from capsteer.evaluate.metrics import score_tokens
@@ -35,8 +36,13 @@ def evaluate_predictions(predictions: Path, corpus: Path, out: Path) -> Outcome:
         if image_id in of_photo:
             own[caption_id] = ptb_tokens(text)
             of_photo[image_id].append(own[caption_id])
-    against_all = score_tokens(tokens, [of_photo[image_id] for image_id in image_ids])
-    against_own = score_tokens(tokens, [[own[caption_id]] for caption_id in caption_ids])
+    all_references = [of_photo[image_id] for image_id in image_ids]
+    comparisons = sum(map(len, all_references))
+    with progress("scoring", len(tokens) + comparisons) as advance:
+        against_own = score_tokens(tokens, [[own[caption_id]] for caption_id in caption_ids])
+        advance(len(tokens))
+        against_all = score_tokens(tokens, all_references)
+        advance(comparisons)
 
     metrics: dict[str, Any] = dict(against_all.overall)
     per_example = {"caption_id": caption_ids, "image_id": image_ids, **against_all.per_example}

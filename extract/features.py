@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from PIL.Image import Image
 
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.files import file_digest, read_document, value_digest, write_document
+from capsteer.common.locks import locked
 from capsteer.common.progress import progress
 from capsteer.common.settings import Outcome
 from capsteer.extract import detectors
@@ -42,7 +42,7 @@ def extract_features(
 
     cache = cache_root / fingerprint(settings)[:16]
     cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache / ".lock"):
+    with locked(cache):
         shards = None if force or not (cache / LABELS).exists() else read_shards(cache)
         known = set(shards["photo_digest"].to_pylist()) if shards else set()
         wanted = {digest: photos[image_id] for image_id, digest in digests.items() if digest not in known}

@@ -1,16 +1,12 @@
 """The work folder: results by stage and key, each published whole by one rename."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from capsteer.common.files import DamagedFileError, file_digest, read_document, write_document
-from capsteer.common.progress import say
 
 MANIFEST = "manifest.json"
 LIBRARIES = (
@@ -56,21 +52,6 @@ def damaged_file(folder: Path, manifest: Manifest) -> str | None:
 def private_folder(folder: Path) -> Path:
     """Where a result is built. It outlives a crash, so that training can resume."""
     return folder.with_name(f".{folder.name}.partial")
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        say(f"{folder.parent.name}: waiting for another capsteer that is building it")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def seal(folder: Path, fields: Manifest) -> Manifest:

@@ -1,5 +1,6 @@
 """The `capsteer` command."""
 
+import io
 import sys
 
 import typer
@@ -24,6 +25,8 @@ for command in (path, status, caption, score, levels, recipes, doctor):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose the result
     try:
         app(arguments, prog_name="capsteer")
     except UserError as error:

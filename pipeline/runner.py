@@ -10,6 +10,7 @@ from typing import Any
 
 from capsteer.common.errors import some_of
 from capsteer.common.files import value_digest
+from capsteer.common.locks import locked
 from capsteer.common.progress import say
 from capsteer.common.settings import Outcome, Settings
 from capsteer.pipeline import cache
@@ -74,7 +75,7 @@ class Runner:
             step, record = self._inspect(label, steps, forced)
             if step.state != "cached":
                 assert step.folder
-                with cache.locked(step.folder):
+                with locked(step.folder):
                     # Another process may have built it while this one waited.
                     step = self._look_up(label, record, forced)
                     if step.state != "cached":
@@ -119,6 +120,7 @@ class Runner:
             inputs |= {f"{manifest.get('stage', source)}/{f}": manifest["files"][f]["sha256"] for f in files}
         record = {
             "stage": stage.name,
+            "label": label,
             "stage_version": stage.version,
             "key": value_digest([stage.name, stage.version, stage.setting_values(keyed_only=True), inputs]),
             "settings": stage.setting_values(),
@@ -134,9 +136,8 @@ class Runner:
         elif manifest is None and self.stages[label].resumes and cache.private_folder(folder).exists():
             reason = "unfinished"
         elif manifest is None:
-            changes = [
-                _changes(earlier, record) for earlier in cache.earlier_manifests(self.work, record["stage"])
-            ]
+            earlier = cache.earlier_manifests(self.work, record["stage"])
+            changes = [_changes(other, record) for other in earlier if other.get("label") == label]
             fewest = min(changes, key=len, default=["not built yet"])
             reason = some_of(fewest, 3)
         elif name := cache.damaged_file(folder, manifest):

@@ -1,23 +1,26 @@
 """Flickr token files: `photo.jpg#0<TAB>caption`."""
 
+import csv
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from capsteer.annotate.readers.records import Caption, photo_name
+from capsteer.annotate.readers.records import Caption, check_caption, photo_name
 from capsteer.common.errors import UserError
 from capsteer.common.text import numbered_lines
 
-_LINE = re.compile(r"([^\t]+?)#\d+(?:\s+(.*))?")
+_LINE = re.compile(r"([^\t]+?)#\d+(?:\s+([^\t]*))?")
 
 
 def read_flickr(path: Path) -> Iterator[Caption]:
     for number, line in numbered_lines(path):
         place = f"{path}, line {number}"
+        if line.startswith('"'):  # saved by a spreadsheet
+            line = "\t".join(next(csv.reader([check_caption(line, place)], delimiter="\t")))
         match = _LINE.fullmatch(line)
         if not match:
             raise UserError(
-                f"{place}: expected 'photo.jpg#0', a tab and a caption, but found {line[:60]!r}. "
+                f"{place}: expected 'photo.jpg#0', one tab and a caption, but found {line[:60]!r}. "
                 "Correct the line, or use the custom recipe for a CSV file."
             )
         name = photo_name(match[1])

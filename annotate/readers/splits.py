@@ -57,6 +57,8 @@ def _from_lists(files: Mapping[str, str], lists: Mapping[Split, Path]) -> dict[s
                 f"{path} lists photos that have no captions: {some_of(unknown)}. "
                 "Add their captions, or delete those lines."
             )
+        if split not in splits.values():
+            raise UserError(f"{path} is empty. List the {split} photos in it, one a line.")
     return splits
 
 

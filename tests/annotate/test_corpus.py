@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from capsteer.annotate.corpus import build_corpus
+from capsteer.annotate.corpus import build_corpus, locate_photos
 from capsteer.annotate.readers.splits import hashed_split
 from capsteer.annotate.settings import CorpusSettings
 from capsteer.common.errors import UserError
@@ -82,6 +82,12 @@ def test_two_candidate_files_are_not_guessed_between(read):
         read({"captions.csv": CLEAN, "captions.tsv": CLEAN})
 
 
+def test_a_photo_named_on_macos_is_found(read, tmp_path):
+    decomposed = "cafe\u0301.jpg"
+    read({"captions.csv": f"image,caption\n{decomposed},a cup", f"images/{decomposed}": ""})
+    assert locate_photos(CorpusSettings(), tmp_path, tmp_path)["café.jpg"].is_file()
+
+
 def test_hashed_splits_are_about_80_10_10():
     shares = Counter(hashed_split(f"{number}.jpg") for number in range(5_000))
     assert shares == pytest.approx({"train": 4_000, "val": 500, "test": 500}, abs=80)
@@ -90,7 +96,7 @@ def test_hashed_splits_are_about_80_10_10():
 
 
 FLICKR = {"format": "flickr", "captions": ["tokens.txt"], "train_list": "train.txt", "test_list": "test.txt"}
-TOKENS = "a.jpg#0\tA dog .\na.jpg#1\t.\nb.jpg#0\tNumber #1 cat\nc.jpg#0\tA bird\n"
+TOKENS = '"a.jpg#0"\t"A dog ."\na.jpg#1\t.\nb.jpg#0\tNumber #1 cat\nc.jpg#0\tA bird\n'
 
 
 def test_token_files_count_what_they_skip(read):
@@ -104,6 +110,8 @@ def test_token_files_count_what_they_skip(read):
     [
         ({"tokens.txt": TOKENS + "d.jpg,a fish"}, "tokens.txt, line 5"),
         ({"test.txt": "b.jpg\nz.jpg"}, r"test.txt.*z.jpg \(line 2\)"),
+        ({"tokens.txt": TOKENS + "d.jpg#0\ta fish\tchecked"}, "tokens.txt, line 5"),
+        ({"test.txt": "\n"}, "test.txt is empty"),
         ({"test.txt": "a.jpg"}, "test.txt, line 1.*both"),
     ],
 )

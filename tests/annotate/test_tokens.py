@@ -49,6 +49,10 @@ def test_words_leave_out_brackets_and_symbols():
     assert words("A sign (red) = $5 & up") == ["a", "sign", "red", "5", "&", "up"]
 
 
+def test_accents_and_vowel_signs_stay_in_their_word():
+    assert words("Cafe\u0301s, कुत्ता.") == ["cafés", "कुत्ता"]
+
+
 def test_clitics_are_joined_for_reading():
     assert join_words(["the", "man", "'s", "dog", "does", "n't", "sit"]) == "the man's dog doesn't sit"
 
