@@ -25,10 +25,14 @@ class Sources:
     lists: dict[Split, Path]
 
 
-def find_sources(settings: CorpusSettings, data: Path) -> Sources:
-    """The files that the corpus is read from."""
+def check_data_folder(data: Path) -> None:
     if not data.is_dir():
         raise UserError(f"The data folder {data} is not a folder. Check --data (DATA= with make).")
+
+
+def find_sources(settings: CorpusSettings, data: Path) -> Sources:
+    """The files that the corpus is read from."""
+    check_data_folder(data)
     captions = _find(data, settings.captions, "corpus.captions", many=settings.format == "coco")
     names = dict(zip(SPLITS, (settings.train_list, settings.val_list, settings.test_list), strict=True))
     lists = {split: _find(data, [name], f"corpus.{split}_list")[0] for split, name in names.items() if name}
@@ -93,12 +97,17 @@ def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     return Outcome(counts | {"captions": len(columns["text"])}, dict(skipped))
 
 
+def photo_files(corpus: Path) -> dict[str, str]:
+    """Each photo's file name, by image id."""
+    return dict(zip(*read_columns(corpus / IMAGES, "image_id", "file"), strict=True))
+
+
 def locate_photos(settings: CorpusSettings, data: Path, corpus: Path) -> dict[str, Path]:
     """Each photo's path by id: where it is, or else where it was first looked for."""
     folders = [data / name for name in settings.photo_folders]
     folders = [folder for folder in folders if folder.is_dir()] or folders
     photos = {}
-    for image_id, file in zip(*read_columns(corpus / IMAGES, "image_id", "file"), strict=True):
+    for image_id, file in photo_files(corpus).items():
         # Readers compose accents, but macOS writes file names with them decomposed.
         candidates = (folder / name for name in (file, normalize("NFD", file)) for folder in folders)
         photos[image_id] = next(filter(os.path.isfile, candidates), None) or folders[0] / file

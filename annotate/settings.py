@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from capsteer.common.settings import Settings
 
 TaggerName = Literal["spacy", "textblob"]
-CorpusFormat = Literal["flickr", "coco", "table"]
+CorpusFormat = Literal["flickr", "coco", "table", "photos"]
 
 
 class CorpusSettings(Settings):

@@ -4,8 +4,7 @@ B photos, Q queries, R regions. The regions are the whole photo, the cells of a 
 that DETR has no class for), and then the objects, surest first.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,26 +18,29 @@ from torchvision.ops import box_convert, roi_align
 from transformers import DetrForObjectDetection
 from transformers.utils import logging
 
-from capsteer.common.devices import autocast
-from capsteer.common.errors import UserError
-from capsteer.extract.regions import NO_LABEL, Regions
-from capsteer.extract.settings import DETR_WEIGHTS, FeatureSettings
+from capsteer.extract.hub import loading
+from capsteer.extract.precision import exact_float32, network_dtype
+from capsteer.extract.regions import NO_LABEL, ClassNames, Labels, Regions, Resized
+from capsteer.extract.settings import FeatureSettings
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class DetrDetector:
+    batch_photos = 8
+
     def __init__(self, settings: FeatureSettings, device: torch.device) -> None:
         self.settings, self.device = settings, device
+        self.dtype = network_dtype(device, settings.precision)
         logging.set_verbosity_error()
         logging.disable_progress_bar()
-        weights = settings.weights or DETR_WEIGHTS
-        with _loading("features.weights", weights):
+        weights = settings.weights_or_default
+        with loading("features.weights", weights):
             loaded: Any = DetrForObjectDetection.from_pretrained(weights, output_loading_info=True)
             detr, report = loaded
             if report["missing_keys"]:
-                raise ValueError(f"it lacks the tensor {min(report['missing_keys'])}")
-        with _loading("features.backbone", settings.backbone):
+                raise ValueError(f"it lacks the tensor {min(report['missing_keys'])}.")
+        with loading("features.backbone", settings.backbone):
             source = "local-dir" if Path(settings.backbone).is_dir() else "hf-hub"
             backbone: Any = timm.create_model(f"{source}:{settings.backbone}", pretrained=True)
         self.detr, self.backbone = (
@@ -46,31 +48,42 @@ class DetrDetector:
             for network in (detr, backbone)
         )
         names = detr.config.id2label
-        self.label_names: Sequence[str] = [names[label] for label in range(len(names))]
+        self.names = ClassNames([names[label] for label in range(len(names))], [])
+
+    def resize(self, photo: Image.Image) -> np.ndarray:
+        """Every photo is squashed to one square, so that all can share a batch."""
+        return np.asarray(photo.resize((self.settings.image_size,) * 2, Image.Resampling.BICUBIC))
 
     @torch.inference_mode()
-    def detect(self, photos: Sequence[Image.Image]) -> list[Regions]:
-        pixels = self._pixels(photos)
-        with autocast(self.device, self.settings.precision):
-            found = self.detr(pixel_values=pixels)
-            maps = self.backbone.forward_features(pixels)
-        boxes, labels, scores = select_regions(found.logits.float(), found.pred_boxes.float(), self.settings)
-        pooled = roi_align(maps.float().contiguous(), list(boxes * maps.shape[-1]), 1, aligned=True)
-        features = pooled.view(*labels.shape, -1).half()
-        return [
-            Regions(photo.width, photo.height, unit_boxes * np.float32(photo.size * 2), *rest)
-            for photo, unit_boxes, *rest in zip(
-                photos, *(tensor.cpu().numpy() for tensor in (boxes, features, labels, scores)), strict=True
-            )
-        ]
-
-    def _pixels(self, photos: Sequence[Image.Image]) -> Tensor:
-        """Every photo is squashed to one square, so that no batch needs padding."""
-        size = (self.settings.image_size,) * 2
-        stacked = np.stack([np.asarray(photo.resize(size, Image.Resampling.BICUBIC)) for photo in photos])
-        pixels = torch.from_numpy(stacked).to(self.device) / 255
+    def detect(self, photos: Sequence[Resized]) -> list[Regions]:
+        pixels = torch.from_numpy(np.stack([photo.pixels for photo in photos])).to(self.device) / 255
         pixels = (pixels - pixels.new_tensor(IMAGENET_MEAN)) / pixels.new_tensor(IMAGENET_STD)
-        return pixels.permute(0, 3, 1, 2)
+        pixels = pixels.permute(0, 3, 1, 2)
+        half = self.dtype != torch.float32
+        with exact_float32(), torch.autocast(self.device.type, self.dtype if half else None, enabled=half):
+            maps = self.backbone.forward_features(pixels).float().contiguous()
+            found = self.detr(pixel_values=pixels) if photos[0].boxes is None else None
+
+        if found is None:
+            boxes = [maps.new_tensor(photo.boxes) / maps.new_tensor(photo.extent) for photo in photos]
+            objects = [Labels.none(len(of_photo)) for of_photo in boxes]
+        else:
+            stacked, ids, scores = select_regions(
+                found.logits.float(), found.pred_boxes.float(), self.settings
+            )
+            boxes, objects = list(stacked), list(map(Labels, ids.cpu().numpy(), scores.cpu().numpy()))
+        pooled = roi_align(maps, [of_photo * maps.shape[-1] for of_photo in boxes], 1, aligned=True)
+        features = pooled.flatten(1).half().cpu().split([len(of_photo) for of_photo in boxes])
+        return [
+            Regions(
+                photo.size,
+                boxes[row].cpu().numpy() * photo.extent if photo.boxes is None else photo.boxes,
+                features[row].numpy(),
+                objects[row],
+                Labels.none(len(boxes[row])),
+            )
+            for row, photo in enumerate(photos)
+        ]
 
 
 def select_regions(logits: Tensor, centred: Tensor, settings: FeatureSettings) -> tuple[Tensor, ...]:
@@ -85,17 +98,5 @@ def select_regions(logits: Tensor, centred: Tensor, settings: FeatureSettings) -
     return (
         torch.cat([fixed.expand(len(boxes), -1, -1), boxes], 1),
         functional.pad(labels.gather(1, best), (len(fixed), 0), value=NO_LABEL),
-        functional.pad(scores, (len(fixed), 0), value=1),
+        functional.pad(scores, (len(fixed), 0)),
     )
-
-
-@contextmanager
-def _loading(setting: str, source: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the hub, the network and each file format have errors of their own
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise UserError(
-            f"Cannot load {setting} '{source}': {cause} Check the name and the connection to huggingface.co, "
-            f"or give a downloaded copy with --set {setting}=FOLDER."
-        ) from None

@@ -1,27 +1,30 @@
-"""The features stage: extract the photos that the cache lacks, then gather the store."""
+"""The features stage for a detector: extract the photos that the cache lacks, then gather the store."""
 
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
-from PIL.Image import Image
 
-from capsteer.common.errors import UserError, some_of
+from capsteer.common.errors import UserError
 from capsteer.common.files import file_digest, read_document, value_digest, write_document
 from capsteer.common.locks import locked
 from capsteer.common.progress import progress
 from capsteer.common.settings import Outcome
 from capsteer.extract import detectors
+from capsteer.extract.batching import by_shape, decode_ahead, detect_batches
+from capsteer.extract.boxes import GivenBoxes
+from capsteer.extract.failures import Failure, check_failures, list_failures
+from capsteer.extract.identity import fingerprint
 from capsteer.extract.photos import open_photo
-from capsteer.extract.regions import Detector, Regions
-from capsteer.extract.settings import EXTRACTOR, FeatureSettings, fingerprint
-from capsteer.extract.shards import read_shards, write_shard
-from capsteer.extract.store import write_store
+from capsteer.extract.rcnn.sources import local_vocabulary_files, with_vocabulary
+from capsteer.extract.regions import ClassNames, Detector, Resized
+from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.shards import ShardWriter, read_shards
+from capsteer.extract.store import LABELS, write_store
 
-BATCH = 8
-PHOTOS_PER_SHARD = 512
-LABELS = "labels.json"
+# A photo's file, and its given boxes if regions are not to be found.
+Request = tuple[Path, GivenBoxes | None]
 
 
 def extract_features(
@@ -30,100 +33,84 @@ def extract_features(
     cache_root: Path,
     out: Path,
     *,
+    boxes: Mapping[str, GivenBoxes] | None = None,
     digests: Mapping[str, str] | None = None,
     device: str = "auto",
     force: bool = False,
 ) -> Outcome:
-    """`photos` and `digests` are by image id; a photo without a digest is missing."""
+    """`photos`, `boxes` and `digests` are by image id; a photo without a digest is missing.
+
+    With `boxes`, a photo's regions are the whole of it and then its boxes, if it has any.
+    """
     if digests is None:
         digests = {image_id: file_digest(path) for image_id, path in photos.items() if path.is_file()}
-    missing = [path for image_id, path in photos.items() if image_id not in digests]
-    check_missing(settings, missing, len(photos))
+    failures = {image_id: _missing(path) for image_id, path in photos.items() if image_id not in digests}
+    check_failures(failures, len(photos), settings.max_failed_share, out)  # before hours are spent
+
+    keys: dict[str, str] = {}
+    requests: dict[str, Request] = {}
+    for image_id, digest in digests.items():
+        given = None if boxes is None else boxes.get(image_id, GivenBoxes())
+        keys[image_id] = digest if given is None else value_digest([digest, given.boxes, given.frame])
+        requests[keys[image_id]] = photos[image_id], given
 
     cache = cache_root / fingerprint(settings)[:16]
     cache.mkdir(parents=True, exist_ok=True)
     with locked(cache):
-        shards = None if force or not (cache / LABELS).exists() else read_shards(cache)
-        known = set(shards["photo_digest"].to_pylist()) if shards else set()
-        wanted = {digest: photos[image_id] for image_id, digest in digests.items() if digest not in known}
-        failures: dict[str, UserError] = {}
-        if wanted:
-            failures = _extract(detectors.load_detector(settings, device), wanted, cache)
-            shards = read_shards(cache)
+        known = (
+            set() if force or not (cache / LABELS).exists() else set(read_shards(cache)["key"].to_pylist())
+        )
+        wanted = {key: request for key, request in requests.items() if key not in known}
+        failed = (
+            _extract(detectors.load_detector(settings, device), wanted, settings, cache) if wanted else {}
+        )
+        shards = read_shards(cache)
 
-    usable = {image_id: digest for image_id, digest in digests.items() if digest not in failures}
-    if failures and not (settings.skip_bad_photos and usable):
-        problems = "".join(f"\n  {error}" for error in list(failures.values())[:5])
-        raise UserError(
-            f"{len(failures):,} of the photos cannot be read; the others' features are kept. Replace them, "
-            f"or leave them out with --set features.skip_bad_photos=true.{problems}"
+    failures |= {image_id: failed[key] for image_id, key in keys.items() if key in failed}
+    skipped = list_failures(failures, len(photos), settings.max_failed_share, out)
+    usable = {image_id: key for image_id, key in keys.items() if key not in failed}
+    names = ClassNames(**read_document(cache / LABELS)) if usable else ClassNames([], [])
+    # Class names may have been put beside the weights since the photos were extracted.
+    names = with_vocabulary(names, {} if wanted else local_vocabulary_files(settings))
+    write_store(out, cache, shards, usable, settings, names, given_boxes=boxes is not None)
+    return Outcome({"photos": len(usable), "extracted": len(wanted) - len(failed)}, skipped)
+
+
+def _missing(path: Path) -> Failure:
+    remedy = "Put it there, or name its folder with --set corpus.photo_folders=NAME."
+    return Failure("missing photos", f"{path} is missing. {remedy}")
+
+
+def _extract(
+    detector: Detector, requests: Mapping[str, Request], settings: FeatureSettings, cache: Path
+) -> dict[str, Failure]:
+    """Add photos, given by key, to the cache. Returns why the others could not be added."""
+    write_document(cache / LABELS, asdict(detector.names))
+    failed: dict[str, Failure] = {}
+
+    def decode(key: str) -> Resized:
+        path, given = requests[key]
+        photo = open_photo(path)
+        return Resized(
+            photo.size, detector.resize(photo), given.on_photo(photo.size, path) if given else None
         )
 
-    rows = write_store(out, cache, shards, usable)
-    content = value_digest([list(usable), rows["features_digest"].to_pylist()])
-    write_document(out / EXTRACTOR, {"settings": settings.model_dump(), "features_digest": content})
-    write_document(out / LABELS, read_document(cache / LABELS))
-    skipped = {"missing photos": len(missing), "unreadable photos": len(digests) - len(usable)}
-    return Outcome(
-        {"photos": len(usable), "extracted": len(wanted) - len(failures)},
-        {reason: count for reason, count in skipped.items() if count},
-    )
+    def readable(advance: Callable[[int], None]) -> Iterator[tuple[str, Resized]]:
+        for key, decoding in decode_ahead(requests, decode):
+            try:
+                yield key, decoding.result()
+            except UserError as error:
+                failed[key] = Failure("unusable photos", str(error))
+                advance(1)
 
-
-def check_missing(settings: FeatureSettings, missing: list[Path], total: int) -> None:
-    if len(missing) == total or (missing and not settings.skip_bad_photos):
-        raise UserError(
-            f"{len(missing):,} of {total:,} photos are missing: {some_of(missing, 3)}. Put them there, name "
-            "their folder with --set corpus.photo_folders=NAME, or leave them out with "
-            "--set features.skip_bad_photos=true."
-        )
-
-
-def _extract(detector: Detector, photos: Mapping[str, Path], cache: Path) -> dict[str, UserError]:
-    """Add photos, given by digest, to the cache. Returns the errors of those that cannot be read."""
-    write_document(cache / LABELS, {"names": list(detector.label_names)})
-    failures: dict[str, UserError] = {}
-    pending: dict[str, Regions] = {}
-    try:
-        with progress("extracting features", len(photos)) as advance:
-            for batch in _decoded_batches(photos):
-                failures |= {digest: item for digest, item in batch.items() if isinstance(item, UserError)}
-                readable = {digest: item for digest, item in batch.items() if isinstance(item, Image)}
-                found = detector.detect(list(readable.values())) if readable else []
-                for digest, regions in zip(readable, found, strict=True):
-                    if not np.isfinite(regions.features).all():
-                        raise UserError(
-                            f"The features of {photos[digest]} are not finite. Check features.weights, "
-                            "or use --set features.precision=float32."
-                        )
-                    pending[digest] = regions
-                if len(pending) >= PHOTOS_PER_SHARD:
-                    full, pending = pending, {}
-                    write_shard(cache, full)
-                advance(len(batch))
-    finally:  # also after Ctrl-C, so that finished photos are kept
-        if pending:
-            write_shard(cache, pending)
-    return failures
-
-
-def _decoded_batches(photos: Mapping[str, Path]) -> Iterator[dict[str, Image | UserError]]:
-    """Batches of photos, each decoded while the detector works on the one before."""
-    digests = list(photos)
-    with ThreadPoolExecutor() as pool:
-
-        def decode(start: int) -> Iterator[tuple[str, Image | UserError]]:
-            batch = digests[start : start + BATCH]
-            return zip(batch, pool.map(_open_or_error, [photos[digest] for digest in batch]), strict=True)
-
-        upcoming = decode(0)
-        for start in range(0, len(digests), BATCH):
-            current, upcoming = upcoming, decode(start + BATCH)
-            yield dict(current)
-
-
-def _open_or_error(path: Path) -> Image | UserError:
-    try:
-        return open_photo(path)
-    except UserError as error:
-        return error
+    size = settings.batch_photos or detector.batch_photos
+    with progress("extracting features", len(requests)) as advance, ShardWriter(cache) as writer:
+        for key, regions in detect_batches(detector, by_shape(readable(advance), size), size):
+            if not np.isfinite(regions.features).all():
+                raise UserError(
+                    f"The features of {requests[key][0]} are not finite. Check features.weights, "
+                    "or use --set features.precision=float32."
+                )
+            writer.add(key, regions)
+            advance(1)
+    return failed

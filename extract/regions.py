@@ -1,6 +1,6 @@
 """What every detector returns, and the interface that it offers.
 
-R regions, F values a region.
+R regions, F values a region, H and W a resized photo's height and width.
 """
 
 from collections.abc import Sequence
@@ -14,23 +14,60 @@ NO_LABEL = -1  # of a region that is not a detected object, such as the whole ph
 
 
 @dataclass(frozen=True)
+class Labels:
+    """One class for each region, and its probability."""
+
+    ids: np.ndarray  # (R,)
+    scores: np.ndarray  # (R,), 0 beside NO_LABEL
+
+    @classmethod
+    def none(cls, count: int) -> "Labels":
+        return cls(np.full(count, NO_LABEL), np.zeros(count, np.float32))
+
+
+@dataclass(frozen=True)
 class Regions:
-    width: int
-    height: int
-    boxes: np.ndarray  # (R, 4): x1, y1, x2, y2 in the upright photo's pixels, from 0
+    size: tuple[int, int] | None  # the upright photo's width and height, which some imported files omit
+    boxes: np.ndarray  # (R, 4): x1, y1, x2, y2 in its pixels, from 0; NaN where an imported file has none
     features: np.ndarray  # (R, F), float16
-    labels: np.ndarray  # (R,)
-    scores: np.ndarray  # (R,)
+    objects: Labels
+    attributes: Labels
 
     def __post_init__(self) -> None:
         count = len(self.features)
-        if not count or self.boxes.shape != (count, 4) or not len(self.labels) == len(self.scores) == count:
-            raise ValueError("A photo needs at least one region, each with a box, a label and a score.")
+        columns = (self.objects.ids, self.objects.scores, self.attributes.ids, self.attributes.scores)
+        if not count or self.boxes.shape != (count, 4) or any(len(column) != count for column in columns):
+            raise ValueError("A photo needs at least one region, each with a box, labels and scores.")
+
+
+@dataclass(frozen=True)
+class ClassNames:
+    objects: list[str]
+    attributes: list[str]
+
+
+@dataclass(frozen=True)
+class Resized:
+    """A photo as one detector reads it."""
+
+    size: tuple[int, int]  # width and height before resizing
+    pixels: np.ndarray  # (H, W, 3), RGB, 8 bits
+    boxes: np.ndarray | None = None  # (R, 4) before resizing: pool these instead of finding regions
+
+    @property
+    def extent(self) -> np.ndarray:
+        """The largest value of each of a box's four coordinates."""
+        return np.array(self.size * 2, np.float32)
 
 
 class Detector(Protocol):
-    label_names: Sequence[str]
+    names: ClassNames
+    batch_photos: int  # a number that suits the device
 
-    def detect(self, photos: Sequence[Image]) -> list[Regions]:
-        """The regions of each RGB photo."""
+    def resize(self, photo: Image) -> np.ndarray:
+        """The pixels that the network reads. Several threads call this at once."""
+        ...
+
+    def detect(self, photos: Sequence[Resized]) -> list[Regions]:
+        """The regions of photos of one resized shape. All have given boxes, or none has."""
         ...

@@ -1,48 +1,89 @@
-"""Settings of the features stage, and the fingerprint that names an extractor."""
+"""Settings of the features stage."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from capsteer.common.files import file_digest, value_digest
-from capsteer.common.settings import Precision, Settings
+from capsteer.common.settings import Settings
 
 EXTRACTOR = "extractor.json"
 EXTRACTOR_VERSION = 1  # raise when the same settings give other features
-DETR_WEIGHTS = "facebook/detr-resnet-50"
+DEFAULT_WEIGHTS = {"detr": "facebook/detr-resnet-50", "faster-rcnn-vg": "unc-nlp/frcnn-vg-finetuned"}
+
+_RCNN = (
+    "weights",
+    "precision",
+    "short_side",
+    "long_side",
+    "proposals",
+    "min_regions",
+    "max_regions",
+    "confidence",
+)
+# The settings that decide each detector's features. A recipe may hold the others, and they are ignored.
+DETECTOR_SETTINGS = {
+    "detr": ("weights", "precision", "backbone", "image_size", "grid", "objects"),
+    "faster-rcnn-vg": _RCNN,
+    "detectron2": (*_RCNN, "config"),
+    "imported": (),
+}
 
 
 class FeatureSettings(Settings):
-    detector: Literal["detr"] = "detr"
-    # Each is a Hugging Face repository or a local folder. Empty weights mean the detector's own.
-    weights: str = ""
+    detector: Literal["detr", "faster-rcnn-vg", "detectron2", "imported"] = "detr"
+    weights: str = ""  # a Hugging Face repository or a local path; empty means the detector's own
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+
     backbone: str = "timm/resnet50.a1_in1k"
     image_size: int = Field(default=320, ge=64, le=1333)
     grid: int = Field(default=2, ge=0, le=10)
     objects: int = Field(default=5, ge=1, le=100)
-    precision: Precision = "auto"
-    skip_bad_photos: bool = False
 
-    @field_validator("weights", "backbone")
+    config: str = ""
+    # 0 means the value in the detector's configuration.
+    short_side: int = Field(default=0, ge=0, le=4000)
+    long_side: int = Field(default=0, ge=0, le=4000)
+    proposals: int = Field(default=0, ge=0, le=2000)
+    min_regions: int = Field(default=10, ge=1, le=2000)
+    max_regions: int = Field(default=100, ge=1, le=2000)
+    confidence: float = Field(default=0.2, ge=0, le=1)
+
+    source: list[str] = []
+    boxes: str = ""
+    max_failed_share: float = Field(default=0.05, ge=0, le=1)
+    batch_photos: int = Field(default=0, ge=0, le=256)  # 0 means the detector's choice
+
+    @field_validator("weights", "backbone", "config")
     @classmethod
     def _absolute_if_local(cls, source: str) -> str:
         """A model folder records these, and must work from any directory."""
         path = Path(source).expanduser()
-        return str(path.resolve()) if source and path.exists() else source
+        # Links are kept: the hub's cache links files by name, and a file's suffix gives its format.
+        return str(path.absolute()) if source and path.exists() else source
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.min_regions > self.max_regions:
+            raise ValueError(
+                f"Make min_regions ({self.min_regions}) at most max_regions ({self.max_regions})"
+            )
+        if self.detector == "detectron2" and not (self.config and self.weights):
+            raise ValueError("The detectron2 detector needs features.config and features.weights. Set both")
+        if self.detector == "imported" and not self.source:
+            raise ValueError("Name the files to import with --set features.source=FILE")
+        if self.detector == "imported" and self.boxes:
+            raise ValueError(
+                "Imported features have their own boxes. Empty features.boxes, or name a detector"
+            )
+        if self.detector != "imported" and self.source:
+            raise ValueError("To import features.source, also set features.detector=imported")
+        return self
 
-def identity(settings: FeatureSettings, digest: Callable[[Path], str] = file_digest) -> dict[str, Any]:
-    """The non-default settings that decide a photo's features, with local weights by content."""
-    values = settings.model_dump(exclude={"skip_bad_photos"}, exclude_defaults=True)
-    for name in values.keys() & {"weights", "backbone"}:
-        path = Path(values[name])
-        if path.is_absolute() and path.exists():
-            files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
-            values[name] = value_digest([digest(file) for file in files if file.is_file()])
-    return values
+    @property
+    def weights_or_default(self) -> str:
+        return self.weights or DEFAULT_WEIGHTS[self.detector]
 
-
-def fingerprint(settings: FeatureSettings) -> str:
-    return value_digest([EXTRACTOR_VERSION, identity(settings)])
+    def deciding(self) -> set[str]:
+        """The names of the settings that decide a photo's features."""
+        return {"detector", *DETECTOR_SETTINGS[self.detector]}

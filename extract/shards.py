@@ -1,13 +1,15 @@
-"""The per-photo cache: immutable shards, looked up by the digest of a photo's bytes.
+"""Immutable shards of many photos' regions, each photo under a key.
 
 A shard is NAME.h5, all regions' features in one contiguous array, and NAME.parquet, one row a photo.
 The table is written last, so a shard without one is unfinished and ignored.
 """
 
 import hashlib
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import h5py
 import numpy as np
@@ -17,35 +19,101 @@ from capsteer.common.files import FORMAT_VERSION, DamagedFileError, atomic_path,
 from capsteer.common.tables import read_table, write_table
 from capsteer.extract.regions import Regions
 
+SHARD_BYTES = 96 * 2**20
+SHARD_SECONDS = 300  # the most work that a killed process loses
+SCHEMA = pa.schema(
+    {
+        "key": pa.string(),
+        "features_digest": pa.string(),
+        "shard": pa.string(),
+        "offset": pa.int64(),
+        "count": pa.int64(),
+        "width": pa.int64(),
+        "height": pa.int64(),
+        "boxes": pa.list_(pa.list_(pa.float32())),
+        "labels": pa.list_(pa.int32()),
+        "scores": pa.list_(pa.float32()),
+        "attributes": pa.list_(pa.int32()),
+        "attribute_scores": pa.list_(pa.float32()),
+    }
+)
+
+
+class ShardWriter:
+    """Gathers photos, and writes each full shard in the background while the next one fills."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        self._start_shard()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Also after an error or Ctrl-C, so that finished photos are kept."""
+        with self._thread:
+            self._flush()
+            self._wait()
+
+    def add(self, key: str, regions: Regions) -> None:
+        self._pending[key] = regions
+        self._bytes += regions.features.nbytes
+        if self._bytes >= SHARD_BYTES or time.monotonic() - self._started >= SHARD_SECONDS:
+            self._flush()
+
+    def _start_shard(self) -> None:
+        self._pending: dict[str, Regions] = {}
+        self._bytes, self._started = 0, time.monotonic()
+
+    def _flush(self) -> None:
+        self._wait()
+        if self._pending:
+            self._writing = self._thread.submit(write_shard, self._folder, self._pending)
+            self._start_shard()
+
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
 
 def write_shard(folder: Path, photos: Mapping[str, Regions]) -> None:
-    """Store regions by photo digest."""
     regions = list(photos.values())
-    features = [region.features.astype(np.float16) for region in regions]
-    counts = np.array([len(block) for block in features])
-    digests = [hashlib.sha256(block.tobytes()).hexdigest() for block in features]
+    counts = np.array([len(photo.features) for photo in regions])
+    offsets = counts.cumsum() - counts
+    digests = [features_digest(photo) for photo in regions]
     # Named after the content, so a name never comes to mean other features.
     name = hashlib.sha256("".join([*photos, *digests]).encode()).hexdigest()[:20]
 
     with atomic_path(folder / f"{name}.h5") as temporary, h5py.File(temporary, "w") as file:
         file.attrs["format_version"] = FORMAT_VERSION
-        file.create_dataset("features", data=np.concatenate(features), track_times=False)
-    table = {
-        "photo_digest": list(photos),
+        shape = (counts.sum(), regions[0].features.shape[1])
+        features = file.create_dataset("features", shape, np.float16, track_times=False)
+        for offset, count, photo in zip(offsets, counts, regions, strict=True):
+            features[offset : offset + count] = photo.features
+    columns: dict[str, Sequence[Any] | np.ndarray] = {
+        "key": list(photos),
         "features_digest": digests,
         "shard": [f"{name}.h5"] * len(regions),
-        "offset": counts.cumsum() - counts,
+        "offset": offsets,
         "count": counts,
-        "width": [region.width for region in regions],
-        "height": [region.height for region in regions],
-        "boxes": pa.array([r.boxes.tolist() for r in regions], pa.list_(pa.list_(pa.float32()))),
-        "labels": pa.array([r.labels.tolist() for r in regions], pa.list_(pa.int32())),
-        "scores": pa.array([r.scores.tolist() for r in regions], pa.list_(pa.float32())),
+        "width": [photo.size and photo.size[0] for photo in regions],
+        "height": [photo.size and photo.size[1] for photo in regions],
+        "boxes": [photo.boxes.tolist() for photo in regions],
+        "labels": [photo.objects.ids.tolist() for photo in regions],
+        "scores": [photo.objects.scores.tolist() for photo in regions],
+        "attributes": [photo.attributes.ids.tolist() for photo in regions],
+        "attribute_scores": [photo.attributes.scores.tolist() for photo in regions],
     }
-    write_table(folder / f"{name}.parquet", table)
+    write_table(folder / f"{name}.parquet", pa.table(columns, SCHEMA))
 
 
-def read_shards(folder: Path) -> pa.Table | None:
+def features_digest(regions: Regions) -> str:
+    return hashlib.sha256(regions.features.astype(np.float16, copy=False).tobytes()).hexdigest()
+
+
+def read_shards(folder: Path) -> pa.Table:
     """The rows of all whole shards, oldest first. A damaged shard's photos count as not yet extracted."""
     tables = []
     for path in sorted(folder.glob("*.parquet"), key=lambda path: (path.stat().st_mtime_ns, path.name)):
@@ -54,7 +122,7 @@ def read_shards(folder: Path) -> pa.Table | None:
             tables.append(read_table(path))
         except DamagedFileError:
             continue
-    return pa.concat_tables(tables) if tables else None
+    return pa.concat_tables(tables) if tables else SCHEMA.empty_table()
 
 
 def map_features(path: Path) -> np.ndarray[Any, np.dtype[np.float16]]:

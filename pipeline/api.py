@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from capsteer.common.errors import UserError, suggest
+from capsteer.pipeline.job import Job
 from capsteer.pipeline.runner import Runner, Step
-from capsteer.pipeline.stages import MODEL_STAGES, PER_MODEL_STAGES, Job, per_model
+from capsteer.pipeline.stages import MODEL_STAGES, PER_MODEL_STAGES, per_model, stage_graph
 
 
 def targets_of(job: Job, stage: str, models: Sequence[str] = ()) -> list[str]:
@@ -15,7 +16,7 @@ def targets_of(job: Job, stage: str, models: Sequence[str] = ()) -> list[str]:
             raise UserError(f"--model {model}: no such training stage. {suggest(model, MODEL_STAGES)}")
     if stage in PER_MODEL_STAGES:
         return [per_model(stage, model) for model in dict.fromkeys(models or [job.recipe.predict.model])]
-    names = dict.fromkeys(each.name for each in job.stages().values())
+    names = dict.fromkeys(each.name for each in stage_graph(job).values())
     if stage not in names:
         raise UserError(f"This recipe has no stage '{stage}'. {suggest(stage, names)}")
     return [stage]
@@ -23,13 +24,13 @@ def targets_of(job: Job, stage: str, models: Sequence[str] = ()) -> list[str]:
 
 def build(job: Job, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
     try:
-        return Runner(job.stages(), job.work).build(targets, force)
+        return Runner(stage_graph(job), job.work).build(targets, force)
     finally:
         job.digests.save()
 
 
 def plan(job: Job, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
-    return Runner(job.stages(), job.work).plan(targets, force)
+    return Runner(stage_graph(job), job.work).plan(targets, force)
 
 
 def finished_folder(job: Job, target: str) -> Path:

@@ -16,6 +16,7 @@ LIBRARIES = (
     "pyarrow",
     "h5py",
     "torch",
+    "detectron2",
     "transformers",
     "timm",
     "spacy",

@@ -8,6 +8,7 @@ import typer
 from capsteer.common.errors import UserError
 from capsteer.common.progress import say
 from capsteer.pipeline.doctor import doctor
+from capsteer.pipeline.feature_commands import export_features, show_regions
 from capsteer.pipeline.stage_commands import STAGE_HELP, path, stage_command, status
 from capsteer.pipeline.tool_commands import caption, levels, recipes, score
 
@@ -20,7 +21,7 @@ app = typer.Typer(
 )
 for name, summary in STAGE_HELP.items():
     app.command(name, help=summary)(stage_command(name))
-for command in (path, status, caption, score, levels, recipes, doctor):
+for command in (path, status, caption, score, levels, show_regions, export_features, recipes, doctor):
     app.command()(command)
 
 

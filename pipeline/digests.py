@@ -36,13 +36,13 @@ class Digests:
                 self._changed = True
         return digest
 
-    def of_photos(self, photos: Mapping[str, Path]) -> dict[str, str]:
-        """Digests by image id, of the photos that exist."""
+    def of_files(self, files: Mapping[str, Path], description: str) -> dict[str, str]:
+        """Digests by name, of the files that exist."""
         digests = {}
-        with progress("checking photos", len(photos)) as advance:
-            for image_id, path in photos.items():
+        with progress(description, len(files)) as advance:
+            for name, path in files.items():
                 with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
-                    digests[image_id] = self.of(path)
+                    digests[name] = self.of(path)
                 advance(1)
         return digests
 

@@ -10,6 +10,8 @@ from typer import Exit
 from capsteer.annotate.settings import TaggerName
 from capsteer.annotate.taggers import load_tagger
 from capsteer.common.errors import UserError
+from capsteer.extract.rcnn.sources import HUB_CHECKPOINTS
+from capsteer.extract.settings import DEFAULT_WEIGHTS, FeatureSettings
 from capsteer.pipeline.display import aligned
 from capsteer.pipeline.options import DEFAULT_WORK, Work
 
@@ -24,7 +26,9 @@ def doctor(work: Work = DEFAULT_WORK) -> None:
         _check("device", _device),
         _check("textblob tagger", _tagger, "textblob"),
         _check("spacy tagger", _tagger, "spacy", optional=True),
-        _check("detr weights", _weights, optional=True),
+        _check("detr weights", _weights, DEFAULT_WEIGHTS["detr"], FeatureSettings().backbone, optional=True),
+        _check("detectron2", _detectron2, optional=True),
+        _check("faster-rcnn-vg weights", _weights, DEFAULT_WEIGHTS["faster-rcnn-vg"], optional=True),
     ]
     nearest = next(folder for folder in (work.absolute(), *work.absolute().parents) if folder.exists())
     rows.append(["ok", "disk", f"{shutil.disk_usage(nearest).free / 1e9:.0f} GB free for {work}"])
@@ -64,12 +68,18 @@ def _tagger(name: TaggerName) -> str:
     return metadata.version(name)
 
 
-def _weights() -> str:
+def _detectron2() -> str:
+    from capsteer.extract.detectors import require_detectron2
+
+    require_detectron2()
+    import_module("capsteer.extract.rcnn.detector")
+    return metadata.version("detectron2")
+
+
+def _weights(*repositories: str) -> str:
     from huggingface_hub import try_to_load_from_cache
 
-    from capsteer.extract.settings import DETR_WEIGHTS, FeatureSettings
-
-    for repository in (DETR_WEIGHTS, FeatureSettings().backbone):
-        if not isinstance(try_to_load_from_cache(repository, "model.safetensors"), str):
+    for repository in repositories:
+        if not any(isinstance(try_to_load_from_cache(repository, name), str) for name in HUB_CHECKPOINTS):
             raise UserError(f"{repository} will be downloaded from huggingface.co on first use.")
     return "downloaded"

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipe import load_recipe
-from capsteer.pipeline.stages import Job
 
 DEFAULT_WORK = Path("work")
 

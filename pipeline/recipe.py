@@ -70,7 +70,20 @@ def built_in_recipes() -> list[str]:
 
 def load_recipe(name: str = DEFAULT_RECIPE, overrides: Sequence[str] = ()) -> Recipe:
     """`name` is a built-in recipe or a file; each override is "section.key=value"."""
-    values = _read(_locate(name, Path(), "--recipe"), [])
+    return _validate(_read(_locate(name, Path(), "--recipe"), []), overrides, f"Recipe {name}")
+
+
+def override_features(settings: FeatureSettings, overrides: Sequence[str]) -> FeatureSettings:
+    """A model's detector settings, changed by "features.key=value" overrides."""
+    for override in overrides:
+        if not override.strip().startswith("features."):
+            raise UserError(f"--set {override}: a model folder takes only features.* settings. Leave it out.")
+    kept = settings.model_dump(exclude={"source"})
+    values = {f"features.{key}": (value, "model.json") for key, value in kept.items()}
+    return _validate(values, overrides, "--set").features
+
+
+def _validate(values: Values, overrides: Sequence[str], origin: str) -> Recipe:
     for override in overrides:
         written, equals, text = override.partition("=")
         if not equals:
@@ -91,7 +104,7 @@ def load_recipe(name: str = DEFAULT_RECIPE, overrides: Sequence[str] = ()) -> Re
         message += "" if message.endswith((".", "?")) else "."
         if key in values:
             raise UserError(f"{values[key][1]}: {key} cannot be {values[key][0]!r}. {message}") from None
-        raise UserError(f"Recipe {name}{f', [{key}]' if key else ''}: {message}") from None
+        raise UserError(f"{origin}{f', [{key}]' if key else ''}: {message}") from None
 
 
 def _locate(name: str, folder: Path, asked_by: str) -> Path:

@@ -30,7 +30,7 @@ from capsteer.pipeline.options import (
     Work,
     make_job,
 )
-from capsteer.pipeline.recipe import DEFAULT_RECIPE, built_in_recipes, load_recipe
+from capsteer.pipeline.recipe import DEFAULT_RECIPE, built_in_recipes, load_recipe, override_features
 from capsteer.pipeline.stages import MODEL_STAGES
 
 
@@ -53,7 +53,8 @@ def caption(
     device: Device = "auto",
 ) -> None:
     """Caption new photos."""
-    if model and model not in MODEL_STAGES:
+    from_folder = model not in ("", *MODEL_STAGES)
+    if from_folder:
         folder = Path(model).expanduser()
         if not folder.is_dir():
             raise UserError(f"--model {model} is no folder and no stage. {suggest(model, MODEL_STAGES)}")
@@ -64,9 +65,14 @@ def caption(
     request |= {name: value for name, value in (("length", length), ("tense", tense)) if value is not None}
 
     from capsteer.train.captioning import caption_photos
+    from capsteer.train.checkpoints import ModelCard
 
+    if from_folder:
+        features = override_features(ModelCard.load(folder).features, overrides) if overrides else None
+    else:
+        features = job.recipe.features  # the same weights as the model's, wherever they are now
     results = []
-    for result in caption_photos(folder, images, request, beam, device):
+    for result in caption_photos(folder, images, request, beam, device, features):
         results.append(asdict(result))
         if not as_json:
             print(f"{result.image}\t{result.caption}" if len(images) > 1 else result.caption)

@@ -9,7 +9,7 @@ from hypothesis import settings
 from PIL import Image
 
 from capsteer.extract import detectors
-from capsteer.extract.regions import Regions
+from capsteer.extract.regions import ClassNames, Labels, Regions
 from capsteer.pipeline.cli import main
 
 DATA_VARIABLE = "CAPSTEER_TEST_DATA"
@@ -64,21 +64,29 @@ def cli(capsys):
 class ColourDetector:
     """One to three regions that hold the colour of a photo's first pixel."""
 
-    label_names = ("thing",)
+    names = ClassNames(["thing"], [])
+    batch_photos = 8
 
     def __init__(self):
         self.seen = 0
+
+    def resize(self, photo):
+        return np.asarray(photo)
 
     def detect(self, photos):
         self.seen += len(photos)
         return [self._regions(photo) for photo in photos]
 
     def _regions(self, photo):
-        colour = photo.getpixel((0, 0))
-        count = 1 + colour[0] % 3
-        boxes = np.tile(np.float32([0, 0, *photo.size]), (count, 1))
+        colour = photo.pixels[0, 0].tolist()
+        boxes = photo.boxes
+        if boxes is None:
+            boxes = np.tile(np.float32([0, 0, *photo.size]), (1 + colour[0] % 3, 1))
+        count = len(boxes)
         features = np.float16([[*colour, region] for region in range(count)])
-        return Regions(*photo.size, boxes, features, np.zeros(count, int), np.ones(count))
+        return Regions(
+            photo.size, boxes, features, Labels(np.zeros(count, int), np.ones(count)), Labels.none(count)
+        )
 
 
 @pytest.fixture

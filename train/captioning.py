@@ -9,6 +9,7 @@ from capsteer.common.devices import pick_device
 from capsteer.common.errors import UserError
 from capsteer.extract import detectors
 from capsteer.extract.photos import open_photo
+from capsteer.extract.settings import FeatureSettings
 from capsteer.train.checkpoints import Checkpoint
 from capsteer.train.generation import generate
 
@@ -22,9 +23,17 @@ class PhotoCaption:
 
 
 def caption_photos(
-    model: Path, photos: Sequence[Path], request: Mapping[str, str | int], beam: int = 2, device: str = "auto"
+    model: Path,
+    photos: Sequence[Path],
+    request: Mapping[str, str | int],
+    beam: int = 2,
+    device: str = "auto",
+    features: FeatureSettings | None = None,
 ) -> Iterator[PhotoCaption]:
-    """`request` gives levels by signal, such as {"length": 10, "tense": "ing"}."""
+    """`request` gives levels by signal, such as {"length": 10, "tense": "ing"}.
+
+    `features` replaces the model's own detector, for moved weights or a model of imported features.
+    """
     for path in photos:
         if not path.is_file():
             raise UserError(f"{path} is not a file. Give the path of a photo.")
@@ -37,9 +46,14 @@ def caption_photos(
             f"This model writes 1 to {card.model.max_words} words. Ask for a length in that range."
         )
 
-    detector = detectors.load_detector(card.features, device)
+    detector = detectors.load_detector(features or card.features, device)
     for path in photos:
-        [regions] = detector.detect([open_photo(path)])
+        regions = detectors.detect_one(detector, open_photo(path))
+        if regions.features.shape[1] != card.feature_size:
+            raise UserError(
+                f"The detector gives {regions.features.shape[1]:,} values a region, and {model} reads "
+                f"{card.feature_size:,}. Use the detector that it was trained on."
+            )
         [tokens] = generate(checkpoint, [regions.features], [[tuple(levels)]], beam, "auto")
         produced = controls.label([tokens])[0].tolist()
         yield PhotoCaption(

@@ -32,6 +32,18 @@ class ModelCard(Settings):
     commonest_levels: list[int]  # used for a signal that the user leaves open
     words: list[str]
 
+    @classmethod
+    def load(cls, folder: Path) -> "ModelCard":
+        for name in (MODEL_CARD, WEIGHTS):
+            if not (folder / name).is_file():
+                raise UserError(
+                    f"{folder} has no {name}. Give the folder that `capsteer path train-sat` prints."
+                )
+        try:
+            return cls(**read_document(folder / MODEL_CARD))
+        except ValidationError:
+            raise damaged(folder / MODEL_CARD) from None
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -46,15 +58,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Checkpoint":
-        for name in (MODEL_CARD, WEIGHTS):
-            if not (folder / name).is_file():
-                raise UserError(
-                    f"{folder} has no {name}. Give the folder that `capsteer path train-sat` prints."
-                )
-        try:
-            checkpoint = cls.untrained(ModelCard(**read_document(folder / MODEL_CARD)))
-        except ValidationError:
-            raise damaged(folder / MODEL_CARD) from None
+        checkpoint = cls.untrained(ModelCard.load(folder))
         try:
             checkpoint.model.load_state_dict(load_file(folder / WEIGHTS))
         except (SafetensorError, RuntimeError):

@@ -20,6 +20,15 @@ def test_colours_are_what_a_viewer_shows(tmp_path, mode, stored, suffix, shown):
     assert open_photo(tmp_path / f"photo.{suffix}").getpixel((0, 0)) == shown
 
 
+def test_a_palette_with_transparency_and_a_wrong_suffix(tmp_path):
+    photo = Image.new("P", (2, 1))
+    photo.putpalette([0, 0, 0, 10, 20, 30])
+    photo.putpixel((1, 0), 1)
+    photo.save(tmp_path / "photo.JPG", "PNG", transparency=0)
+    opened = open_photo(tmp_path / "photo.JPG")
+    assert [opened.getpixel((x, 0)) for x in (0, 1)] == [(255, 255, 255), (10, 20, 30)]
+
+
 def test_a_phone_photo_is_turned_upright(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6

@@ -46,6 +46,7 @@ def test_recipes_and_doctor(cli):
         "coco",
         "custom",
         "flickr8k",
+        "photos",
         "sample",
     ]
     assert "textblob tagger" in cli("doctor").out

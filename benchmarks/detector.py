@@ -1,0 +1,116 @@
+"""Times the Visual Genome Faster R-CNN beside plain detectron2. Run it with nothing else busy.
+
+python benchmarks/detector.py DETECTOR_REFERENCE [--jpegs FOLDER]
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
+
+import numpy as np
+import torch
+from seeded_weights import seeded_weights
+from torch.utils.flop_counter import FlopCounterMode
+
+from capsteer.common.devices import has_fast_bfloat16, pick_device
+from capsteer.extract import detectors
+from capsteer.extract.features import extract_features
+from capsteer.extract.photos import open_photo
+from capsteer.extract.rcnn.config import make_config
+from capsteer.extract.rcnn.detector import RcnnDetector
+from capsteer.extract.rcnn.network import load_network
+from capsteer.extract.regions import Resized
+from capsteer.extract.settings import FeatureSettings
+
+DEVICE = pick_device()
+
+
+def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        if DEVICE.type == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def multiply_rate(dtype: torch.dtype) -> float:
+    """Operations a second: the better of BLAS and of a 1x1 convolution, which runs in another library."""
+    side = 4096
+    a, b = torch.randn(2, side, side, device=DEVICE).to(dtype)
+    rows, kernel = a.view(1, 64, 64, side).permute(0, 3, 1, 2), b.view(side, side, 1, 1)
+    seconds = min(best_seconds(lambda: a @ b, 5), best_seconds(lambda: torch.conv2d(rows, kernel), 5))
+    return 2 * side**3 / seconds
+
+
+def plain_features(network: torch.nn.Module, pixels: np.ndarray) -> torch.Tensor:
+    """Eager detectron2 as its users call it. It selects no regions, which only flatters it."""
+    with torch.no_grad():
+        images = network.preprocess_image(
+            [{"image": torch.tensor(pixels).flip(-1).permute(2, 0, 1).contiguous()}]
+        )
+        maps = network.backbone(images.tensor)
+        boxes = network.proposal_generator(images, maps)[0][0].proposal_boxes
+        features = network.roi_heads._shared_roi_transform([maps["res4"]], [boxes]).mean((2, 3))
+        network.roi_heads.box_predictor.cls_score(features)
+        return features
+
+
+def compare(settings: FeatureSettings, reference: Path) -> None:
+    photo, known = open_photo(reference / "full.png"), np.load(reference / "full.npz")
+    network = load_network(make_config(settings), Path(settings.weights), visual_genome=True).to(DEVICE)
+    with FlopCounterMode(display=False) as counter:
+        plain_features(network, np.asarray(photo))
+    operations = counter.get_total_flops()
+    plain = best_seconds(lambda: plain_features(network, np.asarray(photo)))
+    print(f"{operations / 1e12:.2f} TFLOP a photo\nplain detectron2, float32: {plain:.3f} s")
+
+    for precision in ["float32", "bfloat16"] if has_fast_bfloat16(DEVICE) else ["float32"]:
+        detector = RcnnDetector(settings.model_copy(update={"precision": precision}), DEVICE)
+        [pooled] = detector.pool([Resized(photo.size, np.asarray(photo), known["proposals"])])
+        ours, theirs = pooled.features.cpu(), torch.from_numpy(known["features"])
+        seconds = best_seconds(lambda detector=detector: detectors.detect_one(detector, photo))
+        rate = multiply_rate(detector.dtype)
+        print(
+            f"capsteer, {precision}: {seconds:.3f} s, {plain / seconds:.2f}x plain, "
+            f"{operations / seconds / rate:.0%} of {rate / 1e9:,.0f} GFLOP/s; worst region: "
+            f"relative error {((ours - theirs).norm(dim=1) / theirs.norm(dim=1)).max():.1e}, "
+            f"cosine {torch.cosine_similarity(ours, theirs).min():.5f}"
+        )
+
+
+def jpeg_to_store(settings: FeatureSettings, jpegs: Path, scratch: Path) -> None:
+    photos = {path.name: path for path in sorted(jpegs.glob("*.jpg"))}
+    loaded = RcnnDetector(settings, DEVICE)
+    with mock.patch.object(detectors, "load_detector", return_value=loaded):
+        seconds = best_seconds(lambda: extract_features(settings, photos, scratch / "cache", scratch), 1)
+    print(f"JPEG to store, {len(photos)} photos, loading aside: {len(photos) / seconds:.2f} photos/s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("reference", type=Path)
+    parser.add_argument("--jpegs", type=Path, help="also time the whole stage on this folder's photos")
+    arguments = parser.parse_args()
+    print(
+        torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    )
+    with TemporaryDirectory() as scratch:
+        weights = Path(scratch, "seeded.bin")
+        torch.save(
+            {key: torch.from_numpy(value) for key, value in seeded_weights(arguments.reference).items()},
+            weights,
+        )
+        settings = FeatureSettings(detector="faster-rcnn-vg", weights=str(weights))
+        compare(settings, arguments.reference)
+        if arguments.jpegs:
+            jpeg_to_store(settings, arguments.jpegs, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""Given boxes: regions that a corpus or a user names, instead of a detector."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from capsteer.common.delimited import read_rows
+from capsteer.common.errors import UserError, some_of
+from capsteer.common.progress import say
+from capsteer.extract.names import PhotoNames
+
+CORNERS = ("x1", "y1", "x2", "y2")
+MAX_BOXES = 2_000
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class GivenBoxes:
+    boxes: Sequence[Box] = ()
+    frame: tuple[float, float] | None = None  # the width and height that they refer to, if not the photo's
+
+    def on_photo(self, size: tuple[int, int], path: Path) -> np.ndarray:
+        """(1 + boxes, 4): the whole photo, then the boxes, scaled to it and cut off at its edges."""
+        if self.frame == size[::-1] != size:
+            raise UserError(
+                f"{path} is {size[0]}x{size[1]} when upright, but its boxes are for {size[1]}x{size[0]}. "
+                "Give boxes for the photo as a viewer shows it."
+            )
+        extent = np.array(size * 2)
+        boxes = np.reshape(self.boxes, (-1, 4)) * extent / np.array((self.frame or size) * 2)
+        clipped = boxes.clip(0, extent)
+        outside = (clipped[:, 2:] <= clipped[:, :2]).any(1)
+        if outside.any():
+            box = ",".join(f"{value:g}" for value in self.boxes[outside.argmax()])
+            raise UserError(f"{path}: the box {box} lies outside its {size[0]}x{size[1]} pixels. Correct it.")
+        return np.concatenate([[[0, 0, *size]], clipped]).astype(np.float32)
+
+
+def parse_box(corners: Sequence[str], place: str) -> Box:
+    if len(corners) != 4:
+        raise UserError(f"{place}: a box has four numbers. Write X1,Y1,X2,Y2.")
+    x1, y1, x2, y2 = (_number(text, place) for text in corners)
+    if x2 <= x1 or y2 <= y1:
+        raise UserError(
+            f"{place}: the box {x1:g},{y1:g},{x2:g},{y2:g} is empty. Give the top left and bottom right "
+            "corners, not a width and height."
+        )
+    return x1, y1, x2, y2
+
+
+def read_boxes(path: Path, files: Mapping[str, str]) -> dict[str, GivenBoxes]:
+    """A table with one box a row, for the photos whose files are given by image id."""
+    names = PhotoNames(files)
+    boxes: dict[str, list[Box]] = {}
+    frames: dict[str, tuple[float, float] | None] = {}
+    unknown: dict[str, str] = {}
+    for place, row in read_rows(path, ("image", *CORNERS), ("image_width", "image_height")):
+        box, frame = parse_box([row[name] for name in CORNERS], place), _frame(row, place)
+        image_id = names.find(row["image"], place)
+        if image_id is None:
+            unknown.setdefault(row["image"], place)
+            continue
+        if frames.setdefault(image_id, frame) != frame:
+            raise UserError(f"{place}: {row['image']} has another size in an earlier row. Give it one size.")
+        if max(box) <= 1 and not frame:
+            raise UserError(
+                f"{place}: the box looks like fractions. Give pixels, or image_width and image_height 1."
+            )
+        boxes.setdefault(image_id, []).append(box)
+        if len(boxes[image_id]) > MAX_BOXES:
+            raise UserError(f"{place}: {row['image']} has over {MAX_BOXES:,} boxes. Give it fewer.")
+    if not boxes:
+        found = f"It names {some_of(unknown, 3)}; the corpus has {some_of(files, 3)}. " if unknown else ""
+        raise UserError(f"{path} has no box for any photo of the corpus. {found}Check features.boxes.")
+    if unknown:
+        say(f"warning: {path} has boxes for photos outside the corpus: {some_of(unknown)}.")
+    return {image_id: GivenBoxes(tuple(of_photo), frames[image_id]) for image_id, of_photo in boxes.items()}
+
+
+def _frame(row: Mapping[str, str], place: str) -> tuple[float, float] | None:
+    written = [row.get(name, "") for name in ("image_width", "image_height")]
+    if not any(written):
+        return None
+    width, height = (_number(text, place) for text in written)
+    if min(width, height) <= 0:
+        raise UserError(f"{place}: the photo's size is {width:g}x{height:g}. Give sizes above 0.")
+    return width, height
+
+
+def _number(text: str, place: str) -> float:
+    if re.fullmatch(r"-?[1-9]\d?,\d{3}", text):
+        raise UserError(f"{place}: {text} may be thousands or a fraction. Write it without a comma.")
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise UserError(f"{place}: {text[:40]!r} is not a number. Write pixels, such as 12.5.")
+    return value

@@ -1,0 +1,1 @@
+"""Other projects' feature files: importing and exporting them."""

@@ -1,0 +1,81 @@
+"""Writing a feature store in the formats that other projects read."""
+
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from capsteer.common.errors import UserError, suggest
+from capsteer.common.files import read_document
+from capsteer.common.progress import progress
+from capsteer.extract import names
+from capsteer.extract.exchange.arrays import write_folders
+from capsteer.extract.exchange.hdf5 import write_hdf5
+from capsteer.extract.exchange.tsv import write_tsv
+from capsteer.extract.photos import open_photo
+from capsteer.extract.regions import Regions
+from capsteer.extract.store import LABELS, FeatureStore
+
+FORMATS = ("tsv6", "tsv10", "folders", "hdf5")
+
+
+def check_export(file_format: str, out: Path) -> None:
+    if file_format not in FORMATS:
+        raise UserError(f"Unknown --format '{file_format}'. {suggest(file_format, FORMATS)}")
+    empty_folder = file_format == "folders" and out.is_dir() and not any(out.iterdir())
+    if out.exists() and not empty_folder:
+        raise UserError(f"{out} exists already. Delete it, or choose another name.")
+
+
+def export_features(store: FeatureStore, photos: Mapping[str, Path], file_format: str, out: Path) -> None:
+    """`photos` gives paths by image id. A photo is opened only if a TSV needs a size that the store lacks."""
+    check_export(file_format, out)
+    written_as = _export_names(
+        {image_id: photos[image_id].name for image_id in store}, file_format != "tsv10"
+    )
+
+    def named() -> Iterator[tuple[str, Regions]]:
+        with progress("exporting features", len(store)) as advance:
+            for image_id, regions in store.regions():
+                if not regions.size and file_format.startswith("tsv") and photos[image_id].is_file():
+                    regions = replace(regions, size=open_photo(photos[image_id]).size)
+                yield written_as[image_id], regions
+                advance(1)
+
+    out = out.absolute()
+    scratch = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.tmp")
+    scratch.mkdir(parents=True)
+    try:
+        if file_format == "folders":
+            write_folders(scratch / out.name, named())
+        elif file_format == "hdf5":
+            write_hdf5(scratch / out.name, named(), len(read_document(store.folder / LABELS)["objects"]))
+        else:
+            write_tsv(scratch / out.name, named(), int(file_format.removeprefix("tsv")))
+        (scratch / out.name).rename(out)
+    finally:
+        shutil.rmtree(scratch)
+
+
+def _export_names(files: Mapping[str, str], integers: bool) -> dict[str, str]:
+    """Integer ids where the format wants them, else stems, else whole ids: the first that fit every photo."""
+    numbers = {image_id: names.number(image_id) or names.number(file) for image_id, file in files.items()}
+    stems = {image_id: names.stem(file) for image_id, file in files.items()}
+    lookup = names.PhotoNames(files)
+
+    def leads_back(candidates: Mapping[str, str | None]) -> bool:
+        try:
+            return all(name and lookup.find(name, "") == image_id for image_id, name in candidates.items())
+        except UserError:
+            return False
+
+    choices: list[Mapping[str, str | None]] = [numbers, stems] if integers else [stems]
+    chosen = next(filter(leads_back, choices), None)
+    return {image_id: _escaped(chosen[image_id] if chosen else image_id) for image_id in files}
+
+
+def _escaped(name: str | None) -> str:
+    """Safe as a file name, a dataset name and a TSV field."""
+    return re.sub(r'[/\\%"\x00-\x1f]|^[.<]', lambda match: f"%{ord(match[0]):02X}", name or "")

@@ -1,0 +1,66 @@
+"""The HDF5 file of meshed-memory-transformer: datasets ID_features, ID_boxes and ID_cls_prob."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from capsteer.common.errors import UserError
+from capsteer.extract.exchange.records import REMEDY, Entry, checked_regions, has_boxes, scored_labels
+from capsteer.extract.regions import Regions
+
+VISUAL_GENOME_CLASSES = 1600
+
+
+def read_hdf5(path: Path) -> Iterator[Entry]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            names = [key.removesuffix("_features") for key in file if key.endswith("_features")]
+            if len(file) and not names:
+                raise UserError(
+                    f"{path} has no dataset named ID_features. Give a meshed-memory feature file."
+                )
+            for name in names:
+                place = f"{path}, id {name!r}"
+                yield Entry(
+                    name, place, partial(_regions, file, name, place), path.stat().st_size // len(names)
+                )
+    except (OSError, RuntimeError) as error:
+        raise UserError(f"{path} is cut off, or is not an HDF5 file ({error}). {REMEDY}") from None
+
+
+def _regions(file: h5py.File, name: str, place: str) -> Regions | None:
+    try:
+        features, boxes, classes = (
+            np.asarray(file[key][()]) if (key := f"{name}_{part}") in file else None
+            for part in ("features", "boxes", "cls_prob")
+        )
+    except (OSError, KeyError, TypeError) as error:
+        raise UserError(f"{place}: its datasets cannot be read ({error}). {REMEDY}") from None
+    assert features is not None
+    objects = None
+    # Labels are optional, and are used only when there is one row of them a region.
+    if (
+        classes is not None
+        and classes.ndim == 2
+        and classes.shape[:1] == features.shape[:-1]
+        and classes[:, 1:].size
+    ):
+        objects = scored_labels(classes[:, 1:].argmax(1), classes[:, 1:].max(1))  # background is first
+    return checked_regions(place, features, boxes, objects=objects)
+
+
+def write_hdf5(path: Path, photos: Iterable[tuple[str, Regions]], classes: int) -> None:
+    """A store keeps each region's best class alone, so every other probability is written as 0."""
+    with h5py.File(path, "w") as file:
+        for name, regions in photos:
+            file[f"{name}_features"] = regions.features.astype(np.float32)
+            if has_boxes(regions):
+                file[f"{name}_boxes"] = regions.boxes
+            ids = regions.objects.ids
+            width = 1 + max(classes or VISUAL_GENOME_CLASSES, ids.max() + 1)
+            probabilities = np.zeros((len(ids), width), np.float32)
+            probabilities[np.arange(len(ids)), ids + 1] = regions.objects.scores
+            file.create_dataset(f"{name}_cls_prob", data=probabilities, compression="gzip")

@@ -1,0 +1,112 @@
+"""The features stage for other people's files: one pass, with no photos and no detector."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from capsteer.common.errors import UserError, some_of
+from capsteer.common.progress import progress
+from capsteer.common.settings import Outcome
+from capsteer.extract.exchange.arrays import read_npz
+from capsteer.extract.exchange.hdf5 import read_hdf5
+from capsteer.extract.exchange.records import REMEDY, Entry
+from capsteer.extract.exchange.tsv import read_tsv
+from capsteer.extract.failures import Failure, list_failures
+from capsteer.extract.names import PhotoNames
+from capsteer.extract.regions import ClassNames, Regions
+from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.shards import ShardWriter, read_shards
+from capsteer.extract.store import write_store
+
+# Files that get saved in place of the wanted one, by their first bytes.
+_WRONG_FILES = {
+    b"<": f"a web page, as a failed download leaves. {REMEDY}",
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
+    b"\x1f\x8b": "compressed. Unpack it with gunzip.",
+}
+
+
+def import_features(
+    settings: FeatureSettings, sources: Sequence[Path], files: Mapping[str, str], out: Path
+) -> Outcome:
+    """Import the corpus's photos, whose file names `files` gives by image id."""
+    scratch = out / "importing"
+    scratch.mkdir()
+    try:
+        imported, skipped = _copy_to_shards(sources, files, scratch)
+        failures = {
+            image_id: Failure(
+                "photos without imported features",
+                f"{image_id} has no regions in {some_of(sources, 2)}. Add its file to features.source.",
+            )
+            for image_id in files
+            if image_id not in imported
+        }
+        skipped |= list_failures(failures, len(files), settings.max_failed_share, out)
+        keys = {image_id: image_id for image_id in sorted(imported)}
+        write_store(out, scratch, read_shards(scratch), keys, settings, ClassNames([], []))
+    finally:
+        shutil.rmtree(scratch)
+    return Outcome({"photos": len(imported)}, {reason: count for reason, count in skipped.items() if count})
+
+
+def _copy_to_shards(
+    sources: Sequence[Path], files: Mapping[str, str], folder: Path
+) -> tuple[set[str], dict[str, int]]:
+    """The ids that were imported, and counts of the entries that were not."""
+    names = PhotoNames(files)
+    seen: dict[str, tuple[str, bytes]] = {}  # each photo's place and content
+    strangers: list[str] = []
+    repeats, first = 0, None
+    total = sum(path.stat().st_size for path in sources)
+    with progress("importing features (bytes)", total) as advance, ShardWriter(folder) as writer:
+        for entry in (entry for path in sources for entry in read_entries(path)):
+            advance(entry.work)
+            image_id = names.find(entry.name, entry.place)
+            if image_id is None:
+                strangers.append(entry.name)
+                continue
+            if (regions := entry.read()) is None:
+                continue
+            size = regions.features.shape[1]
+            first = first or (entry.place, size)
+            if size != first[1]:
+                raise UserError(
+                    f"{entry.place} has {size:,} values a region, and {first[0]} has {first[1]:,}. "
+                    "Import the files of one detector."
+                )
+            content = _content(regions)
+            if image_id not in seen:
+                seen[image_id] = entry.place, content
+                writer.add(image_id, regions)
+            elif seen[image_id][1] == content:
+                repeats += 1
+            else:
+                raise UserError(
+                    f"{entry.place} and {seen[image_id][0]} give one photo two sets of regions. Keep one."
+                )
+    if files and strangers and not seen:
+        raise UserError(
+            f"No photo of the corpus is in {some_of(sources, 2)}. Its ids are {some_of(strangers, 3)}; the "
+            f"corpus has {some_of(files, 3)}. Check features.source."
+        )
+    return set(seen), {"entries outside the corpus": len(strangers), "repeated entries": repeats}
+
+
+def read_entries(path: Path) -> Iterator[Entry]:
+    with path.open("rb") as file:
+        start = file.read(100).removeprefix(b"\xef\xbb\xbf").lstrip()
+    for mark, fault in _WRONG_FILES.items():
+        if start.startswith(mark):
+            raise UserError(f"{path}, line 1: this is {fault}")
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        return read_npz(path)
+    if start.startswith(b"PK\x03\x04"):
+        raise UserError(f"{path} is a zip archive. Unpack it, and name the files that it holds.")
+    return read_hdf5(path) if suffix in (".h5", ".hdf5") or start.startswith(b"\x89HDF") else read_tsv(path)
+
+
+def _content(regions: Regions) -> bytes:
+    return hashlib.sha256(regions.features.tobytes() + regions.boxes.tobytes()).digest()

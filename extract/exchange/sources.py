@@ -1,0 +1,44 @@
+"""The files that `features.source` names."""
+
+import glob
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from capsteer.common.errors import UserError
+
+_FEATURE_FILE = re.compile(r"(?i)[^.].*\.(npz|h5|hdf5|tsv(\.\d+)?)")
+
+
+def find_feature_files(names: Sequence[str], data: Path) -> list[Path]:
+    """Each name is a file, a folder or a pattern: absolute, in the data folder, or in the current one."""
+    files: list[Path] = []
+    for name in names:
+        found = _matches(data / Path(name).expanduser()) or _matches(Path(name).expanduser().absolute())
+        if not found:
+            raise UserError(
+                f"features.source: found no feature files at '{name}', in {data} or here. Name a .tsv, "
+                ".h5 or .npz file, or a folder of them."
+            )
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def _matches(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        folders = sorted(path.glob("*_att")) or [path]
+        return [file for f in folders for file in sorted(f.iterdir()) if _FEATURE_FILE.fullmatch(file.name)]
+    # The parts of NAME.tsv are NAME.tsv.0, NAME.tsv.1, ..., and NAME stands for its folder NAME_att.
+    patterns = (f"{glob.escape(str(path))}.[0-9]*", f"{glob.escape(str(path))}_att", str(path))
+    found = next(filter(None, map(glob.glob, patterns)), [])
+    return [file for match in sorted(found) if Path(match).exists() for file in _matches(Path(match))]
+
+
+def box_file(path: Path) -> Path | None:
+    """X_box/ID.npy, for X_att/ID.npz, if there is such a folder."""
+    if not path.parent.name.endswith("_att"):
+        return None
+    folder = path.parent.with_name(path.parent.name.removesuffix("_att") + "_box")
+    return folder / f"{path.stem}.npy" if folder.is_dir() else None

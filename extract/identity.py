@@ -1,0 +1,32 @@
+"""The fingerprint that names an extractor: its settings, with local files by content."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from capsteer.common.files import file_digest, value_digest
+from capsteer.extract.rcnn.sources import config_files, local_checkpoint
+from capsteer.extract.settings import EXTRACTOR_VERSION, FeatureSettings
+
+FILE_SETTINGS = ("weights", "backbone", "config")
+
+
+def identity(settings: FeatureSettings, digest: Callable[[Path], str] = file_digest) -> dict[str, Any]:
+    """The non-default settings that decide a photo's features."""
+    values = settings.model_dump(include=settings.deciding(), exclude_defaults=True)
+    for name in values.keys() & FILE_SETTINGS:
+        path = Path(values[name])
+        if not (path.is_absolute() and path.exists()):
+            continue
+        if name == "config":
+            files = config_files(path)
+        elif settings.detector != "detr":
+            files = [local_checkpoint(path)]
+        else:
+            files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+        values[name] = value_digest([digest(file) for file in files if file.is_file()])
+    return values
+
+
+def fingerprint(settings: FeatureSettings) -> str:
+    return value_digest([EXTRACTOR_VERSION, identity(settings)])

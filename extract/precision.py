@@ -1,0 +1,23 @@
+"""The number format that a detector's network runs in."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from capsteer.common.devices import has_fast_bfloat16
+
+
+def network_dtype(device: torch.device, precision: str) -> torch.dtype:
+    if precision != "auto":
+        return getattr(torch, precision)
+    if has_fast_bfloat16(device):
+        return torch.bfloat16
+    return torch.float16 if device.type == "cuda" else torch.float32
+
+
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """By default cuDNN rounds float32 convolutions to ten bits."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield

@@ -1,0 +1,1 @@
+"""Faster R-CNN with a C4 head, on stock detectron2."""

@@ -1,0 +1,97 @@
+"""The features stage in the graph: what it reads when it extracts, and when it imports."""
+
+from pathlib import Path
+
+from capsteer.annotate.corpus import locate_photos, photo_files
+from capsteer.common.errors import UserError
+from capsteer.common.files import value_digest
+from capsteer.common.settings import Outcome
+from capsteer.extract.boxes import GivenBoxes, read_boxes
+from capsteer.extract.exchange.sources import box_file, find_feature_files
+from capsteer.extract.identity import FILE_SETTINGS, identity
+from capsteer.extract.rcnn.sources import local_vocabulary_files
+from capsteer.extract.settings import EXTRACTOR_VERSION, FeatureSettings
+from capsteer.pipeline.job import Job
+from capsteer.pipeline.runner import Build, Folders, Stage
+
+FEATURE_CACHE = "feature-cache"
+
+
+def features_stage(job: Job) -> Stage:
+    settings = job.recipe.features
+    keyed = settings.deciding() - set(FILE_SETTINGS) | {"max_failed_share"}
+    run, outside = (
+        (_import, _import_inputs) if settings.detector == "imported" else (_extract, _extract_inputs)
+    )
+    return Stage(
+        "features",
+        EXTRACTOR_VERSION,
+        lambda build: run(job, build),
+        {"features": settings},
+        unkeyed=[name for name in FeatureSettings.model_fields if name not in keyed],
+        reads={**job.data_source(), "corpus": []},
+        outside=lambda inputs: outside(job, inputs),
+    )
+
+
+def photo_paths(job: Job, inputs: Folders) -> dict[str, Path]:
+    return dict(sorted(locate_photos(job.recipe.corpus, job.data_folder(inputs), inputs["corpus"]).items()))
+
+
+def _extract_inputs(job: Job, inputs: Folders) -> dict[str, str]:
+    settings, photos = job.recipe.features, photo_paths(job, inputs)
+    extractor = identity(settings, job.digests.of)
+    found = {
+        "photos": value_digest([list(photos), job.digests.of_files(photos, "checking photos")]),
+        "weights": value_digest({name: extractor[name] for name in FILE_SETTINGS if name in extractor}),
+    }
+    found |= {
+        f"{kind} names": job.digests.of(path) for kind, path in local_vocabulary_files(settings).items()
+    }
+    return found | ({"boxes": job.digests.of(_boxes_file(job, inputs))} if settings.boxes else {})
+
+
+def _extract(job: Job, build: Build) -> Outcome:
+    from capsteer.extract.features import extract_features
+
+    photos = photo_paths(job, build.inputs)
+    return extract_features(
+        job.recipe.features,
+        photos,
+        job.work / FEATURE_CACHE,
+        build.out,
+        boxes=_given_boxes(job, build.inputs),
+        digests=job.digests.of_files(photos, "checking photos"),
+        device=job.device,
+        force=build.forced,
+    )
+
+
+def _given_boxes(job: Job, inputs: Folders) -> dict[str, GivenBoxes] | None:
+    if not job.recipe.features.boxes:
+        return None
+    return read_boxes(_boxes_file(job, inputs), photo_files(inputs["corpus"]))
+
+
+def _boxes_file(job: Job, inputs: Folders) -> Path:
+    name, data = Path(job.recipe.features.boxes).expanduser(), job.data_folder(inputs)
+    for path in (data / name, name):
+        if path.is_file():
+            return path
+    raise UserError(f"features.boxes: {name} is not in {data}, and not here. Check the name.")
+
+
+def _import_inputs(job: Job, inputs: Folders) -> dict[str, str]:
+    sources = find_feature_files(job.recipe.features.source, job.data_folder(inputs))
+    files = [file for path in sources for file in (path, box_file(path)) if file]
+    digests = job.digests.of_files({str(file): file for file in files}, "checking feature files")
+    # A NumPy file's name is its photo's id; other files' names do not matter.
+    named = [[file.name if file.suffix in (".npz", ".npy") else "", digests.get(str(file))] for file in files]
+    return {"feature files": value_digest(named), "photo ids": value_digest(photo_files(inputs["corpus"]))}
+
+
+def _import(job: Job, build: Build) -> Outcome:
+    from capsteer.extract.exchange.importing import import_features
+
+    sources = find_feature_files(job.recipe.features.source, job.data_folder(build.inputs))
+    return import_features(job.recipe.features, sources, photo_files(build.inputs["corpus"]), build.out)

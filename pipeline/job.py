@@ -1,0 +1,40 @@
+"""A recipe, and where to carry it out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from capsteer.common.errors import UserError
+from capsteer.pipeline.digests import Digests
+from capsteer.pipeline.recipe import Recipe
+from capsteer.pipeline.runner import Folders
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    data: Path | None
+    work: Path
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.recipe.scenes and self.data:
+            raise UserError(
+                f"This recipe generates its own data, and would ignore {self.data}. Name the recipe for that "
+                "folder too, such as --recipe custom (RECIPE=custom with make)."
+            )
+        if not self.recipe.scenes and not self.data:
+            raise UserError("This recipe needs a data folder. Give it with --data DIR (DATA=DIR with make).")
+        if self.work.exists() and not self.work.is_dir():
+            raise UserError(f"The work folder {self.work} is a file. Choose another with --work DIR.")
+
+    @cached_property
+    def digests(self) -> Digests:
+        return Digests(self.work / "digests.json")
+
+    def data_folder(self, inputs: Folders) -> Path:
+        return self.data or inputs["scenes"]
+
+    def data_source(self) -> dict[str, list[str]]:
+        """Generated data is digested like anyone's, so stages wait for it but key on none of its files."""
+        return {"scenes": []} if self.recipe.scenes else {}

@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import pytest
+
+from capsteer.common.errors import UserError
+from capsteer.extract.boxes import GivenBoxes, read_boxes
+from capsteer.extract.names import PhotoNames
+
+FILES = {name: name for name in ("a.1.jpg", "a.2.jpg", "x/b.png", "y/b.png", "café.JPG")} | {
+    "42": "COCO_val2014_000000000042.jpg"
+}
+HEADER = "image,x1,y1,x2,y2\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "image_id"),
+    [
+        ("a.1", "a.1.jpg"),
+        ("a.2.jpg", "a.2.jpg"),
+        ("a", None),
+        ("x\\b.png", "x/b.png"),
+        ("y%2Fb.png", "y/b.png"),
+        ("cafe\u0301", "café.JPG"),
+        ("000000000042", "42"),
+        ("val2014/COCO_val2014_000000000042.jpg", "42"),
+        ("420", None),
+    ],
+)
+def test_other_peoples_names_find_the_photo(name, image_id):
+    assert PhotoNames(FILES).find(name, "") == image_id
+
+
+def test_a_name_that_fits_two_photos_is_refused():
+    with pytest.raises(UserError, match=r"here: 'b' may be x/b\.png, y/b\.png"):
+        PhotoNames(FILES).find("b", "here")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        HEADER + "a.1.jpg,1,2.5,30,40\n42,0,0,5,5\n",
+        "Boxes\nY1;X1;X2;Y2;Image\r\n2,5;1;30;40;a.1\r\n0;0;5;5;42.jpg",
+    ],
+)
+def test_saved_forms_of_a_box_table_read_the_same(tmp_path, content):
+    (tmp_path / "boxes.csv").write_text(content)
+    expected = {"a.1.jpg": GivenBoxes(((1, 2.5, 30, 40),)), "42": GivenBoxes(((0, 0, 5, 5),))}
+    assert read_boxes(tmp_path / "boxes.csv", FILES) == expected
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("42,50,50,20,20", "line 2.*not a width and height"),
+        ("42,1,1,nan,9", "line 2: 'nan' is not a number"),
+        ('42,1,1,"1,200",9', "line 2.*thousands or a fraction"),
+        ("42,0.1,0.1,0.5,0.9", "line 2.*fractions"),
+        ("42,1,1,9", "line 2: no y2"),
+        ("other.jpg,1,1,9,9", "no box for any photo"),
+        ("42,1,1,9,9\n" * 2_001, "line 2002.*over 2,000"),
+    ],
+    ids=range(7),
+)
+def test_bad_boxes_name_the_line(tmp_path, rows, message):
+    (tmp_path / "boxes.csv").write_text(HEADER + rows)
+    with pytest.raises(UserError, match=f"boxes.csv.*{message}"):
+        read_boxes(tmp_path / "boxes.csv", FILES)
+
+
+def test_boxes_for_the_unrotated_photo_are_refused():
+    with pytest.raises(UserError, match="20x40 when upright"):
+        GivenBoxes([(1, 1, 5, 5)], frame=(40, 20)).on_photo((20, 40), Path("phone.jpg"))
