@@ -14,7 +14,9 @@ from capsteer.train.models.base import Captioner, Rows, pick
 NEVER_WRITTEN = [PAD, START, UNKNOWN, NEXT]
 
 
-def sample(model: Captioner, context: Rows, max_words: int) -> tuple[Tensor, Tensor]:
+def sample(
+    model: Captioner, context: Rows, max_words: int, temperature: float = 1.0
+) -> tuple[Tensor, Tensor]:
     """Tokens (N, T), and the outputs (N, T, D) that they were drawn from, with their gradients.
 
     A caption that has not ended after `max_words` + 1 steps has no END.
@@ -26,7 +28,7 @@ def sample(model: Captioner, context: Rows, max_words: int) -> tuple[Tensor, Ten
     for _ in range(max_words + 1):
         output, state = model.step(context, state, previous)
         # Not no_grad(): autocast would cache the weights without their gradient.
-        logits = model.logits(output).detach().float()
+        logits = model.logits(output).detach().float() / temperature
         logits[:, NEVER_WRITTEN] = -math.inf
         previous = _draw(logits.softmax(-1)).masked_fill(ended, PAD)
         ended = ended | (previous == END)

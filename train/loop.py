@@ -41,7 +41,9 @@ def fit(
 ) -> Figures:
     """Train, save the best epoch's model in `out`, and return that epoch's figures."""
     model = checkpoint.model
-    optimiser = torch.optim.Adam(model.parameters(), settings.learning_rate, fused=True)
+    optimiser = torch.optim.Adam(
+        model.parameters(), settings.learning_rate, eps=settings.adam_epsilon, fused=True
+    )
     log: list[Figures] = []
     best_weights: dict[str, Any] = {}
     if (out / RESUME).exists():

@@ -52,10 +52,16 @@ class SelfAnnotated:
     frequencies: DocumentFrequencies
     max_words: int
     length_term: bool
+    temperature: float = 1.0  # of sampling and of the loss alike, or the gradient would favour common words
+    dropout: bool = True
 
     def __call__(self, model: Captioner, batch: Batch) -> tuple[Tensor, dict[str, float]]:
+        if not self.dropout:
+            model.eval()
         memory = pick(model.encode(batch.features, batch.mask), batch.photo)
-        tokens, outputs = sample(model, model.condition(memory, batch.levels), self.max_words)
+        tokens, outputs = sample(
+            model, model.condition(memory, batch.levels), self.max_words, self.temperature
+        )
 
         samples = [[token for token in row if token != PAD] for row in tokens.tolist()]
         photo = batch.photo.cpu().numpy()
@@ -76,7 +82,7 @@ class SelfAnnotated:
             "relabelled": 100 * float(relabelled.float().mean()),
             "positive_advantage": 100 * float((advantage > 0).float().mean()),
         }
-        return _policy_loss(model, outputs, tokens, advantage), figures
+        return _policy_loss(model, outputs, tokens, advantage, self.temperature), figures
 
 
 def positive_advantages(reward: np.ndarray, photo: np.ndarray) -> np.ndarray:
@@ -91,10 +97,12 @@ def _teacher_force(model: Captioner, memory: Rows, levels: Tensor, tokens: Tenso
     return model(model.condition(memory, levels), inputs)
 
 
-def _policy_loss(model: Captioner, outputs: Tensor, tokens: Tensor, advantage: Tensor) -> Tensor:
+def _policy_loss(
+    model: Captioner, outputs: Tensor, tokens: Tensor, advantage: Tensor, temperature: float
+) -> Tensor:
     """Advantage-weighted log-probabilities, over the batch's token count."""
     real = tokens != PAD
     weights = real * advantage[:, None]
     counted = weights != 0
-    log_p = model.log_probabilities(outputs[counted]).gather(1, tokens[counted][:, None]).squeeze(1)
-    return -(weights[counted] * log_p).sum() / real.sum()
+    log_p = model.log_probabilities(outputs[counted], temperature).gather(1, tokens[counted][:, None])
+    return -(weights[counted] * log_p.squeeze(1)).sum() / real.sum()

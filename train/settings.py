@@ -39,6 +39,7 @@ class LoopSettings(Settings):
     learning_rate: float = Field(default=2e-4, gt=0, le=10)
     decay: float = Field(default=0.8, gt=0, le=1)
     decay_every: int = Field(default=3, ge=1)
+    adam_epsilon: float = Field(default=1e-8, gt=0)
     clip: float = Field(default=0.1, gt=0)
     validation_beam: int = Field(default=2, ge=1, le=100)
     precision: Precision = "auto"
@@ -54,6 +55,8 @@ class SelfAnnotatedSettings(LoopSettings):
     learning_rate: float = Field(default=5e-6, gt=0, le=10)
     decay: float = Field(default=1.0, gt=0, le=1)
     reward_length_term: bool = True
+    temperature: float = Field(default=1.0, ge=0.01, le=10)
+    dropout: bool = True
 
 
 class PredictSettings(Settings):

@@ -88,6 +88,8 @@ def train_self_annotated(
         DocumentFrequencies.load(annotations / FREQUENCIES),
         checkpoint.card.model.max_words,
         settings.reward_length_term,
+        settings.temperature,
+        settings.dropout,
     )
     return _train(checkpoint, objective, settings, photos, annotations, store, out)
 

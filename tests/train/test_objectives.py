@@ -121,3 +121,18 @@ def test_sat_trains_every_weight_of_aoanet(model, bfloat16):
     assert [
         name for name, weight in model.named_parameters() if weight.grad is None or not weight.grad.any()
     ] == []
+
+
+def test_temperature_applies_to_the_samples_and_to_their_loss(monkeypatch):
+    model, drawn_from = LevelTable(), []
+    model.table.data[:, DOG] = math.log(3)  # at temperature 1/2: 9 for "dog", 1 for each other word
+    columns = iter(torch.tensor([GOOD, BAD]).T)
+    monkeypatch.setattr(decoding, "_draw", lambda chances: drawn_from.append(chances) or next(columns))
+    references = [[DOG, RUNS, END]]
+    frequencies = DocumentFrequencies.count([references, [[CAT, END]]])
+    controls = Controls([Length([1])], "textblob")
+    objective = SelfAnnotated(VOCABULARY, controls, frequencies, 2, True, temperature=0.5, dropout=False)
+    loss, _ = objective(model, batch_of([LONG, SHORT], references))
+    assert drawn_from[0][0, DOG].item() == pytest.approx(9 / 12)  # of the four words that may be written
+    assert loss.item() == pytest.approx(3.75 / 5 * (math.log(16 / 9) + 2 * math.log(16)))
+    assert not model.training

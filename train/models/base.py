@@ -56,8 +56,9 @@ class Captioner(nn.Module, ABC):
             outputs.append(functional.pad(output, (0, 0, 0, len(tokens) - live)))
         return torch.stack(outputs, 1).index_select(0, order.argsort())
 
-    def log_probabilities(self, outputs: Tensor) -> Tensor:
-        return self.logits(outputs).float().log_softmax(-1)
+    def log_probabilities(self, outputs: Tensor, temperature: float = 1.0) -> Tensor:
+        logits = self.logits(outputs).float()
+        return (logits if temperature == 1 else logits / temperature).log_softmax(-1)
 
 
 class ControlEmbedding(nn.Module):
