@@ -51,6 +51,8 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 CPU_BUILDS := python=3.12 'detectron2=0.6=cpu*' 'pytorch=*=cpu_generic*'
 CUDA_BUILDS := python=3.11 'detectron2=0.6=cuda*' 'pytorch=*=cuda*'
 BUILDS = $(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),$(CUDA_BUILDS),$(CPU_BUILDS))
+# A wheel such as pyarrow would load the system's older C++ library, after which conda's PyTorch cannot be imported.
+LOAD_CONDA_CXX := import ctypes, sys; ctypes.CDLL(sys.prefix + "/lib/libstdc++.so.6")
 
 $(VENV)/.created: environment.yml
 ifeq ($(CONDA),)
@@ -60,6 +62,8 @@ else
 	sed -n '/^dependencies:/,$$s/^  - //p' environment.yml | tr -d ' ' | xargs \
 		$(CONDA) $(if $(wildcard $(VENV)/conda-meta),install,create) --yes --quiet \
 		--prefix $(call quote,$(PREFIX)) --override-channels --channel conda-forge $(BUILDS)
+	if [ -e $(VENV)/lib/libstdc++.so.6 ]; then echo $(call quote,$(LOAD_CONDA_CXX)) \
+		> "$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/conda_libstdcxx.pth"; fi
 endif
 	@touch $@
 

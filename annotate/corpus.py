@@ -1,100 +1,120 @@
-"""The corpus stage: a data folder's caption files become two tables."""
+"""The corpus stage: a data folder's caption files become tables."""
 
 import os
+import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from unicodedata import normalize
 
-from capsteer.annotate.readers import READERS
-from capsteer.annotate.readers.records import Caption
-from capsteer.annotate.readers.splits import assign_splits
+from capsteer.annotate import grounding
+from capsteer.annotate.notes import Notes
+from capsteer.annotate.readers.entities import Entities, flickr8k_names
+from capsteer.annotate.readers.formats import read_captions
+from capsteer.annotate.readers.records import PHOTO_SUFFIXES, Caption
+from capsteer.annotate.readers.splits import assign_splits, find_listed, ids_by_name, read_lists
 from capsteer.annotate.settings import CorpusSettings
+from capsteer.annotate.sources import find_sources
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.progress import progress
 from capsteer.common.settings import SPLITS, Outcome, Split
 from capsteer.common.tables import read_columns, write_table
+from capsteer.common.text import numbered_lines
 
 IMAGES = "images.parquet"
 CAPTIONS = "captions.parquet"
 
 
-@dataclass(frozen=True)
-class Sources:
-    captions: list[Path]
-    lists: dict[Split, Path]
-
-
-def check_data_folder(data: Path) -> None:
-    if not data.is_dir():
-        raise UserError(f"The data folder {data} is not a folder. Check --data (DATA= with make).")
-
-
-def find_sources(settings: CorpusSettings, data: Path) -> Sources:
-    """The files that the corpus is read from."""
-    check_data_folder(data)
-    captions = _find(data, settings.captions, "corpus.captions", many=settings.format == "coco")
-    names = dict(zip(SPLITS, (settings.train_list, settings.val_list, settings.test_list), strict=True))
-    lists = {split: _find(data, [name], f"corpus.{split}_list")[0] for split, name in names.items() if name}
-    return Sources(captions, lists)
-
-
-def _find(data: Path, patterns: list[str], setting: str, many: bool = False) -> list[Path]:
-    # Archives often unpack into a folder of their own, so look one level down too.
-    for prefix in ("", "*/"):
-        found = sorted({path for name in patterns for path in _matches(data, prefix, name) if path.is_file()})
-        if len(found) > 1 and not many:
-            raise UserError(f"{setting} matches {some_of(found)}. Name one with --set {setting}=NAME.")
-        if found:
-            return found
-    raise UserError(
-        f"{data} has no {' or '.join(patterns)}. Check --data and --recipe, "
-        f"or name the file with --set {setting}=NAME."
-    )
-
-
-def _matches(data: Path, prefix: str, name: str) -> list[Path]:
-    if (data / name).exists() or Path(name).is_absolute():
-        return [data / name]
-    return list(data.glob(prefix + name))
-
-
 def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
-    sources = find_sources(settings, data)
-    read: list[Caption] = []
-    with progress("reading caption files", len(sources.captions)) as advance:
-        for path in sources.captions:
-            read += READERS[settings.format](path)
-            advance(1)
-    splits = assign_splits(read, sources.lists)
+    sources, notes = find_sources(settings, data), Notes()
+    lists = read_lists(sources.lists, sources.karpathy)
+    renamed = flickr8k_names(name for listed in lists.values() for name in listed.names)
+    read = _read(sources.captions, settings, renamed)
+    splits = assign_splits(read, lists, notes)
+    excluded = _read_excluded(sources.exclude, read, renamed) if sources.exclude else set()
 
     files: dict[str, str] = {}
-    columns: dict[str, list[str]] = {"caption_id": [], "image_id": [], "text": []}
-    captions_per_photo: Counter[str] = Counter()
-    skipped: Counter[str] = Counter()
-    for caption in read:
-        if caption.image_id not in splits:
-            skipped["captions of photos in no split list"] += 1
-        elif not any(map(str.isalnum, caption.text)):
-            skipped["captions without a word"] += 1
-        elif files.setdefault(caption.image_id, caption.file) != caption.file:
+    kept: dict[str, Caption] = {}
+    for caption_id, caption in _usable(read, splits, excluded, notes):
+        assert caption.file
+        if files.setdefault(caption.image_id, caption.file) != caption.file:
             raise UserError(
                 f"{caption.place}: id {caption.image_id} names both {files[caption.image_id]} and "
                 f"{caption.file}. Give each photo its own id."
             )
-        else:
-            columns["caption_id"].append(f"{caption.image_id}#{captions_per_photo[caption.image_id]}")
-            columns["image_id"].append(caption.image_id)
-            columns["text"].append(" ".join(caption.text.split()))
-            captions_per_photo[caption.image_id] += 1
-    if not files:
+        kept[caption_id] = caption
+    if not kept:
         raise UserError(f"{some_of(sources.captions)} holds no usable captions. Add some, or check the file.")
 
+    columns = {
+        "caption_id": list(kept),
+        "image_id": [caption.image_id for caption in kept.values()],
+        "text": [caption.text for caption in kept.values()],
+    }
+    if settings.format == "entities":
+        stems = {name: stem for stem, name in renamed.items()}
+        boxes = grounding.read_boxes(
+            sources.captions[0], {image_id: stems.get(image_id, image_id) for image_id in files}
+        )
+        grounding.write_boxes(out, boxes)
+        columns["mentions"] = grounding.mention_column(kept.values(), boxes)
     kept_splits = [splits[image_id] for image_id in files]
     write_table(out / IMAGES, {"image_id": list(files), "file": list(files.values()), "split": kept_splits})
     write_table(out / CAPTIONS, columns)
+    notes.save(out)
     counts: dict[str, float] = {f"{split} photos": kept_splits.count(split) for split in SPLITS}
-    return Outcome(counts | {"captions": len(columns["text"])}, dict(skipped))
+    return Outcome(counts | {"captions": len(kept)}, notes.skipped)
+
+
+def _read(paths: Sequence[Path], settings: CorpusSettings, renamed: Mapping[str, str]) -> list[Caption]:
+    if settings.format == "entities":
+        with Entities(paths[0]) as entities:
+            return list(entities.captions(renamed))
+    read: list[Caption] = []
+    with progress("reading caption files", len(paths)) as advance:
+        for path in paths:
+            read += read_captions(path, settings.format)
+            advance(1)
+    return read
+
+
+def _usable(
+    captions: Sequence[Caption], splits: Mapping[str, Split], excluded: set[str], notes: Notes
+) -> Iterator[tuple[str, Caption]]:
+    """Captions with their ids. Those left out keep their numbers, so that the others' ids do not move."""
+    seen: Counter[str] = Counter()
+    for caption in captions:
+        caption_id = f"{caption.image_id}#{seen[caption.image_id]}"
+        seen[caption.image_id] += 1
+        if not caption.file:
+            notes.skip("captions of unknown photos", caption.image_id)
+        elif caption.image_id not in splits:
+            notes.skip("captions of photos in no split list", caption.image_id)
+        elif caption_id in excluded:
+            notes.skip("excluded captions", caption_id)
+        elif not any(map(str.isalnum, caption.text)):
+            notes.skip("captions without a word", caption_id)
+        else:
+            yield caption_id, caption
+
+
+def _read_excluded(path: Path, captions: Sequence[Caption], renamed: Mapping[str, str]) -> set[str]:
+    """Caption ids, from lines of "photo number". As in UNRELATED_CAPTIONS, a photo's first caption is 1."""
+    ids = ids_by_name({caption.image_id: caption.file for caption in captions if caption.file})
+    counts = Counter(caption.image_id for caption in captions)
+    excluded = set()
+    for number, line in numbered_lines(path):
+        if line.startswith("#"):
+            continue
+        match = re.fullmatch(r"(.+?)[\s,;]+([0-9]{1,6})", line)
+        image_id = match and find_listed(renamed.get(match[1], match[1]), ids)
+        if not match or not image_id or not 1 <= int(match[2]) <= counts[image_id]:
+            raise UserError(
+                f"{path}, line {number}: {line[:60]!r} names no caption. Write a photo, then its caption's "
+                "number from 1."
+            )
+        excluded.add(f"{image_id}#{int(match[2]) - 1}")
+    return excluded
 
 
 def photo_files(corpus: Path) -> dict[str, str]:
@@ -108,7 +128,13 @@ def locate_photos(settings: CorpusSettings, data: Path, corpus: Path) -> dict[st
     folders = [folder for folder in folders if folder.is_dir()] or folders
     photos = {}
     for image_id, file in photo_files(corpus).items():
-        # Readers compose accents, but macOS writes file names with them decomposed.
-        candidates = (folder / name for name in (file, normalize("NFD", file)) for folder in folders)
-        photos[image_id] = next(filter(os.path.isfile, candidates), None) or folders[0] / file
+        found = (folder / name for name in spellings_on_disk(file) for folder in folders)
+        photos[image_id] = next(filter(os.path.isfile, found), None) or folders[0] / file
     return photos
+
+
+def spellings_on_disk(file: str) -> Iterator[str]:
+    yield file
+    yield normalize("NFD", file)  # readers compose accents, but macOS writes them decomposed
+    if not file.lower().endswith(PHOTO_SUFFIXES):  # a bare id
+        yield from (file + suffix for suffix in PHOTO_SUFFIXES[:4])

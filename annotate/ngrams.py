@@ -3,7 +3,7 @@
 An n-gram is a 64-bit hash of its token ids, so that counting and joining are array operations.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -36,22 +36,31 @@ class Ngrams:
     count: np.ndarray
 
 
-def count_ngrams(captions: Sequence[Ids], rows: np.ndarray | None = None) -> Ngrams:
-    """Each caption is a row of its own, unless `rows` pools them."""
-    lengths = np.fromiter(map(len, captions), np.int64, len(captions))
-    tokens = np.fromiter(chain.from_iterable(captions), np.int64, lengths.sum())
-    row_at = np.repeat(np.arange(len(captions)) if rows is None else rows, lengths)
-    end_at = np.repeat(lengths.cumsum(), lengths)
-
-    starts, keys = np.arange(len(tokens)), np.full(len(tokens), EMPTY_NGRAM, np.uint64)
+def count_ngrams(captions: Sequence[Ids]) -> Ngrams:
+    """Each caption is a row."""
     parts = []
+    for order, (rows, keys) in enumerate(_occurrences(*_flatten(captions), np.arange(len(captions)))):
+        _, first, count = np.unique(combine(keys, rows), return_index=True, return_counts=True)
+        parts.append((rows[first], np.full(len(first), order), keys[first], count))
+    return Ngrams(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+def _flatten(captions: Sequence[Ids]) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.fromiter(map(len, captions), np.int64, len(captions))
+    return np.fromiter(chain.from_iterable(captions), np.int64, lengths.sum()), lengths
+
+
+def _occurrences(
+    tokens: np.ndarray, lengths: np.ndarray, rows: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each order, the row and the key of every n-gram. Captions lie end to end in `tokens`."""
+    row_at, end_at = np.repeat(rows, lengths), np.repeat(lengths.cumsum(), lengths)
+    starts, keys = np.arange(len(tokens)), np.full(len(tokens), EMPTY_NGRAM, np.uint64)
     for order in range(MAX_ORDER):
         fits = starts + order < end_at[starts]
         starts = starts[fits]
         keys = combine(keys[fits], tokens[starts + order])
-        _, first, count = np.unique(combine(keys, row_at[starts]), return_index=True, return_counts=True)
-        parts.append((row_at[starts[first]], np.full(len(first), order), keys[first], count))
-    return Ngrams(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+        yield row_at[starts], keys
 
 
 @dataclass(frozen=True)
@@ -63,8 +72,20 @@ class DocumentFrequencies:
     def count(cls, documents: Sequence[Sequence[Ids]]) -> "DocumentFrequencies":
         """A document is the set of captions of one example."""
         rows = np.repeat(np.arange(len(documents)), [len(document) for document in documents])
-        keys, counts = np.unique(count_ngrams(list(chain(*documents)), rows).key, return_counts=True)
-        return cls(np.insert(keys, 0, EMPTY_NGRAM), np.insert(counts, 0, len(documents)))
+        return cls.count_flat(*_flatten(list(chain(*documents))), rows, len(documents))
+
+    @classmethod
+    def count_flat(
+        cls, tokens: np.ndarray, lengths: np.ndarray, rows: np.ndarray, documents: int
+    ) -> "DocumentFrequencies":
+        """From captions laid end to end, with the length and the document of each."""
+        parts = []
+        for row_at, keys in _occurrences(tokens, lengths, rows):
+            in_document = combine(keys, row_at)
+            order = in_document.argsort()  # np.unique would sort stably, which takes several times as long
+            parts.append(keys[order[np.diff(in_document[order], prepend=np.uint64(0)) != 0]])
+        keys, counts = np.unique(np.concatenate(parts), return_counts=True)
+        return cls(np.insert(keys, 0, EMPTY_NGRAM), np.insert(counts, 0, documents))
 
     def inverse(self, keys: np.ndarray) -> np.ndarray:
         """ln N - ln max(1, df) of each n-gram."""

@@ -5,13 +5,14 @@ from unicodedata import normalize
 
 import pyarrow as pa
 
-from capsteer.annotate.corpus import CAPTIONS, IMAGES, check_data_folder
+from capsteer.annotate.corpus import CAPTIONS, IMAGES
+from capsteer.annotate.notes import Notes
+from capsteer.annotate.readers.records import PHOTO_SUFFIXES
 from capsteer.annotate.readers.splits import hashed_split
 from capsteer.annotate.settings import CorpusSettings
+from capsteer.annotate.sources import check_data_folder
 from capsteer.common.settings import Outcome
 from capsteer.common.tables import write_table
-
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
 
 
 def list_photos(settings: CorpusSettings, data: Path) -> list[str]:
@@ -29,4 +30,5 @@ def build_photo_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outco
     splits = pa.array(map(hashed_split, names), pa.string())
     write_table(out / IMAGES, {"image_id": ids, "file": ids, "split": splits})
     write_table(out / CAPTIONS, dict.fromkeys(("caption_id", "image_id", "text"), nothing))
+    Notes().save(out)
     return Outcome({"photos": len(names)})

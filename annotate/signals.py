@@ -73,8 +73,8 @@ class Controls:
         """Levels, as (captions, signals)."""
         if tags is None:
             tags = load_tagger(self.tagger)(captions)
-        rows = [[s.level(*caption) for s in self.signals] for caption in zip(captions, tags, strict=True)]
-        return np.array(rows, dtype=np.int64).reshape(len(captions), len(self.signals))
+        columns = [list(map(signal.level, captions, tags)) for signal in self.signals]
+        return np.array(columns, dtype=np.int64).reshape(len(self.signals), len(captions)).T
 
     def describe(self, levels: Sequence[int]) -> dict[str, str]:
         return {s.name: s.levels[level] for s, level in zip(self.signals, levels, strict=True)}

@@ -1,7 +1,6 @@
 """Words and their ids."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 PAD, START, END, UNKNOWN, NEXT = range(5)
 SPECIAL_WORDS = ("<pad>", "<start>", "<end>", "<unk>", "<next>")
@@ -14,8 +13,7 @@ class Vocabulary:
         self._ids = {word: index for index, word in enumerate(words)}
 
     @classmethod
-    def count(cls, captions: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
-        counts = Counter(word for caption in captions for word in caption)
+    def from_counts(cls, counts: Mapping[str, int], min_count: int) -> "Vocabulary":
         kept = [word for word, count in counts.items() if count >= min_count]
         return cls([*SPECIAL_WORDS, *sorted(kept, key=lambda word: (-counts[word], word))])
 

@@ -6,30 +6,33 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from capsteer.common.errors import UserError
-from capsteer.common.text import read_text
 
 DELIMITERS = ",\t;|"
 LINES_SEARCHED_FOR_HEADER = 20
-_PHOTO_SUFFIX = r"(?i)\.(?:jpe?g|png|webp|bmp|tiff?)"
 
 
-def read_rows(
-    path: Path,
-    required: Sequence[str],
-    optional: Sequence[str] = (),
-    aliases: Mapping[str, str] | None = None,
+# Columns' other names, best first. Those of one mapping are equally good, so two of them are a clash.
+Aliases = Sequence[Mapping[str, str]]
+
+
+def parse_rows(
+    text: str, path: Path, required: Sequence[str], optional: Sequence[str] = (), aliases: Aliases = ()
 ) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each row's place, and its stripped cells by column. `aliases` gives columns' other names."""
-    lines = read_text(path).split("\n")
-    header_index, delimiter, written = _find_header(path, lines, required, aliases or {})
-    header = standard_names(written, aliases or {})
+    """Each row's place, and its stripped cells by column."""
+    lines = text.split("\n")
+    header_index, delimiter, written = _find_header(path, lines, required, aliases)
+    header = standard_names(written, aliases)
     if repeated := [name for name in (*required, *optional) if header.count(name) > 1]:
-        raise UserError(f"{path}, line {header_index + 1}: two columns are '{repeated[0]}'. Rename one.")
+        raise UserError(
+            f"{path}, line {header_index + 1}: two columns may be '{repeated[0]}'. Give just one that name."
+        )
 
     for number, cells in _rows(path, lines, header_index + 1, delimiter):
         place = f"{path}, line {number}"
         cells = [cell.strip() for cell in cells]
-        if not any(cells) or _column_names(cells) == written:
+        if not any(cells) or (
+            cells[0].lower() == written[0].lower() and standard_names(cells, aliases) == header
+        ):
             continue
         if any(cells[len(header) :]):
             raise UserError(
@@ -42,31 +45,28 @@ def read_rows(
                 f"{place}: no {lacking[0]} field in {delimiter.join(cells)[:60]!r}. "
                 f"Separate the fields with {delimiter!r}, or delete the line."
             )
-        if any("\n" in cell and re.search(rf"{_PHOTO_SUFFIX}[{delimiter}]", cell) for cell in cells):
-            raise UserError(f"{place}: a quote is not closed, and swallows the rows below. Close it.")
         yield place, row
 
 
-def standard_names(names: Sequence[str], aliases: Mapping[str, str]) -> list[str]:
-    """Column names, where the first alias that is present stands in for a name that is not."""
-    names = list(names)
-    for alias, name in aliases.items():
-        if name not in names:
-            names = [name if written == alias else written for written in names]
+def standard_names(written: Sequence[str], aliases: Aliases) -> list[str]:
+    """Without the unnamed columns at the end, where the tail of an unquoted field could hide."""
+    names = [re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|[\s-]+", "_", name.strip()).lower() for name in written]
+    while names and not names[-1]:
+        names.pop()
+    for mapping in aliases:
+        names = [mapping[name] if name in mapping and mapping[name] not in names else name for name in names]
     return names
 
 
 def _find_header(
-    path: Path, lines: list[str], required: Sequence[str], aliases: Mapping[str, str]
+    path: Path, lines: list[str], required: Sequence[str], aliases: Aliases
 ) -> tuple[int, str, list[str]]:
-    """The header's line, its delimiter and its column names. Titles may stand above it."""
+    """The header's line, its delimiter and its cells. Titles may stand above it."""
     for index, line in enumerate(lines[:LINES_SEARCHED_FOR_HEADER]):
         for delimiter in DELIMITERS:
-            cells = next(
-                csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
-            )
-            if set(required) <= set(standard_names(_column_names(cells), aliases)):
-                return index, delimiter, _column_names(cells)
+            [cells] = csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+            if set(required) <= set(standard_names(cells, aliases)):
+                return index, delimiter, [cell.strip() for cell in cells]
     *others, last = (f"'{name}'" for name in required)
     raise UserError(
         f"{path}, line 1: found {lines[0][:60]!r} where a header should name the columns {', '.join(others)} "
@@ -74,30 +74,25 @@ def _find_header(
     )
 
 
-def _column_names(cells: list[str]) -> list[str]:
-    """Without the unnamed columns at the end, where the tail of an unquoted field could hide."""
-    names = [cell.strip().lower().replace(" ", "_") for cell in cells]
-    while names and not names[-1]:
-        names.pop()
-    return names
-
-
 def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row with the number of its first line."""
+    another_row = re.compile(rf"(?is)\n.*\.(?:jpe?g|png|webp|bmp|tiff?)[{delimiter}]")
     index = start
     while index < len(lines):
-        rest = (lines[i].rstrip(" ") + "\n" for i in range(index, len(lines)))
-        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
-        try:
-            cells = next(reader)
-        except csv.Error:
-            # Files with tabs or bars are often written with no quoting at all, and csv limits a field's size.
-            unquoted = delimiter in "\t|" or len(lines[index]) > csv.field_size_limit()
-            if reader.line_num > 1 or not unquoted:
-                raise UserError(
-                    f"{path}, line {index + 1}: a quote is not closed, or text follows it. Put double "
-                    'quotes around the whole field, and write a quote inside it twice ("").'
-                ) from None
-            cells = lines[index].split(delimiter)
+        cells, used = lines[index].split(delimiter), 1
+        if '"' in lines[index] and len(lines[index]) <= csv.field_size_limit():
+            rest = (lines[i].rstrip(" ") + "\n" for i in range(index, len(lines)))
+            reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+            try:
+                quoted = next(reader)
+                if any(map(another_row.search, quoted)):
+                    raise csv.Error("a quote swallows the rows below")
+                cells, used = quoted, reader.line_num
+            except csv.Error:
+                if delimiter not in "\t|":  # files with these are often written with no quoting at all
+                    raise UserError(
+                        f"{path}, line {index + 1}: a quote is not closed, or text follows it. Put double "
+                        'quotes around the whole field, and write a quote inside it twice ("").'
+                    ) from None
         yield index + 1, cells
-        index += reader.line_num
+        index += used

@@ -52,12 +52,16 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(text, strict=False)  # a raw tab or line break in a string is not ambiguous
     except json.JSONDecodeError as error:
         raise UserError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
-            "Correct it there, or copy the file again if it was cut short."
+            f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not valid JSON "
+            f"({error.msg}). Correct it there, or copy the file again if it was cut short."
         ) from None
     except (RecursionError, ValueError):
         raise UserError(f"{path} nests too deeply or holds an endless number. Check the file.") from None

@@ -1,17 +1,16 @@
 """Scoring any COCO results file against a caption file."""
 
-import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from capsteer.annotate.readers import READERS
-from capsteer.annotate.readers.coco import field, id_field
+from capsteer.annotate.readers.fields import field, id_field
+from capsteer.annotate.readers.formats import read_captions
 from capsteer.annotate.readers.records import check_caption
 from capsteer.annotate.tokens import ptb_tokens
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.progress import say
-from capsteer.common.text import read_json, read_text
+from capsteer.common.text import read_json
 from capsteer.evaluate.metrics import METRICS, score_tokens
 
 
@@ -47,11 +46,8 @@ def read_results(path: Path) -> dict[str, str]:
 
 def read_references(path: Path) -> dict[str, list[str]]:
     """Captions by image id, from a file in any corpus format."""
-    opening = read_text(path).lstrip()[:1_000]
-    is_token_file = re.match(r"[^\t\n,;]+#\d+\s", opening)
-    corpus_format = "coco" if opening.startswith(("{", "[")) else "flickr" if is_token_file else "table"
     texts: dict[str, list[str]] = {}
-    for caption in READERS[corpus_format](path):
+    for caption in read_captions(path):
         if caption.text.strip():
             texts.setdefault(caption.image_id, []).append(caption.text)
     return texts

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from capsteer.common.delimited import read_rows
+from capsteer.common.delimited import parse_rows
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.progress import say
+from capsteer.common.text import read_text
 from capsteer.extract.names import PhotoNames
 
 CORNERS = ("x1", "y1", "x2", "y2")
@@ -59,7 +60,7 @@ def read_boxes(path: Path, files: Mapping[str, str]) -> dict[str, GivenBoxes]:
     boxes: dict[str, list[Box]] = {}
     frames: dict[str, tuple[float, float] | None] = {}
     unknown: dict[str, str] = {}
-    for place, row in read_rows(path, ("image", *CORNERS), ("image_width", "image_height")):
+    for place, row in parse_rows(read_text(path), path, ("image", *CORNERS), ("image_width", "image_height")):
         box, frame = parse_box([row[name] for name in CORNERS], place), _frame(row, place)
         image_id = names.find(row["image"], place)
         if image_id is None:

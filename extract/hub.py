@@ -11,8 +11,8 @@ def loading(setting: str, source: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the hub, the network and each file format have errors of their own
-        cause = str(error).strip().partition("\n")[0][:200]
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0][:200].rstrip(".")
         raise UserError(
-            f"Cannot load {setting} '{source}': {cause} Check the name and the connection to huggingface.co, "
-            f"or give a downloaded copy with --set {setting}=PATH."
+            f"Cannot load {setting} '{source}': {cause}. Check the name and the connection to "
+            f"huggingface.co, or give a downloaded copy with --set {setting}=PATH."
         ) from None

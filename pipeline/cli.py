@@ -9,8 +9,10 @@ from capsteer.common.errors import UserError
 from capsteer.common.progress import say
 from capsteer.pipeline.doctor import doctor
 from capsteer.pipeline.feature_commands import export_features, show_regions
+from capsteer.pipeline.init_command import init
 from capsteer.pipeline.stage_commands import STAGE_HELP, path, stage_command, status
-from capsteer.pipeline.tool_commands import caption, levels, recipes, score
+from capsteer.pipeline.text_commands import chunks, diff, levels
+from capsteer.pipeline.tool_commands import caption, recipes, score
 
 app = typer.Typer(
     help="From photos and captions to captioners that can be steered. A stage builds whatever it lacks.",
@@ -21,7 +23,20 @@ app = typer.Typer(
 )
 for name, summary in STAGE_HELP.items():
     app.command(name, help=summary)(stage_command(name))
-for command in (path, status, caption, score, levels, show_regions, export_features, recipes, doctor):
+for command in (
+    init,
+    path,
+    status,
+    caption,
+    score,
+    levels,
+    chunks,
+    diff,
+    show_regions,
+    export_features,
+    recipes,
+    doctor,
+):
     app.command()(command)
 
 

@@ -1,18 +1,14 @@
 """Results as plain text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from capsteer.common.files import read_document
+from capsteer.common.layout import aligned
 from capsteer.evaluate.protocols import METRICS_FILE
 from capsteer.train.settings import EXAMPLES
 
 SCORE_COLUMNS = ("BLEU-1", "BLEU-4", "ROUGE-L", "CIDEr-D", "control_precision")
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def score_table(evaluations: Mapping[str, Path]) -> str:

@@ -10,9 +10,9 @@ from typer import Exit
 from capsteer.annotate.settings import TaggerName
 from capsteer.annotate.taggers import load_tagger
 from capsteer.common.errors import UserError
+from capsteer.common.layout import aligned
 from capsteer.extract.rcnn.sources import HUB_CHECKPOINTS
 from capsteer.extract.settings import DEFAULT_WEIGHTS, FeatureSettings
-from capsteer.pipeline.display import aligned
 from capsteer.pipeline.options import DEFAULT_WORK, Work
 
 REQUIRED = ("torch", "torchvision", "transformers", "timm", "h5py", "pyarrow", "pycocoevalcap")

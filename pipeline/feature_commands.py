@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from capsteer.common.layout import aligned
 from capsteer.extract.boxes import GivenBoxes, parse_box
 from capsteer.pipeline import api
-from capsteer.pipeline.display import aligned
 from capsteer.pipeline.feature_stage import photo_paths
 from capsteer.pipeline.options import DEFAULT_WORK, Data, Device, Overrides, RecipeOption, Work, make_job
 from capsteer.pipeline.recipe import DEFAULT_RECIPE, load_recipe

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from capsteer.annotate.corpus import locate_photos, photo_files
+from capsteer.annotate.grounding import BOXES
 from capsteer.common.errors import UserError
 from capsteer.common.files import value_digest
 from capsteer.common.settings import Outcome
+from capsteer.common.tables import read_columns
 from capsteer.extract.boxes import GivenBoxes, read_boxes
 from capsteer.extract.exchange.sources import box_file, find_feature_files
 from capsteer.extract.identity import FILE_SETTINGS, identity
@@ -15,6 +17,7 @@ from capsteer.pipeline.job import Job
 from capsteer.pipeline.runner import Build, Folders, Stage
 
 FEATURE_CACHE = "feature-cache"
+FROM_CORPUS = "corpus"
 
 
 def features_stage(job: Job) -> Stage:
@@ -70,10 +73,20 @@ def _extract(job: Job, build: Build) -> Outcome:
 def _given_boxes(job: Job, inputs: Folders) -> dict[str, GivenBoxes] | None:
     if not job.recipe.features.boxes:
         return None
+    if job.recipe.features.boxes == FROM_CORPUS:
+        columns = read_columns(_boxes_file(job, inputs), "image_id", "boxes", "width", "height")
+        return {
+            photo: GivenBoxes(boxes, (width, height))
+            for photo, boxes, width, height in zip(*columns, strict=True)
+        }
     return read_boxes(_boxes_file(job, inputs), photo_files(inputs["corpus"]))
 
 
 def _boxes_file(job: Job, inputs: Folders) -> Path:
+    if job.recipe.features.boxes == FROM_CORPUS:
+        if job.recipe.corpus.format != "entities":
+            raise UserError("features.boxes is 'corpus', but this corpus has no boxes. Name a file of boxes.")
+        return inputs["corpus"] / BOXES
     name, data = Path(job.recipe.features.boxes).expanduser(), job.data_folder(inputs)
     for path in (data / name, name):
         if path.is_file():

@@ -7,6 +7,8 @@ from typing import Annotated
 
 from typer import Argument
 
+from capsteer.annotate.summary import summarise
+from capsteer.common.progress import say
 from capsteer.pipeline import api
 from capsteer.pipeline.display import example_table, score_table
 from capsteer.pipeline.options import (
@@ -30,7 +32,7 @@ STAGE_HELP = {
     "corpus": "Read the caption files and split lists.",
     "features": "Extract region features from the photos.",
     "tag": "Tokenise the captions and tag their parts of speech.",
-    "annotate": "Label lengths and tenses; build the vocabulary and CIDEr frequencies.",
+    "annotate": "Label lengths, tenses and chunks; build the vocabulary and CIDEr frequencies.",
     "train-xe": "Train the captioner with cross-entropy.",
     "train-sat": "Continue it with self-annotated training.",
     "predict": "Caption the test photos at their references' levels.",
@@ -59,6 +61,8 @@ def stage_command(name: str) -> Callable[..., None]:
             print(*api.plan(job, targets, force).values(), sep="\n")
             return
         steps = api.build(job, targets, force)
+        if name == "annotate" and (folder := steps[name].folder):
+            say(f"\n{summarise(folder)}\n")
         if name == "demo":
             print(example_table(_folders(steps, "predict", chosen)[chosen[-1]]), end="\n\n")
         if name in ("demo", "evaluate"):

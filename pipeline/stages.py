@@ -5,10 +5,13 @@ Those functions are imported when a stage runs, so that a cached run never loads
 
 from typing import get_args
 
-from capsteer.annotate.annotations import ANNOTATIONS, FREQUENCIES, SCHEME, VOCABULARY, annotate_corpus
-from capsteer.annotate.corpus import CAPTIONS, IMAGES, build_corpus, find_sources
+from capsteer.annotate.annotations import ANNOTATIONS, FREQUENCIES, SCHEME, VOCABULARY
+from capsteer.annotate.corpus import CAPTIONS, IMAGES, build_corpus
+from capsteer.annotate.labelling import annotate_corpus
+from capsteer.annotate.notes import NOTES
 from capsteer.annotate.photo_list import build_photo_corpus, list_photos
-from capsteer.annotate.settings import AnnotateSettings
+from capsteer.annotate.settings import AnnotateSettings, CorpusSettings
+from capsteer.annotate.sources import find_sources
 from capsteer.annotate.tagging import TAGS, tag_corpus
 from capsteer.common.files import value_digest
 from capsteer.common.settings import Outcome
@@ -57,16 +60,14 @@ def _corpus(job: Job) -> Stage:
     def outside(inputs: Folders) -> dict[str, str]:
         if settings.format == "photos":
             return {"photo names": value_digest(list_photos(settings, job.data_folder(inputs)))}
-        sources = find_sources(settings, job.data_folder(inputs))
-        lists = {f"{split} list": job.digests.of(path) for split, path in sources.lists.items()}
-        return {"captions": value_digest([job.digests.of(path) for path in sources.captions]), **lists}
+        return find_sources(settings, job.data_folder(inputs)).digests(job.digests.of)
 
     return Stage(
         "corpus",
         1,
         lambda build: read(settings, job.data_folder(build.inputs), build.out),
         {"corpus": settings},
-        unkeyed=("captions", "train_list", "val_list", "test_list", "photo_folders"),
+        unkeyed=[name for name in CorpusSettings.model_fields if name != "format"],
         reads=job.data_source(),
         outside=outside,
         quick=True,
@@ -74,13 +75,12 @@ def _corpus(job: Job) -> Stage:
 
 
 def _tag(job: Job) -> Stage:
-    tagger = job.recipe.annotate.tagger
     return Stage(
         "tag",
         1,
-        lambda build: tag_corpus(tagger, build.inputs["corpus"], build.out),
+        lambda build: tag_corpus(job.recipe.annotate, build.inputs["corpus"], build.out),
         {"annotate": job.recipe.annotate},
-        unkeyed=[name for name in AnnotateSettings.model_fields if name != "tagger"],
+        unkeyed=[name for name in AnnotateSettings.model_fields if name not in ("tokenizer", "tagger")],
         reads={"corpus": [CAPTIONS]},
     )
 
@@ -92,7 +92,7 @@ def _annotate(job: Job) -> Stage:
         1,
         lambda build: annotate_corpus(settings, build.inputs["corpus"], build.inputs["tag"], build.out),
         {"annotate": settings},
-        reads={"corpus": [IMAGES], "tag": [TAGS]},
+        reads={"corpus": [IMAGES, NOTES], "tag": [TAGS]},
     )
 
 

@@ -1,25 +1,18 @@
-"""Commands that work on a user's own photos, results and captions."""
+"""Commands that work on a user's own photos and results, and the list of recipes."""
 
 import json
-import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, cast, get_args
+from typing import Annotated
 
 from typer import Argument, Option
 
-from capsteer.annotate.readers.records import check_caption
-from capsteer.annotate.settings import TaggerName
-from capsteer.annotate.taggers import load_tagger
-from capsteer.annotate.tense import tense_of
-from capsteer.annotate.tokens import words
 from capsteer.common.errors import UserError, suggest
+from capsteer.common.layout import aligned
 from capsteer.common.progress import say
-from capsteer.common.text import decode
 from capsteer.evaluate.metrics import METRICS
 from capsteer.evaluate.results import score_results
 from capsteer.pipeline import api
-from capsteer.pipeline.display import aligned
 from capsteer.pipeline.options import (
     DEFAULT_WORK,
     AsJson,
@@ -94,18 +87,6 @@ def score(
     print(
         json.dumps(scores) if as_json else aligned([[name, f"{value:.3f}"] for name, value in scores.items()])
     )
-
-
-def levels(tagger: Annotated[str, Option(help="spacy or textblob.")] = "spacy") -> None:
-    """Label captions from stdin, one a line: words, tense, caption."""
-    if tagger not in get_args(TaggerName):
-        raise UserError(f"Unknown tagger '{tagger}'. {suggest(tagger, get_args(TaggerName))}")
-    tag = load_tagger(cast(TaggerName, tagger))
-    text = decode(sys.stdin.buffer.read(), "standard input")
-    lines = text.removesuffix("\n").split("\n") if text else []
-    captions = [words(check_caption(line, f"standard input, line {n}")) for n, line in enumerate(lines, 1)]
-    for line, tokens, tags in zip(lines, captions, tag(captions), strict=True):
-        print(len(tokens), tense_of(tokens, tags), line.replace("\t", " "), sep="\t")
 
 
 def recipes() -> None:

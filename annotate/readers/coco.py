@@ -1,51 +1,52 @@
-"""COCO captions JSON: `images` and `annotations`."""
+"""COCO captions JSON (`images` and `annotations`), and Karpathy's (`images` that hold their `sentences`)."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from capsteer.annotate.readers.records import Caption, photo_name
+from capsteer.annotate.readers.fields import field, id_field, list_field
+from capsteer.annotate.readers.records import Caption, photo_name, split_named
 from capsteer.common.errors import UserError
-from capsteer.common.text import read_json
 
 
-def read_coco(path: Path) -> Iterator[Caption]:
-    document = read_json(path)
+def coco_captions(document: object, path: Path) -> Iterator[Caption]:
     if not isinstance(document, dict) or not isinstance(document.get("annotations"), list):
         raise UserError(f"{path} has no 'annotations' list. Give a COCO captions file.")
-    images = document.get("images") or []
-    if not isinstance(images, list):
-        raise UserError(f"{path}: 'images' is not a list. Give a COCO captions file.")
-
+    name = str(path)
     files: dict[str, str] = {}
-    for number, image in enumerate(images, 1):
-        place = f"{path}, image {number}"
+    for number, image in enumerate(list_field(document, "images", name) if document.get("images") else (), 1):
+        place = f"{name}, image {number}"
         image_id = id_field(image, "id", place)
-        file = photo_name(str(image.get("file_name") or image_id))
+        file = photo_name(id_field(image, "file_name", place)) if image.get("file_name") else image_id
         if files.setdefault(image_id, file) != file:
             raise UserError(f"{place}: id {image_id} already names {files[image_id]}. Give it another id.")
 
     for number, annotation in enumerate(document["annotations"], 1):
-        place = f"{path}, annotation {number}"
+        place = f"{name}, annotation {number}"
         image_id = id_field(annotation, "image_id", place)
-        if files and image_id not in files:
-            raise UserError(
-                f"{place}: photo {image_id} is not under 'images'. Add it, or delete the caption."
-            )
-        yield Caption(image_id, files.get(image_id, image_id), field(annotation, "caption", place), place)
+        yield Caption(
+            image_id, files.get(image_id) if files else image_id, field(annotation, "caption", place), place
+        )
 
 
-def field(entry: object, name: str, place: str) -> Any:
-    if not isinstance(entry, dict) or name not in entry:
-        raise UserError(f"{place} has no '{name}'. Every entry needs one.")
-    return entry[name]
+def karpathy_captions(document: object, path: Path) -> Iterator[Caption]:
+    for number, image in enumerate(list_field(document, "images", str(path)), 1):
+        place = f"{path}, image {number}"
+        file = photo_name(id_field(image, "filename", place))
+        image_id = id_field(image, "cocoid", place) if "cocoid" in image else file
+        split = split_named(image.get("split"), place)
+        for sentence in list_field(image, "sentences", place):
+            if isinstance(sentence, dict) and "raw" not in sentence and "tokens" in sentence:
+                text = " ".join(map(str, list_field(sentence, "tokens", place)))
+            else:
+                text = field(sentence, "raw", f"{place}: a sentence")
+            yield Caption(image_id, file, text, place, split)
 
 
-def id_field(entry: object, name: str, place: str) -> str:
-    """An id as a string, so that 1, 1.0 and "1" name the same photo."""
-    value = field(entry, name, place)
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, str | int):
-        raise UserError(f"{place}: '{name}' is {value!r:.40}. Use a string or a whole number.")
-    return str(value).strip()
+def is_karpathy(document: object) -> bool:
+    images = document.get("images") if isinstance(document, dict) else None
+    first = images[0] if isinstance(images, list) and images else None
+    return isinstance(first, dict) and "filename" in first and "sentences" in first
+
+
+def is_coco(document: object) -> bool:
+    return isinstance(document, dict) and "annotations" in document

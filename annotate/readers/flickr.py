@@ -7,13 +7,14 @@ from pathlib import Path
 
 from capsteer.annotate.readers.records import Caption, check_caption, photo_name
 from capsteer.common.errors import UserError
-from capsteer.common.text import numbered_lines
 
 _LINE = re.compile(r"([^\t]+?)#\d+(?:\s+([^\t]*))?")
 
 
-def read_flickr(path: Path) -> Iterator[Caption]:
-    for number, line in numbered_lines(path):
+def flickr_captions(text: str, path: Path) -> Iterator[Caption]:
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if not line:
+            continue
         place = f"{path}, line {number}"
         if line.startswith('"'):  # saved by a spreadsheet
             line = "\t".join(next(csv.reader([check_caption(line, place)], delimiter="\t")))
@@ -25,3 +26,7 @@ def read_flickr(path: Path) -> Iterator[Caption]:
             )
         name = photo_name(match[1])
         yield Caption(name, name, match[2] or "", place)
+
+
+def is_token_file(text: str) -> bool:
+    return bool(re.match(r'\s*[^\t\n,;|{[]+#\d+"?\s', text[:1_000]))

@@ -1,40 +1,83 @@
 """The record that every reader yields."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+from unicodedata import normalize
 
 from capsteer.common.errors import UserError
 from capsteer.common.settings import Split
 
 MAX_CAPTION_CHARACTERS = 2_000
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "restval": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+}
 
 
-@dataclass(frozen=True, slots=True)
+class Mention(NamedTuple):
+    """A phrase that names an entity: characters `start` to `end` of its caption."""
+
+    start: int
+    end: int
+    chain: str  # the entity's id, shared by a photo's captions
+    types: tuple[str, ...]
+
+
+@dataclass(slots=True)
 class Caption:
     image_id: str
-    file: str
+    file: str | None  # None if the caption file's own list of photos lacks it
     text: str
     place: str  # file and line or entry, for messages
     split: Split | None = None
+    mentions: tuple[Mention, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.image_id:
             raise UserError(f"{self.place}: the caption names no photo. Name one, or delete the caption.")
-        check_caption(self.text, self.place)
+        self.text = clean_caption(self.text, self.place)
 
 
-def check_caption(text: object, place: str) -> str:
+def check_caption(text: object, place: str, allowance: int = 1) -> str:
     if not isinstance(text, str):
         raise UserError(f"{place}: the caption is {text!r:.40}, which is not text. Write it as a string.")
-    if len(text) > MAX_CAPTION_CHARACTERS:
+    if len(text) > MAX_CAPTION_CHARACTERS * allowance:
         raise UserError(
             f"{place}: the caption has {len(text):,} characters, and the limit is "
             f"{MAX_CAPTION_CHARACTERS:,}. Shorten it, or look for a quote that is never closed."
         )
+    return check_unicode(text, place)
+
+
+def check_unicode(text: str, place: str) -> str:
     if not text.isascii() and any("\ud800" <= character <= "\udfff" for character in text):
-        raise UserError(f"{place}: the caption holds half of a Unicode escape pair. Delete or complete it.")
+        raise UserError(f"{place}: the text holds half of a Unicode escape pair. Delete or complete it.")
     return text
+
+
+def clean_caption(text: object, place: str, allowance: int = 1) -> str:
+    """With composed accents, and one plain space for any run of spaces and line breaks. Null is empty."""
+    checked = "" if text is None else check_caption(text, place, allowance)
+    if not checked.isascii():
+        checked = normalize("NFC", checked.replace("\u200b", " ").replace("\ufeff", ""))
+    return " ".join(checked.split())
 
 
 def photo_name(written: str) -> str:
     """One spelling for a photo's relative path, whichever system wrote it."""
-    return written.strip().replace("\\", "/").removeprefix("./")
+    return normalize("NFC", written).strip().replace("\\", "/").removeprefix("./")
+
+
+def split_named(written: object, place: str) -> Split | None:
+    name = "" if written is None else str(written).strip().lower()
+    if name and name not in SPLIT_NAMES:
+        raise UserError(f"{place}: unknown split {name[:40]!r}. Use train, val or test.")
+    return SPLIT_NAMES.get(name)

@@ -1,33 +1,127 @@
-"""Caption tables: columns `image`, `caption` and, optionally, `split`."""
+"""Caption tables, in any container: columns `image`, `caption` and, optionally, `split`."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-from capsteer.annotate.readers.records import Caption, photo_name
-from capsteer.common.delimited import read_rows
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from capsteer.annotate.readers.fields import id_field
+from capsteer.annotate.readers.records import PHOTO_SUFFIXES, Caption, photo_name, split_named
+from capsteer.common.delimited import Aliases, parse_rows, standard_names
 from capsteer.common.errors import UserError
-from capsteer.common.settings import Split
+from capsteer.common.text import parse_json
 
-SPLIT_NAMES: dict[str, Split] = {
-    "train": "train",
-    "training": "train",
-    "restval": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "test": "test",
-    "testing": "test",
-}
+REQUIRED, OPTIONAL = ("image", "caption"), ("split",)
+_FILES = ("image_name", "file_name", "filename", "image_file", "image_path", "filepath", "file_path")
+_TEXTS = ("captions", "comment", "text", "sentence", "sentences", "description", "raw")
+ALIASES: Aliases = (
+    dict.fromkeys(_FILES[:3], "image") | dict.fromkeys(_TEXTS, "caption"),
+    *({name: "image"} for name in (*_FILES[3:], "file", "path", "img", "photo", "picture", "image_id", "id")),
+    *({name: "caption"} for name in ("caption_0", "caption0", "caption_1", "caption1")),
+    dict.fromkeys(("subset", "set", "partition"), "split"),
+)
+_FURTHER_CAPTION = re.compile(r"caption_?\d+")
+# One row of Kaggle's Flickr30k file lacks the bar between its number and its caption.
+_KAGGLE_HEADER, _KAGGLE_FAULT = (
+    "image_name| comment_number| comment",
+    re.compile(r"(?m)^(\d+\.jpg\| \d) +(?=[^| ])"),
+)
+
+Rows = Iterable[tuple[str, Mapping[str, Any]]]
 
 
-def read_caption_table(path: Path) -> Iterator[Caption]:
-    for place, row in read_rows(path, ("image", "caption"), ("split",)):
-        name = photo_name(row["image"])
-        yield Caption(name, name, row["caption"], place, _split(row.get("split", ""), place))
+def delimited_captions(text: str, path: Path) -> Iterator[Caption]:
+    if text.startswith(_KAGGLE_HEADER):
+        text = _KAGGLE_FAULT.sub(r"\1| ", text)
+    return _captions(parse_rows(text, path, REQUIRED, OPTIONAL, ALIASES))
 
 
-def _split(written: str, place: str) -> Split | None:
-    if written and written.lower() not in SPLIT_NAMES:
-        raise UserError(f"{place}: unknown split {written[:40]!r}. Use train, val or test.")
-    return SPLIT_NAMES.get(written.lower())
+def json_lines_captions(text: str, path: Path) -> Iterator[Caption]:
+    lines = ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+    return _captions(_standard(f"{path}, line {n}", parse_json(line, path, n)) for n, line in lines)
+
+
+def json_captions(document: Any, path: Path) -> Iterator[Caption]:
+    entries = enumerate(_json_entries(document, path), 1)
+    return _captions(_standard(f"{path}, entry {number}", entry) for number, entry in entries)
+
+
+def parquet_captions(path: Path) -> Iterator[Caption]:
+    try:
+        with pq.ParquetFile(path) as file:
+            schema = file.schema_arrow
+            named = zip(schema, _column_names(tuple(schema.names), str(path)), strict=True)
+            # Hugging Face stores a photo as its bytes and its path.
+            columns = [
+                f"{column.name}.path" if name == "image" and pa.types.is_struct(column.type) else column.name
+                for column, name in named
+                if name in (*REQUIRED, *OPTIONAL) or _FURTHER_CAPTION.fullmatch(name)
+            ]
+            rows = file.read(columns).to_pylist()
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} cannot be read as Parquet ({error}). Copy or write it again.") from None
+    return _captions(_standard(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _json_entries(document: Any, path: Path) -> list[Any]:
+    """Rows from a list, from captions by photo, from columns as pandas writes them, or from under one key."""
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict):
+        raise UserError(f'{path} holds no captions. Write a list: [{{"image": "a.jpg", "caption": "a dog"}}]')
+    values = list(document.values())
+    if set(REQUIRED) <= set(standard_names(list(document), ALIASES)):
+        if all(isinstance(column, dict) for column in values):
+            return [{name: column.get(key) for name, column in document.items()} for key in values[0]]
+        if all(isinstance(column, list) for column in values):
+            if len(set(map(len, values))) > 1:
+                raise UserError(
+                    f"{path}: its columns differ in length. Give each photo's name once a caption."
+                )
+            return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+        return [document]
+    if {"columns", "data"} <= document.keys() and all(isinstance(row, list) for row in document["data"]):
+        return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
+    tables = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
+    if len(tables) == 1 and not any(name.lower().endswith(PHOTO_SUFFIXES) for name in document):
+        return tables[0]
+    return [{"image": name, "caption": captions} for name, captions in document.items()]
+
+
+def _standard(place: str, entry: object) -> tuple[str, dict[str, Any]]:
+    if not isinstance(entry, dict):
+        raise UserError(f'{place} is not an object. Write {{"image": "a.jpg", "caption": "a dog"}}.')
+    try:
+        return place, dict(zip(_known_column_names(tuple(entry)), entry.values(), strict=True))
+    except UserError as error:
+        raise UserError(f"{place}{error}") from None
+
+
+@lru_cache(maxsize=64)
+def _known_column_names(written: tuple[str, ...]) -> list[str]:
+    return _column_names(written, "")
+
+
+def _column_names(written: tuple[str, ...], place: str) -> list[str]:
+    names = standard_names(list(map(str, written)), ALIASES)
+    for name in REQUIRED:
+        if names.count(name) != 1:
+            fault = "several fields that may be" if name in names else "no field"
+            raise UserError(f"{place} has {fault} '{name}', among {', '.join(written)}. Give one that name.")
+    return names
+
+
+def _captions(rows: Rows) -> Iterator[Caption]:
+    for place, row in rows:
+        image = row["image"]
+        name = photo_name(
+            id_field(image, "path", place) if isinstance(image, dict) else id_field(row, "image", place)
+        )
+        texts = list(row["caption"] or [""]) if isinstance(row["caption"], list) else [row["caption"]]
+        texts += [text for column, text in row.items() if text and _FURTHER_CAPTION.fullmatch(column)]
+        split = split_named(row.get("split"), place)
+        yield from (Caption(name, name, "" if text != text else text, place, split) for text in texts)  # NaN

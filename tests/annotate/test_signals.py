@@ -1,5 +1,7 @@
+import json
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +28,17 @@ TENSE_EXAMPLES = {
     "a parked car by a dining table": "none",
     "a blonde haired girl near a tall building": "none",
     "a red double decker bus on a street": "none",
+    # One for each kind of mistake that the taggers make.
+    "two teddy bears laying on a bed": "ing",
+    "a lamp on a night stand next to a bed": "none",
+    "a kitchen with a stove sink and refrigerator": "none",
+    "two dogs run through the grass": "verb",
+    "a bride and groom cut their cake": "verb",
+    "a skier races down a mountain": "verb",
+    "a brown dog retrieves a stick": "verb",
+    "a lady in white poses for the camera": "verb",
+    "the blond haired and blue eyed child holds a toy": "verb",
+    "a discouraged looking football coach": "none",
 }
 
 
@@ -52,7 +65,33 @@ def test_tense_agrees_with_the_model_labelled_captions(tenses, real_data):
     labels, captions = zip(*rows, strict=True)
     agreed = sum(ours == label for ours, label in zip(tenses(captions), labels, strict=True))
     print(f"{agreed} of {len(rows)} agree")
-    assert agreed / len(rows) >= 0.95
+    assert agreed / len(rows) >= 0.97
+
+
+def test_tense_holds_on_captions_that_the_rules_were_not_developed_on(tenses, real_data, coco_captions):
+    coco = json.loads((coco_captions / "captions_val2014.json").read_text())["annotations"]
+    flickr = (real_data / "flickr8k/Flickr8k.token.txt").read_text().splitlines()
+    texts = {str(entry["id"]): entry["caption"] for entry in coco} | dict(line.split("\t") for line in flickr)
+    lines = Path(__file__).with_name("held_out_tenses.tsv").read_text().splitlines()
+    labels = dict(line.split("\t") for line in lines if not line.startswith("#"))
+    agreed = sum(map(str.__eq__, tenses([texts[name] for name in labels]), labels.values()))
+    print(f"{agreed} of {len(labels)} agree")
+    assert agreed / len(labels) >= 0.97
+
+
+def test_taggers_give_their_libraries_own_tags():
+    pytest.importorskip("en_core_web_sm")
+    from spacy.tokens import Doc
+    from textblob.en.taggers import PatternTagger
+
+    captions = [words(caption) for caption in [*TENSE_EXAMPLES, "", "3 zorbly blargs"]] * 10
+    nlp = taggers.load_spacy()
+    by_spacy = [[token.tag_ for token in nlp(Doc(nlp.vocab, words=tokens))] for tokens in captions]
+    assert taggers.load_tagger("spacy")(captions) == by_spacy
+    by_textblob = [
+        [tag for _, tag in PatternTagger().tag(" ".join(c), tokenize=False) if c] for c in captions
+    ]
+    assert taggers.load_tagger("textblob")(captions) == by_textblob
 
 
 def test_length_levels_of_tables_2_and_7():

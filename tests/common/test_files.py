@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from capsteer.common import progress
@@ -43,3 +46,7 @@ def test_progress_in_a_log_estimates_the_time_left(monkeypatch, capsys):
         advance(5)
         advance(20)
     assert capsys.readouterr().err == "  work: 25/100, 0:01:30 left\n"
+
+
+def test_tables_can_be_imported_before_pytorch():
+    subprocess.run([sys.executable, "-c", "import capsteer.common.tables, torch"], check=True)

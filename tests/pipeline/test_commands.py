@@ -45,7 +45,9 @@ def test_recipes_and_doctor(cli):
     assert [line.split()[0] for line in cli("recipes").out.splitlines()] == [
         "coco",
         "custom",
+        "flickr30k-entities",
         "flickr8k",
+        "flickr8k-entities",
         "photos",
         "sample",
     ]

@@ -1,0 +1,1 @@
+"""NEXT chunks: predicting them, and their statistics."""

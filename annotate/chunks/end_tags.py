@@ -1,0 +1,67 @@
+"""Figure 2 of Lindh et al.: the tags of the words that end chunks."""
+
+import csv
+from pathlib import Path
+from typing import TypedDict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from capsteer.common.files import atomic_path
+
+TABLE, PLOT = "chunk_end_tags.csv", "chunk_end_tags.png"
+PAPER_PLURAL_NOUNS = 81.6
+COMMONEST, MOST_PREDICTIVE = 3, 5  # the bars of the paper's two panels
+FEWEST_PLOTTED = 10  # a rarer tag's predictive value is noise
+
+
+class EndTag(TypedDict):
+    tag: str
+    ends: int
+    occurrences: int
+    predictive_value: float  # in %
+
+
+def count_end_tags(captions: pa.Table) -> list[EndTag]:
+    """By falling number of ends. The words after a caption's last NEXT end no chunk."""
+    tags, ends = (captions[name].combine_chunks() for name in ("pos", "chunk_ends"))
+    lengths = pc.list_value_length(tags).to_numpy()
+    positions = ends.flatten().to_numpy()
+    last_words = (lengths.cumsum() - lengths)[pc.list_parent_indices(ends).to_numpy()] + positions - 1
+    encoded = tags.flatten().dictionary_encode()
+    ids, names = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+    at_ends = np.bincount(ids[np.unique(last_words[positions > 0])], minlength=len(names)).tolist()
+    rows = [
+        EndTag(tag=name, ends=count, occurrences=total, predictive_value=100 * count / total)
+        for name, count, total in zip(names, at_ends, np.bincount(ids).tolist(), strict=True)
+    ]
+    return sorted(rows, key=lambda row: (-row["ends"], row["tag"]))
+
+
+def write_end_tags(rows: list[EndTag], out: Path) -> None:
+    with atomic_path(out / TABLE) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(EndTag.__annotations__))
+        writer.writeheader()
+        writer.writerows({**row, "predictive_value": round(row["predictive_value"], 2)} for row in rows)
+    with atomic_path(out / PLOT) as temporary:
+        _plot(rows, temporary)
+
+
+def _plot(rows: list[EndTag], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((9, 3.5), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    counts = {row["tag"]: row["ends"] for row in rows[:COMMONEST]}
+    counts["other"] = sum(row["ends"] for row in rows[COMMONEST:])
+    left.bar_label(left.bar(list(counts), list(counts.values())), fmt="{:,.0f}")
+    left.set(title="Tags at the ends of chunks", ylabel="chunks", ymargin=0.1)
+
+    frequent = (row for row in rows if row["occurrences"] >= FEWEST_PLOTTED)
+    best = sorted(frequent, key=lambda row: -row["predictive_value"])[:MOST_PREDICTIVE]
+    right.bar_label(
+        right.bar([row["tag"] for row in best], [row["predictive_value"] for row in best]), fmt="%.1f"
+    )
+    right.set(title="Predictive value for ending a chunk", ylabel="%", ylim=(0, 105))
+    figure.savefig(path, format="png", dpi=150)

@@ -1,0 +1,144 @@
+"""The annotate stage: levels, chunks, vocabulary, document frequencies and statistics."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from capsteer.annotate import annotations as stored
+from capsteer.annotate.chunks.chunker import load_chunker
+from capsteer.annotate.chunks.end_tags import count_end_tags, write_end_tags
+from capsteer.annotate.columns import lengths, tagged_captions
+from capsteer.annotate.corpus import IMAGES
+from capsteer.annotate.ngrams import DocumentFrequencies
+from capsteer.annotate.notes import Notes
+from capsteer.annotate.settings import AnnotateSettings
+from capsteer.annotate.signals import Controls
+from capsteer.annotate.statistics import describe_split, score_chunker
+from capsteer.annotate.tagging import POSITIONS, TAGS
+from capsteer.annotate.vocabulary import END, SPECIAL_WORDS, UNKNOWN, Vocabulary
+from capsteer.common.errors import UserError
+from capsteer.common.files import write_document
+from capsteer.common.progress import progress
+from capsteer.common.settings import SPLITS, Outcome
+from capsteer.common.tables import read_table, write_table
+
+# A level is too rare to learn when it has fewer training captions than both of these.
+RARE_SHARE, RARE_COUNT = 0.01, 200
+
+
+def annotate_corpus(settings: AnnotateSettings, corpus: Path, tagged: Path, out: Path) -> Outcome:
+    notes, controls = Notes.load(corpus), Controls.from_settings(settings)
+    table, wordless = _with_splits(read_table(tagged / TAGS), read_table(corpus / IMAGES), notes)
+    table, histograms = _with_levels(table, controls, notes)
+    statistics: dict[str, Any] = {"levels": histograms}
+    if "chunk_ends" in table.column_names:
+        held_out = {split: rows for split in SPLITS[1:] if len(rows := _of_split(table, split))}
+        statistics["chunker"] = {
+            split: score_chunker(rows, settings.tagger) for split, rows in held_out.items()
+        }
+    table = _with_chunks(table, settings)
+
+    splits = {split: _of_split(table, split) for split in SPLITS}
+    training = splits["train"]
+    counts = pc.value_counts(pc.list_flatten(training["tokens"])).flatten()
+    vocabulary = Vocabulary.from_counts(
+        dict(zip(*(c.to_pylist() for c in counts), strict=True)), settings.min_count
+    )
+    statistics["vocabulary"] = len(vocabulary) - len(SPECIAL_WORDS)
+    statistics["splits"] = {
+        s: describe_split(rows, training, vocabulary) for s, rows in splits.items() if len(rows)
+    }
+    if "chunk_ends" in table.column_names and len(training):
+        statistics["chunk_end_tags"] = count_end_tags(training)
+        write_end_tags(statistics["chunk_end_tags"], out)
+
+    write_table(out / stored.ANNOTATIONS, table)
+    write_document(out / stored.VOCABULARY, {"words": vocabulary.words})
+    write_document(out / stored.SCHEME, settings.model_dump())
+    write_document(out / stored.STATISTICS, statistics | asdict(notes))
+    _frequencies(training, vocabulary).save(out / stored.FREQUENCIES)
+    skipped = {"captions that the tokeniser leaves empty": wordless} if wordless else {}
+    return Outcome({"captions": len(table), "vocabulary": statistics["vocabulary"]}, skipped)
+
+
+def _of_split(table: pa.Table, split: str) -> pa.Table:
+    return table.filter(pc.equal(table["split"], split))
+
+
+def _with_splits(table: pa.Table, images: pa.Table, notes: Notes) -> tuple[pa.Table, int]:
+    """The captions that have tokens, and the number of the others."""
+    table = table.add_column(
+        2, "split", images["split"].take(pc.index_in(table["image_id"], images["image_id"]))
+    )
+    empty = lengths(table["tokens"]) == 0
+    if empty.all():
+        raise UserError("The tokeniser leaves no caption a word. Use --set annotate.tokenizer=ptb.")
+    for caption_id in table["caption_id"].filter(empty).to_pylist():
+        notes.skip("captions that the tokeniser leaves empty", caption_id)
+    return table.filter(~empty) if empty.any() else table, int(empty.sum())
+
+
+def _with_levels(
+    table: pa.Table, controls: Controls, notes: Notes
+) -> tuple[pa.Table, dict[str, dict[str, int]]]:
+    parts = []
+    with progress("labelling captions", len(table)) as advance:
+        for tokens, tags in tagged_captions(table):
+            parts.append(controls.label(tokens, tags))
+            advance(len(tokens))
+
+    histograms = {}
+    in_training = pc.equal(table["split"], "train").to_numpy()
+    for signal, levels in zip(controls.signals, np.concatenate(parts).T, strict=True):
+        table = table.append_column(stored.column_of(signal), pa.array(stored.values_of(signal)).take(levels))
+        everywhere, trained = (
+            np.bincount(x, minlength=len(signal.levels)) for x in (levels, levels[in_training])
+        )
+        histograms[signal.name] = dict(zip(signal.levels, everywhere.tolist(), strict=True))
+        enough = max(1, min(RARE_COUNT, RARE_SHARE * trained.sum()))
+        if rare := [
+            f"{name} ({count})" for name, count in zip(signal.levels, trained, strict=True) if count < enough
+        ]:
+            remedy = "Add such captions" + (
+                ", or change annotate.length_edges" if signal.name == "length" else ""
+            )
+            notes.warn(
+                f"These {signal.name} levels have almost no training captions: {', '.join(rare)}. {remedy}."
+            )
+    return table, histograms
+
+
+def _with_chunks(table: pa.Table, settings: AnnotateSettings) -> pa.Table:
+    marked = "region_ids" in table.column_names
+    if settings.chunks == "pos":
+        chunk, parts = load_chunker(settings.tagger), []
+        with progress("chunking captions", len(table)) as advance:
+            for tokens, tags in tagged_captions(table):
+                parts.append(pa.array(map(chunk, tokens, tags), POSITIONS))
+                advance(len(tokens))
+        table = table.drop_columns(["chunk_ends", "region_ids"]) if marked else table
+        return table.append_column("chunk_ends", pa.chunked_array(parts))
+    if not marked:
+        return table
+    # A photo's captions with one region sequence are one example, named after the first of them.
+    first: dict[tuple[str, ...], str] = {}
+    columns = (table[name].to_pylist() for name in ("caption_id", "image_id", "region_ids"))
+    examples = [
+        first.setdefault((photo, *regions), own) for own, photo, regions in zip(*columns, strict=True)
+    ]
+    return table.append_column("example_id", pa.array(examples))
+
+
+def _frequencies(training: pa.Table, vocabulary: Vocabulary) -> DocumentFrequencies:
+    """Each photo is one document of its captions' ids, end tokens included."""
+    ids = pc.index_in(pc.list_flatten(training["tokens"]), pa.array(vocabulary.words)).fill_null(UNKNOWN)
+    words = lengths(training["tokens"])
+    photos = training["image_id"].combine_chunks().dictionary_encode()
+    closed = np.insert(ids.to_numpy(), words.cumsum(), END)
+    return DocumentFrequencies.count_flat(
+        closed, words + 1, photos.indices.to_numpy(), len(photos.dictionary)
+    )

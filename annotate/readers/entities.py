@@ -1,0 +1,99 @@
+"""Flickr30k Entities: Sentences/ID.txt and Annotations/ID.xml, in a zip archive or a folder."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Self
+
+from capsteer.annotate.readers.markup import PhotoBoxes, parse_boxes, parse_sentence
+from capsteer.annotate.readers.records import Caption
+from capsteer.common.errors import UserError
+from capsteer.common.progress import progress
+from capsteer.common.text import decode
+
+MAX_FILE_BYTES = 1_000_000
+_MEMBER = re.compile(r"(?:.*/)?(?:Sentences/([^/.][^/]*\.txt)|Annotations/([^/.][^/]*\.xml))")
+_FLICKR8K_NAME = re.compile(r"([0-9]+)_[0-9a-f]+\.jpg")
+
+
+def entities_files(source: Path) -> list[Path]:
+    """The archive, or the unpacked files. A folder is `Sentences`, or the one that holds it."""
+    if not source.is_dir():
+        return [source]
+    root = source.parent if source.name == "Sentences" else source
+    return sorted([*root.glob("Sentences/[!.]*.txt"), *root.glob("Annotations/[!.]*.xml")])
+
+
+def flickr8k_names(listed: Iterable[str]) -> dict[str, str]:
+    """Flickr8k's file names by Flickr30k id, which is their first number."""
+    return {match[1]: match[0] for name in listed if (match := _FLICKR8K_NAME.search(name))}
+
+
+class Entities:
+    def __init__(self, source: Path) -> None:
+        self.source = source
+        self._archive = None
+        if source.is_dir():
+            members = [path.as_posix() for path in entities_files(source)]
+        else:
+            try:
+                self._archive = zipfile.ZipFile(source)
+            except zipfile.BadZipFile:
+                raise UserError(f"{source} is cut off, or is not a zip archive. Download it again.") from None
+            members = self._archive.namelist()
+        self._members = {
+            m[1] or m[2]: name for name in members if (m := _MEMBER.fullmatch(name.replace("\\", "/")))
+        }
+        self.stems = sorted(name.removesuffix(".txt") for name in self._members if name.endswith(".txt"))
+        if not self.stems:
+            raise UserError(
+                f"{source} holds no Sentences/ID.txt. Give the annotations of Flickr30k Entities."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._archive:
+            self._archive.close()
+
+    def captions(self, names: Mapping[str, str]) -> Iterator[Caption]:
+        """A photo's id is its stem, unless `names` gives its file another name."""
+        with progress("reading sentences", len(self.stems)) as advance:
+            for stem in self.stems:
+                text, name = self._read(f"{stem}.txt")
+                for number, line in enumerate(text.split("\n"), 1):
+                    if line.strip():
+                        place = f"{name}, line {number}"
+                        caption, mentions = parse_sentence(line, place)
+                        yield Caption(
+                            names.get(stem, stem),
+                            names.get(stem, f"{stem}.jpg"),
+                            caption,
+                            place,
+                            None,
+                            mentions,
+                        )
+                advance(1)
+
+    def boxes(self, stem: str) -> PhotoBoxes:
+        if f"{stem}.xml" not in self._members:
+            raise UserError(
+                f"{self.source}: there is no Annotations/{stem}.xml for Sentences/{stem}.txt. Add it."
+            )
+        return parse_boxes(*self._read(f"{stem}.xml"))
+
+    def _read(self, file: str) -> tuple[str, str]:
+        """A file's text, and its name for messages."""
+        member = self._members[file]
+        name = f"{self.source}/{member}" if self._archive else member
+        try:
+            with self._archive.open(member) if self._archive else Path(member).open("rb") as stream:
+                raw = stream.read(MAX_FILE_BYTES + 1)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise UserError(f"{name} cannot be unpacked ({error}). Download the archive again.") from None
+        if len(raw) > MAX_FILE_BYTES:
+            raise UserError(f"{name} has over {MAX_FILE_BYTES:,} bytes, the limit for one photo. Check it.")
+        return decode(raw, name), name

@@ -1,0 +1,88 @@
+"""What the tense rules know about English words, as captions use them."""
+
+from functools import lru_cache
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+FINITE_BE = _set("am is are was were 'm 're isnt arent thats theres theyre hes shes")
+BEFORE_CONTRACTED_IS = _set("it he she there here that what who where")
+ALWAYS_VERBS = _set("has have does")
+SINGULAR_DETERMINERS = _set("a an one another each every this")
+NUMBERS = _set("two three four five six seven eight nine ten several many")
+DETERMINERS = SINGULAR_DETERMINERS | NUMBERS | _set("the his her its their my your our some")
+POSSESSIVES = _set("'s s")  # the entities cleaning deletes the apostrophe
+BEFORE_NOUNS_ONLY = (DETERMINERS | POSSESSIVES) - NUMBERS - {"one", "another"}
+PREPOSITIONS = _set(
+    "about above across after against along alongside among around at atop behind below beneath beside "
+    "between by down during for from in inside into near next of off on onto out outside over past through "
+    "to toward towards under underneath up upon with"
+)
+PLURALS = _set("people men women children they police sheep cattle geese")
+GROUPS = _set("few couple dozen hundred lot group crowd family pair herd flock team bunch row")
+COLOURS = _set("black white red blue green yellow orange pink purple brown gray grey")
+
+ING_NOUNS = _set(
+    "building ceiling clothing evening morning icing frosting awning railing wedding lightning bedding "
+    "scaffolding siding pudding dumpling duckling sibling earring seasoning shelving flooring lettering"
+)
+# Forms that taggers take for participles, although they are present after a plural subject.
+UNCHANGING_VERBS = _set("run come put cut hit set spread")
+# Words that are a caption's verb far more often than its noun, with or without a final s.
+USUALLY_VERBS = _set(
+    "run jump pose climb kneel sit stand walk hold look play ride leap wait watch wear smile swim sleep "
+    "carry catch throw lean perform dance splash rest lay crouch"
+)
+# Words that end a noun phrase far more often than they are its verb, or its adjective.
+USUALLY_NOUNS = _set(
+    "top front water park field side back shirt dress bed table board ball rock snow line sink bear handle "
+    "match sign light track train tie mirror plant flower orange truck window clock toy phone suit "
+    "individual adult teen skier official t-shirt animal"
+)
+# Nouns of two words, whose second looks like a verb or whose first looks like a participle.
+COMPOUNDS = {
+    "dining": _set("table room area set chair"),
+    "living": _set("room area space"),
+    "sitting": _set("room area"),
+    "parking": _set("lot meter garage space spot area sign"),
+    "cutting": _set("board"),
+    "swimming": _set("pool trunk"),
+    "shopping": _set("cart bag mall center"),
+    "bathing": _set("suit"),
+    "batting": _set("cage"),
+    "boxing": _set("ring glove match"),
+    "fishing": _set("pole rod boat net"),
+    "stuffed": _set("animal bear teddy toy"),
+    "french": _set("fry"),
+    "ski": _set("lift jump run slope"),
+    "bus": _set("stop"),
+    "bike": _set("rack ramp trail"),
+    "side": _set("walk"),
+    "cross": _set("walk"),
+    "water": _set("slide"),
+    **dict.fromkeys(("night", "fruit", "tv", "television", "produce", "food"), _set("stand")),
+    **dict.fromkeys(("amusement", "carnival", "fair", "roller"), _set("ride coaster")),
+}
+
+
+def has_final_s(word: str) -> bool:
+    return word.endswith("s") and not word.endswith(("ss", "us")) and word not in ("gas", "tennis")
+
+
+@lru_cache(maxsize=1 << 16)
+def stems(word: str) -> frozenset[str]:
+    """What the word may be without a final s."""
+    if not has_final_s(word):
+        return frozenset([word])
+    return frozenset([word[:-1], word.removesuffix("es"), word.removesuffix("ies") + "y"])
+
+
+@lru_cache(maxsize=1 << 16)
+def can_be_verb(word: str) -> bool:
+    """Whether the word, less a final s, has an -ing form: "rides" has "riding"."""
+    from textblob.en import lexicon
+
+    forms = (form for stem in stems(word) for form in (stem, stem.removesuffix("e"), stem + stem[-1:]))
+    return any(len(form) > 1 and lexicon.get(form + "ing") for form in forms)

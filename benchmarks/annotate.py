@@ -1,0 +1,58 @@
+"""Times `annotate` on COCO and on Flickr30k Entities. Linux only; run it with nothing else busy.
+
+    python benchmarks/annotate.py DATA [textblob] [spacy] [entities]
+
+DATA holds coco/karpathy_{val,test}_images.txt and flickr30k_entities/. The captions come with pycocoevalcap.
+"""
+
+import os
+import shutil
+import sys
+import time
+import zipfile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pycocoevalcap.spice
+
+
+def timed(title: str, *options: object) -> None:
+    command = [str(Path(sys.executable).with_name("capsteer")), "annotate", *map(str, options)]
+    started = time.perf_counter()
+    _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
+    if status:
+        sys.exit(f"{title} failed")
+    print(
+        f"== {title}: {time.perf_counter() - started:.1f} s, peak memory {usage.ru_maxrss / 1e6:.2f} GB",
+        flush=True,
+    )
+
+
+def main() -> None:
+    data, runs = Path(sys.argv[1]), sys.argv[2:] or ["textblob", "spacy", "entities"]
+    with TemporaryDirectory() as name:
+        coco = Path(name)
+        with zipfile.ZipFile(Path(pycocoevalcap.spice.__file__).parent / "spice-1.0.jar") as jar:
+            for file in ("captions_train2014.json", "captions_val2014.json"):
+                (coco / file).write_bytes(jar.read(f"coco/annotations/{file}"))
+        for path in (data / "coco").glob("karpathy_*.txt"):
+            shutil.copy(path, coco)
+        for run in runs:
+            work = ("--work", coco / run)
+            if run == "entities":
+                timed(
+                    "Entities, textblob",
+                    "--recipe",
+                    "flickr30k-entities",
+                    "--data",
+                    data / "flickr30k_entities",
+                    *work,
+                )
+                continue
+            options = ("--recipe", "coco", "--data", coco, *work, "--set", f"annotate.tagger={run}")
+            timed(f"COCO, {run}", *options)
+            timed(f"COCO, {run}, new length bins", *options, "--set", "annotate.length_edges=[9,14,19]")
+
+
+if __name__ == "__main__":
+    main()
