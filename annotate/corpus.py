@@ -15,6 +15,7 @@ from capsteer.annotate.readers.records import PHOTO_SUFFIXES, Caption
 from capsteer.annotate.readers.splits import assign_splits, find_listed, ids_by_name, read_lists
 from capsteer.annotate.settings import CorpusSettings
 from capsteer.annotate.sources import find_sources
+from capsteer.common.bulk import collector_paused
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.progress import progress
 from capsteer.common.settings import SPLITS, Outcome, Split
@@ -25,6 +26,7 @@ IMAGES = "images.parquet"
 CAPTIONS = "captions.parquet"
 
 
+@collector_paused()
 def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     sources, notes = find_sources(settings, data), Notes()
     lists = read_lists(sources.lists, sources.karpathy)

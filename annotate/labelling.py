@@ -1,5 +1,6 @@
 """The annotate stage: levels, chunks, vocabulary, document frequencies and statistics."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from capsteer.annotate.signals import Controls
 from capsteer.annotate.statistics import describe_split, score_chunker
 from capsteer.annotate.tagging import POSITIONS, TAGS
 from capsteer.annotate.vocabulary import END, SPECIAL_WORDS, UNKNOWN, Vocabulary
+from capsteer.common.bulk import collector_paused
 from capsteer.common.errors import UserError
 from capsteer.common.files import write_document
 from capsteer.common.progress import progress
@@ -30,39 +32,46 @@ from capsteer.common.tables import read_table, write_table
 RARE_SHARE, RARE_COUNT = 0.01, 200
 
 
+@collector_paused()
 def annotate_corpus(settings: AnnotateSettings, corpus: Path, tagged: Path, out: Path) -> Outcome:
     notes, controls = Notes.load(corpus), Controls.from_settings(settings)
     table, wordless = _with_splits(read_table(tagged / TAGS), read_table(corpus / IMAGES), notes)
-    table, histograms = _with_levels(table, controls, notes)
-    statistics: dict[str, Any] = {"levels": histograms}
-    if "chunk_ends" in table.column_names:
-        held_out = {split: rows for split in SPLITS[1:] if len(rows := _of_split(table, split))}
-        statistics["chunker"] = {
-            split: score_chunker(rows, settings.tagger) for split, rows in held_out.items()
-        }
-    table = _with_chunks(table, settings)
-
-    splits = {split: _of_split(table, split) for split in SPLITS}
-    training = splits["train"]
-    counts = pc.value_counts(pc.list_flatten(training["tokens"])).flatten()
-    vocabulary = Vocabulary.from_counts(
-        dict(zip(*(c.to_pylist() for c in counts), strict=True)), settings.min_count
+    training = _of_split(table.select(["image_id", "split", "tokens"]), "train")
+    words, counts = (
+        column.to_pylist() for column in pc.value_counts(pc.list_flatten(training["tokens"])).flatten()
     )
-    statistics["vocabulary"] = len(vocabulary) - len(SPECIAL_WORDS)
-    statistics["splits"] = {
-        s: describe_split(rows, training, vocabulary) for s, rows in splits.items() if len(rows)
-    }
-    if "chunk_ends" in table.column_names and len(training):
-        statistics["chunk_end_tags"] = count_end_tags(training)
-        write_end_tags(statistics["chunk_end_tags"], out)
+    vocabulary = Vocabulary.from_counts(dict(zip(words, counts, strict=True)), settings.min_count)
+    statistics: dict[str, Any] = {"vocabulary": len(vocabulary) - len(SPECIAL_WORDS)}
 
-    write_table(out / stored.ANNOTATIONS, table)
+    with ThreadPoolExecutor(1) as thread:  # array work, which runs beside the Python that labels
+        counting = thread.submit(lambda: _frequencies(training, vocabulary).save(out / stored.FREQUENCIES))
+        if "chunk_ends" in table.column_names:
+            held_out = {split: rows for split in SPLITS[1:] if len(rows := _of_split(table, split))}
+            statistics["chunker"] = {s: score_chunker(rows, settings.tagger) for s, rows in held_out.items()}
+        table, statistics["levels"] = _with_levels(table, controls, notes)
+        table = _with_chunks(table, settings)
+        writing = thread.submit(write_table, out / stored.ANNOTATIONS, table)
+        statistics |= _describe(table, vocabulary)
+        counting.result()
+        writing.result()
+
+    if "chunk_end_tags" in statistics:
+        write_end_tags(statistics["chunk_end_tags"], out)
     write_document(out / stored.VOCABULARY, {"words": vocabulary.words})
     write_document(out / stored.SCHEME, settings.model_dump())
     write_document(out / stored.STATISTICS, statistics | asdict(notes))
-    _frequencies(training, vocabulary).save(out / stored.FREQUENCIES)
     skipped = {"captions that the tokeniser leaves empty": wordless} if wordless else {}
     return Outcome({"captions": len(table), "vocabulary": statistics["vocabulary"]}, skipped)
+
+
+def _describe(table: pa.Table, vocabulary: Vocabulary) -> dict[str, Any]:
+    chunked = "chunk_ends" in table.column_names
+    splits = {split: _of_split(table if chunked else table.drop_columns("pos"), split) for split in SPLITS}
+    training = splits["train"]
+    figures = {s: describe_split(rows, training, vocabulary) for s, rows in splits.items() if len(rows)}
+    return {"splits": figures} | (
+        {"chunk_end_tags": count_end_tags(training)} if chunked and len(training) else {}
+    )
 
 
 def _of_split(table: pa.Table, split: str) -> pa.Table:
@@ -135,10 +144,11 @@ def _with_chunks(table: pa.Table, settings: AnnotateSettings) -> pa.Table:
 
 def _frequencies(training: pa.Table, vocabulary: Vocabulary) -> DocumentFrequencies:
     """Each photo is one document of its captions' ids, end tokens included."""
-    ids = pc.index_in(pc.list_flatten(training["tokens"]), pa.array(vocabulary.words)).fill_null(UNKNOWN)
-    words = lengths(training["tokens"])
     photos = training["image_id"].combine_chunks().dictionary_encode()
+    rows = photos.indices.to_numpy()
+    order = rows.argsort(kind="stable")
+    tokens = training["tokens"].take(order)
+    ids = pc.index_in(pc.list_flatten(tokens), pa.array(vocabulary.words)).fill_null(UNKNOWN)
+    words = lengths(tokens)
     closed = np.insert(ids.to_numpy(), words.cumsum(), END)
-    return DocumentFrequencies.count_flat(
-        closed, words + 1, photos.indices.to_numpy(), len(photos.dictionary)
-    )
+    return DocumentFrequencies.count_flat(closed, words + 1, rows[order], len(photos.dictionary))

@@ -5,7 +5,7 @@ An n-gram is a 64-bit hash of its token ids, so that counting and joining are ar
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from capsteer.common.tables import read_table, write_table
 
 MAX_ORDER = 4
 EMPTY_NGRAM = 0  # in every document, so its stored frequency is the number of documents
+DOCUMENTS_PER_BLOCK = 256  # so that the arrays stay in the processor's cache
 
 Ids = Sequence[int]
 
@@ -78,12 +79,16 @@ class DocumentFrequencies:
     def count_flat(
         cls, tokens: np.ndarray, lengths: np.ndarray, rows: np.ndarray, documents: int
     ) -> "DocumentFrequencies":
-        """From captions laid end to end, with the length and the document of each."""
-        parts = []
-        for row_at, keys in _occurrences(tokens, lengths, rows):
-            in_document = combine(keys, row_at)
-            order = in_document.argsort()  # np.unique would sort stably, which takes several times as long
-            parts.append(keys[order[np.diff(in_document[order], prepend=np.uint64(0)) != 0]])
+        """From captions laid end to end, with the length and the document of each. Documents must rise."""
+        firsts = np.append(np.searchsorted(rows, np.arange(0, documents, DOCUMENTS_PER_BLOCK)), len(rows))
+        offsets = np.append(0, lengths.cumsum())
+        parts = [np.empty(0, np.uint64)]
+        for first, end in pairwise(firsts):
+            block = tokens[offsets[first] : offsets[end]], lengths[first:end], rows[first:end]
+            for row_at, keys in _occurrences(*block):
+                in_document = combine(keys, row_at)
+                order = in_document.argsort()  # np.unique would sort stably, which is much slower
+                parts.append(keys[order[np.diff(in_document[order], prepend=np.uint64(0)) != 0]])
         keys, counts = np.unique(np.concatenate(parts), return_counts=True)
         return cls(np.insert(keys, 0, EMPTY_NGRAM), np.insert(counts, 0, documents))
 

@@ -10,6 +10,7 @@ from capsteer.annotate.entities_tokens import entities_words
 from capsteer.annotate.settings import AnnotateSettings, TokenizerName
 from capsteer.annotate.taggers import load_tagger
 from capsteer.annotate.tokens import words
+from capsteer.common.bulk import collector_paused
 from capsteer.common.errors import UserError
 from capsteer.common.progress import progress
 from capsteer.common.settings import Outcome
@@ -21,6 +22,7 @@ WORDS, POSITIONS = pa.list_(pa.string()), pa.list_(pa.int32())
 TOKENIZERS: dict[TokenizerName, Callable[[str], list[str]]] = {"ptb": words, "entities": entities_words}
 
 
+@collector_paused()
 def tag_corpus(settings: AnnotateSettings, corpus: Path, out: Path) -> Outcome:
     captions = read_table(corpus / CAPTIONS)
     if not len(captions):

@@ -61,6 +61,7 @@ _RULES = [
 _PUNCTUATION = re.compile(r"""['`"?!,:;]|\.+|-+""")
 _NUMBERED = re.compile(r"(?:nos?|figs?|art|pp)\.", re.IGNORECASE)
 _INITIAL = re.compile(r"[A-Za-z]\.")
+_READS_CONTEXT = re.compile(r"\.\s+\S")  # both of the above end in a full stop, and look at the next piece
 _SENTENCE_OPENERS = {"", "A", "An", "The", "There", "This", "It", "He", "She", "They"}
 _JOINS_LEFT = re.compile(rf" (?=n't\b|{_CLITIC})")
 
@@ -81,7 +82,14 @@ def ptb_tokens(text: str) -> list[str]:
 
 def words(text: str) -> list[str]:
     """The tokens that models read and write, and that lengths count: no brackets or stray symbols."""
-    return [token for token in ptb_tokens(text) if token.isalnum() or _is_word(token)]
+    if text.isascii() and not _READS_CONTEXT.search(text):  # nearly always, and twice as fast
+        return [word for piece in text.split() for word in _piece_words(piece)]
+    return list(filter(_is_word, ptb_tokens(text)))
+
+
+@lru_cache(maxsize=1 << 17)
+def _piece_words(piece: str) -> tuple[str, ...]:
+    return tuple(filter(_is_word, ptb_tokens(piece)))
 
 
 def join_words(tokens: Sequence[str]) -> str:

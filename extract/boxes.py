@@ -15,6 +15,7 @@ from capsteer.common.text import read_text
 from capsteer.extract.names import PhotoNames
 
 CORNERS = ("x1", "y1", "x2", "y2")
+FRAME = ("image_width", "image_height")
 MAX_BOXES = 2_000
 
 Box = tuple[float, float, float, float]
@@ -60,7 +61,9 @@ def read_boxes(path: Path, files: Mapping[str, str]) -> dict[str, GivenBoxes]:
     boxes: dict[str, list[Box]] = {}
     frames: dict[str, tuple[float, float] | None] = {}
     unknown: dict[str, str] = {}
-    for place, row in parse_rows(read_text(path), path, ("image", *CORNERS), ("image_width", "image_height")):
+    rows = list(parse_rows(read_text(path), path, ("image", *CORNERS), FRAME))
+    _check_decimal_marks(rows)
+    for place, row in rows:
         box, frame = parse_box([row[name] for name in CORNERS], place), _frame(row, place)
         image_id = names.find(row["image"], place)
         if image_id is None:
@@ -83,8 +86,19 @@ def read_boxes(path: Path, files: Mapping[str, str]) -> dict[str, GivenBoxes]:
     return {image_id: GivenBoxes(tuple(of_photo), frames[image_id]) for image_id, of_photo in boxes.items()}
 
 
+def _check_decimal_marks(rows: Sequence[tuple[str, Mapping[str, str]]]) -> None:
+    """Beside decimal commas, a point marks thousands."""
+    cells = [(place, row.get(name, "")) for place, row in rows for name in (*CORNERS, *FRAME)]
+    if any("," in text for _, text in cells):
+        for place, text in cells:
+            if "." in text:
+                raise UserError(
+                    f"{place}: {text} has a point, and other numbers have commas. Use one decimal mark."
+                )
+
+
 def _frame(row: Mapping[str, str], place: str) -> tuple[float, float] | None:
-    written = [row.get(name, "") for name in ("image_width", "image_height")]
+    written = [row.get(name, "") for name in FRAME]
     if not any(written):
         return None
     width, height = (_number(text, place) for text in written)

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from capsteer.common.errors import UserError, some_of
 
 _SUFFIX = re.compile(r"(?i)\.(?:jpe?g|png|webp|bmp|tiff?|gif)$")
-_NUMBER = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*([0-9]+)")
+_NUMBER = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*([0-9]+)(?:\.0)?")
 
 
 def stem(name: str) -> str:
@@ -17,7 +17,7 @@ def stem(name: str) -> str:
 
 
 def number(name: str) -> str | None:
-    """The integer id in 42, 000000000042.jpg and COCO_val2014_000000000042."""
+    """The integer id in 42, 42.0, 000000000042.jpg and COCO_val2014_000000000042."""
     match = _NUMBER.fullmatch(stem(name))
     return match[1] if match else None
 

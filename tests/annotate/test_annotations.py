@@ -43,6 +43,13 @@ def test_the_vocabulary_comes_from_training_captions_alone(annotations):
     assert vocabulary.encode(["a", "zebra"]) == [5, UNKNOWN, END]
 
 
+def test_frequencies_are_the_same_across_blocks_of_documents():
+    documents = [[[number % 7, 9], [9, 9]] for number in range(700)]
+    frequencies = DocumentFrequencies.count(documents)
+    weights = [frequencies.inverse(count_ngrams([ngram]).key)[-1] for ngram in ([9], [3, 9], [8])]
+    assert weights == pytest.approx([0, math.log(7), math.log(700)])
+
+
 def test_each_training_photo_is_one_document_with_unknown_and_end_tokens(annotations):
     frequencies = DocumentFrequencies.load(annotations / "document_frequencies.parquet")
 

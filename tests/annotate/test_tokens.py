@@ -65,3 +65,14 @@ def test_any_text_gives_tokens_without_spaces(text):
 @given(st.lists(st.sampled_from(["a", "Dog", "t-shirt", "3.5"])), st.sampled_from(" \t\n\r\f\v\u2028\xa0"))
 def test_every_kind_of_space_separates(tokens, space):
     assert ptb_tokens(space.join(tokens)) == [token.lower() for token in tokens]
+
+
+@given(
+    st.lists(st.sampled_from(["A", "no", "b", "5", ".", ". ", " ", "'s", "(", "&amp;", "The"]), max_size=9)
+)
+def test_words_are_the_tokens_that_hold_a_letter_or_digit(pieces):
+    text = "".join(pieces)
+    wanted = [
+        token for token in ptb_tokens(text) if token == "&" or (token != "-lrb-" and re.search(r"\w", token))
+    ]
+    assert words(text) == wanted

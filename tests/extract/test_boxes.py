@@ -23,6 +23,7 @@ HEADER = "image,x1,y1,x2,y2\n"
         ("cafe\u0301", "café.JPG"),
         ("000000000042", "42"),
         ("val2014/COCO_val2014_000000000042.jpg", "42"),
+        ("42.0", "42"),
         ("420", None),
     ],
 )
@@ -55,11 +56,12 @@ def test_saved_forms_of_a_box_table_read_the_same(tmp_path, content):
         ("42,1,1,nan,9", "line 2: 'nan' is not a number"),
         ('42,1,1,"1,200",9', "line 2.*thousands or a fraction"),
         ("42,0.1,0.1,0.5,0.9", "line 2.*fractions"),
+        ('42,1,"2,5",1.300,9', "line 2: 1.300 has a point"),
         ("42,1,1,9", "line 2: no y2"),
         ("other.jpg,1,1,9,9", "no box for any photo"),
         ("42,1,1,9,9\n" * 2_001, "line 2002.*over 2,000"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_boxes_name_the_line(tmp_path, rows, message):
     (tmp_path / "boxes.csv").write_text(HEADER + rows)
