@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from unicodedata import normalize
 
@@ -84,10 +85,9 @@ def _usable(
     captions: Sequence[Caption], splits: Mapping[str, Split], excluded: set[str], notes: Notes
 ) -> Iterator[tuple[str, Caption]]:
     """Captions with their ids. Those left out keep their numbers, so that the others' ids do not move."""
-    seen: Counter[str] = Counter()
+    numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
     for caption in captions:
-        caption_id = f"{caption.image_id}#{seen[caption.image_id]}"
-        seen[caption.image_id] += 1
+        caption_id = f"{caption.image_id}#{next(numbers[caption.image_id])}"
         if not caption.file:
             notes.skip("captions of unknown photos", caption.image_id)
         elif caption.image_id not in splits:

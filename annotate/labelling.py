@@ -1,6 +1,6 @@
-"""The annotate stage: levels, chunks, vocabulary, document frequencies and statistics."""
+"""The annotate stage: levels, chunks and statistics."""
 
-from concurrent.futures import ThreadPoolExecutor
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,12 @@ from capsteer.annotate.chunks.chunker import load_chunker
 from capsteer.annotate.chunks.end_tags import count_end_tags, write_end_tags
 from capsteer.annotate.columns import lengths, tagged_captions
 from capsteer.annotate.corpus import IMAGES
-from capsteer.annotate.ngrams import DocumentFrequencies
 from capsteer.annotate.notes import Notes
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals import Controls
 from capsteer.annotate.statistics import describe_split, score_chunker
 from capsteer.annotate.tagging import POSITIONS, TAGS
-from capsteer.annotate.vocabulary import END, SPECIAL_WORDS, UNKNOWN, Vocabulary
+from capsteer.annotate.vocabulary import SPECIAL_WORDS, Vocabulary
 from capsteer.common.bulk import collector_paused
 from capsteer.common.errors import UserError
 from capsteer.common.files import write_document
@@ -33,35 +32,29 @@ RARE_SHARE, RARE_COUNT = 0.01, 200
 
 
 @collector_paused()
-def annotate_corpus(settings: AnnotateSettings, corpus: Path, tagged: Path, out: Path) -> Outcome:
+def annotate_corpus(
+    settings: AnnotateSettings, corpus: Path, tagged: Path, counted: Path, out: Path
+) -> Outcome:
     notes, controls = Notes.load(corpus), Controls.from_settings(settings)
     table, wordless = _with_splits(read_table(tagged / TAGS), read_table(corpus / IMAGES), notes)
-    training = _of_split(table.select(["image_id", "split", "tokens"]), "train")
-    words, counts = (
-        column.to_pylist() for column in pc.value_counts(pc.list_flatten(training["tokens"])).flatten()
-    )
-    vocabulary = Vocabulary.from_counts(dict(zip(words, counts, strict=True)), settings.min_count)
+    vocabulary = stored.read_vocabulary(counted)
     statistics: dict[str, Any] = {"vocabulary": len(vocabulary) - len(SPECIAL_WORDS)}
+    if "chunk_ends" in table.column_names:
+        held_out = {split: rows for split in SPLITS[1:] if len(rows := _of_split(table, split))}
+        statistics["chunker"] = {s: score_chunker(rows, settings.tagger) for s, rows in held_out.items()}
+    table, statistics["levels"] = _with_levels(table, controls, notes)
+    table = _with_chunks(table, settings)
+    statistics |= _describe(table, vocabulary)
 
-    with ThreadPoolExecutor(1) as thread:  # array work, which runs beside the Python that labels
-        counting = thread.submit(lambda: _frequencies(training, vocabulary).save(out / stored.FREQUENCIES))
-        if "chunk_ends" in table.column_names:
-            held_out = {split: rows for split in SPLITS[1:] if len(rows := _of_split(table, split))}
-            statistics["chunker"] = {s: score_chunker(rows, settings.tagger) for s, rows in held_out.items()}
-        table, statistics["levels"] = _with_levels(table, controls, notes)
-        table = _with_chunks(table, settings)
-        writing = thread.submit(write_table, out / stored.ANNOTATIONS, table)
-        statistics |= _describe(table, vocabulary)
-        counting.result()
-        writing.result()
-
+    write_table(out / stored.ANNOTATIONS, table)
+    for name in (stored.VOCABULARY, stored.FREQUENCIES):  # so that one folder has all that training reads
+        shutil.copyfile(counted / name, out / name)
     if "chunk_end_tags" in statistics:
         write_end_tags(statistics["chunk_end_tags"], out)
-    write_document(out / stored.VOCABULARY, {"words": vocabulary.words})
     write_document(out / stored.SCHEME, settings.model_dump())
     write_document(out / stored.STATISTICS, statistics | asdict(notes))
     skipped = {"captions that the tokeniser leaves empty": wordless} if wordless else {}
-    return Outcome({"captions": len(table), "vocabulary": statistics["vocabulary"]}, skipped)
+    return Outcome({"captions": len(table)}, skipped)
 
 
 def _describe(table: pa.Table, vocabulary: Vocabulary) -> dict[str, Any]:
@@ -140,15 +133,3 @@ def _with_chunks(table: pa.Table, settings: AnnotateSettings) -> pa.Table:
         first.setdefault((photo, *regions), own) for own, photo, regions in zip(*columns, strict=True)
     ]
     return table.append_column("example_id", pa.array(examples))
-
-
-def _frequencies(training: pa.Table, vocabulary: Vocabulary) -> DocumentFrequencies:
-    """Each photo is one document of its captions' ids, end tokens included."""
-    photos = training["image_id"].combine_chunks().dictionary_encode()
-    rows = photos.indices.to_numpy()
-    order = rows.argsort(kind="stable")
-    tokens = training["tokens"].take(order)
-    ids = pc.index_in(pc.list_flatten(tokens), pa.array(vocabulary.words)).fill_null(UNKNOWN)
-    words = lengths(tokens)
-    closed = np.insert(ids.to_numpy(), words.cumsum(), END)
-    return DocumentFrequencies.count_flat(closed, words + 1, rows[order], len(photos.dictionary))

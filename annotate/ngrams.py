@@ -99,7 +99,7 @@ class DocumentFrequencies:
         return np.log(self.counts[0]) - np.log(frequency)
 
     def save(self, path: Path) -> None:
-        write_table(path, {"ngram": self.keys, "documents": self.counts})
+        write_table(path, {"ngram": self.keys, "documents": self.counts.astype(np.int32)}, repetitive=False)
 
     @classmethod
     def load(cls, path: Path) -> "DocumentFrequencies":

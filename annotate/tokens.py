@@ -6,6 +6,7 @@ It follows what pycocoevalcap gets from CoreNLP 3.4.1: lower case, clitics split
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from unicodedata import normalize
 
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
@@ -83,7 +84,7 @@ def ptb_tokens(text: str) -> list[str]:
 def words(text: str) -> list[str]:
     """The tokens that models read and write, and that lengths count: no brackets or stray symbols."""
     if text.isascii() and not _READS_CONTEXT.search(text):  # nearly always, and twice as fast
-        return [word for piece in text.split() for word in _piece_words(piece)]
+        return list(chain.from_iterable(map(_piece_words, text.split())))
     return list(filter(_is_word, ptb_tokens(text)))
 
 

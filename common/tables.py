@@ -11,10 +11,14 @@ from capsteer.common.files import FORMAT_VERSION, atomic_path, check_version, da
 VERSION_KEY = b"capsteer_format_version"
 
 
-def write_table(path: Path, table: pa.Table | dict[str, Any]) -> None:
+def write_table(path: Path, table: pa.Table | dict[str, Any], repetitive: bool = True) -> None:
+    """Compressing a table that is not `repetitive` would only take time."""
     versioned = pa.table(table).replace_schema_metadata({VERSION_KEY: str(FORMAT_VERSION)})
     with atomic_path(path) as temporary:
-        pq.write_table(versioned, temporary)
+        compression = "snappy" if repetitive else "none"
+        pq.write_table(
+            versioned, temporary, use_dictionary=repetitive, compression=compression, write_statistics=False
+        )
 
 
 def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:

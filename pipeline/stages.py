@@ -7,6 +7,7 @@ from typing import get_args
 
 from capsteer.annotate.annotations import ANNOTATIONS, FREQUENCIES, SCHEME, VOCABULARY
 from capsteer.annotate.corpus import CAPTIONS, IMAGES, build_corpus
+from capsteer.annotate.counting import count_corpus
 from capsteer.annotate.labelling import annotate_corpus
 from capsteer.annotate.notes import NOTES
 from capsteer.annotate.photo_list import build_photo_corpus, list_photos
@@ -33,7 +34,9 @@ def per_model(stage: str, model: str) -> str:
 def stage_graph(job: Job) -> dict[str, Stage]:
     """The job's stages, by label."""
     shared = [_scenes(job)] if job.recipe.scenes else []
-    shared += [make(job) for make in (_corpus, _tag, _annotate, features_stage, _train_xe, _train_sat)]
+    shared += [
+        make(job) for make in (_corpus, _tag, _count, _annotate, features_stage, _train_xe, _train_sat)
+    ]
     graph = {stage.name: stage for stage in shared}
     for model in MODEL_STAGES:
         graph[per_model("predict", model)] = _predict(job, model)
@@ -85,15 +88,29 @@ def _tag(job: Job) -> Stage:
     )
 
 
-def _annotate(job: Job) -> Stage:
+def _count(job: Job) -> Stage:
     settings = job.recipe.annotate
     return Stage(
-        "annotate",
+        "count",
         1,
-        lambda build: annotate_corpus(settings, build.inputs["corpus"], build.inputs["tag"], build.out),
+        lambda build: count_corpus(
+            settings.min_count, build.inputs["corpus"], build.inputs["tag"], build.out
+        ),
         {"annotate": settings},
-        reads={"corpus": [IMAGES, NOTES], "tag": [TAGS]},
+        unkeyed=[name for name in AnnotateSettings.model_fields if name != "min_count"],
+        reads={"corpus": [IMAGES], "tag": [TAGS]},
     )
+
+
+def _annotate(job: Job) -> Stage:
+    settings = job.recipe.annotate
+
+    def run(build: Build) -> Outcome:
+        corpus, tagged, counted = (build.inputs[name] for name in ("corpus", "tag", "count"))
+        return annotate_corpus(settings, corpus, tagged, counted, build.out)
+
+    reads = {"corpus": [IMAGES, NOTES], "tag": [TAGS], "count": [VOCABULARY, FREQUENCIES]}
+    return Stage("annotate", 1, run, {"annotate": settings}, reads=reads)
 
 
 def _train_xe(job: Job) -> Stage:

@@ -49,7 +49,7 @@ def test_asking_again_says_cached_without_loading_heavy_libraries(rerun, project
 
 def test_a_changed_caption_extracts_nothing(rerun, project):
     edit_captions(project, "A dog.", "A brown dog.")
-    assert rerun() == ["corpus", "tag", "annotate", *FROM_XE]
+    assert rerun() == ["corpus", "tag", "count", "annotate", *FROM_XE]
     assert project.detector.seen == 12
 
 
