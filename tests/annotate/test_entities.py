@@ -230,6 +230,7 @@ def test_the_official_split_is_a_setting_and_spacys_chunker_is_as_good(run, real
     (data / "karpathy" / "train.txt").write_text("1000092795")
     (data / "karpathy" / "val.txt").write_text("1018148011")
     statistics = read_document(run("annotate", "annotate.tagger=spacy").folder / "statistics.json")
+    print(statistics["chunker"]["test"])
     assert statistics["chunker"]["test"]["F1"] >= 0.92
 
 
