@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from capsteer.common.files import file_digest, value_digest
-from capsteer.extract.rcnn.sources import config_files, local_checkpoint
+from capsteer.extract.rcnn.sources import local_checkpoint, read_configs
 from capsteer.extract.settings import EXTRACTOR_VERSION, FeatureSettings
 
 FILE_SETTINGS = ("weights", "backbone", "config")
@@ -19,7 +19,7 @@ def identity(settings: FeatureSettings, digest: Callable[[Path], str] = file_dig
         if not (path.is_absolute() and path.exists()):
             continue
         if name == "config":
-            files = config_files(path)
+            files = list(read_configs(path))
         elif settings.detector != "detr":
             files = [local_checkpoint(path)]
         else:

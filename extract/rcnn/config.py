@@ -6,7 +6,7 @@ import detectron2
 from detectron2.config import CfgNode, get_cfg
 
 from capsteer.common.errors import UserError
-from capsteer.extract.rcnn.sources import config_files
+from capsteer.extract.rcnn.sources import read_configs
 from capsteer.extract.settings import FeatureSettings
 
 MODEL_ZOO = Path(detectron2.__file__).parent / "model_zoo" / "configs"
@@ -57,14 +57,14 @@ def _merge_file(config: CfgNode, name: str) -> None:
             f"features.config: {name} is no file and not in detectron2's model zoo. Give a YAML file, or a "
             "name such as COCO-Detection/faster_rcnn_R_50_C4_1x.yaml."
         )
-    config_files(path)  # names the file at fault, and keeps every _BASE_ local
-    try:
-        config.merge_from_file(str(path), allow_unsafe=False)
-    except (KeyError, ValueError, AssertionError) as error:
-        raise UserError(
-            f"{path}: {error.args[0]}. Use only the settings of stock detectron2; for the Visual Genome "
-            "network, use --set features.detector=faster-rcnn-vg."
-        ) from None
+    for file, document in reversed(read_configs(path).items()):
+        try:
+            config.merge_from_other_cfg(CfgNode(document))
+        except (KeyError, ValueError, AssertionError) as error:
+            raise UserError(
+                f"{file}: {error.args[0]}. Use only the settings of stock detectron2; for the Visual Genome "
+                "network, use --set features.detector=faster-rcnn-vg."
+            ) from None
     for key, wanted in C4.items():
         found = config
         for part in key.split("."):

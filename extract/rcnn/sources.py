@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.progress import say
@@ -51,25 +52,25 @@ def local_checkpoint(path: Path) -> Path:
     return (standard or found)[0]
 
 
-def config_files(path: Path) -> list[Path]:
-    """A detectron2 configuration and those that it builds on."""
+def read_configs(path: Path) -> dict[Path, dict[str, Any]]:
+    """A detectron2 configuration, then those that it builds on. detectron2's own reader would run code."""
     import yaml
 
-    files = [path.resolve()]
+    path, documents = path.resolve(), {}
     while True:
         try:
-            document = yaml.safe_load(read_text(files[-1]))
+            document = documents[path] = yaml.safe_load(read_text(path))
         except yaml.YAMLError as error:
             cause = " ".join(str(error).split())
-            raise UserError(f"{files[-1]} is not plain YAML: {cause}. Correct it there.") from None
+            raise UserError(f"{path} is not plain YAML: {cause}. Correct it there.") from None
         if not isinstance(document, dict):
-            raise UserError(f"{files[-1]} holds no settings. Give a detectron2 YAML configuration.")
+            raise UserError(f"{path} holds no settings. Give a detectron2 YAML configuration.")
         if "_BASE_" not in document:
-            return files
-        base = (files[-1].parent / Path(str(document["_BASE_"])).expanduser()).resolve()
-        if base in files or not base.is_file():
-            raise UserError(f"{files[-1]}: its _BASE_, {base}, is missing or leads in a circle. Correct it.")
-        files.append(base)
+            return documents
+        base = (path.parent / Path(str(document.pop("_BASE_"))).expanduser()).resolve()
+        if base in documents or not base.is_file():
+            raise UserError(f"{path}: its _BASE_, {base}, is missing or leads in a circle. Correct it.")
+        path = base
 
 
 def vocabulary_files(checkpoint: Path) -> dict[str, Path]:

@@ -43,7 +43,7 @@ def test_asking_again_says_cached_without_loading_heavy_libraries(rerun, project
     )
     command = [sys.executable, "-c", program, "evaluate", *project.options]
     result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=project.data)
-    assert [line.split(": ")[1] for line in result.stderr.splitlines()] == ["cached"] * 8
+    assert [line.split(": ")[1] for line in result.stderr.splitlines()] == ["cached"] * 9
     assert result.stdout.endswith("set()\n")
 
 
