@@ -29,6 +29,7 @@ from capsteer.common.tables import read_table, write_table
 
 # A level is too rare to learn when it has fewer training captions than both of these.
 RARE_SHARE, RARE_COUNT = 0.01, 200
+WORDLESS = "captions that the tokeniser leaves empty"
 
 
 @collector_paused()
@@ -36,7 +37,7 @@ def annotate_corpus(
     settings: AnnotateSettings, corpus: Path, tagged: Path, counted: Path, out: Path
 ) -> Outcome:
     notes, controls = Notes.load(corpus), Controls.from_settings(settings)
-    table, wordless = _with_splits(read_table(tagged / TAGS), read_table(corpus / IMAGES), notes)
+    table = _with_splits(read_table(tagged / TAGS), read_table(corpus / IMAGES), notes)
     vocabulary = stored.read_vocabulary(counted)
     statistics: dict[str, Any] = {"vocabulary": len(vocabulary) - len(SPECIAL_WORDS)}
     if "chunk_ends" in table.column_names:
@@ -53,7 +54,7 @@ def annotate_corpus(
         write_end_tags(statistics["chunk_end_tags"], out)
     write_document(out / stored.SCHEME, settings.model_dump())
     write_document(out / stored.STATISTICS, statistics | asdict(notes))
-    skipped = {"captions that the tokeniser leaves empty": wordless} if wordless else {}
+    skipped = {WORDLESS: notes.skipped[WORDLESS]} if WORDLESS in notes.skipped else {}
     return Outcome({"captions": len(table)}, skipped)
 
 
@@ -71,8 +72,8 @@ def _of_split(table: pa.Table, split: str) -> pa.Table:
     return table.filter(pc.equal(table["split"], split))
 
 
-def _with_splits(table: pa.Table, images: pa.Table, notes: Notes) -> tuple[pa.Table, int]:
-    """The captions that have tokens, and the number of the others."""
+def _with_splits(table: pa.Table, images: pa.Table, notes: Notes) -> pa.Table:
+    """The captions that have tokens; the others are noted."""
     table = table.add_column(
         2, "split", images["split"].take(pc.index_in(table["image_id"], images["image_id"]))
     )
@@ -80,8 +81,8 @@ def _with_splits(table: pa.Table, images: pa.Table, notes: Notes) -> tuple[pa.Ta
     if empty.all():
         raise UserError("The tokeniser leaves no caption a word. Use --set annotate.tokenizer=ptb.")
     for caption_id in table["caption_id"].filter(empty).to_pylist():
-        notes.skip("captions that the tokeniser leaves empty", caption_id)
-    return table.filter(~empty) if empty.any() else table, int(empty.sum())
+        notes.skip(WORDLESS, caption_id)
+    return table.filter(~empty) if empty.any() else table
 
 
 def _with_levels(

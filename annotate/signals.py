@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
+from itertools import starmap
 from typing import Protocol
 
 import numpy as np
@@ -73,7 +74,7 @@ class Controls:
         """Levels, as (captions, signals)."""
         if tags is None:
             tags = load_tagger(self.tagger)(captions)
-        columns = [list(map(signal.level, captions, tags)) for signal in self.signals]
+        columns = [list(starmap(signal.level, zip(captions, tags, strict=True))) for signal in self.signals]
         return np.array(columns, dtype=np.int64).reshape(len(self.signals), len(captions)).T
 
     def describe(self, levels: Sequence[int]) -> dict[str, str]:

@@ -44,11 +44,14 @@ def decode(raw: bytes, name: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\ufeff", "").rstrip("\x1a"))
 
 
+def filled_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with their numbers."""
+    return ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+
+
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The stripped lines that are not blank, with their numbers."""
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip():
-            yield number, line.strip()
+    """Those of a file, stripped."""
+    return ((number, line.strip()) for number, line in filled_lines(read_text(path)))
 
 
 def read_json(path: Path) -> Any:

@@ -57,14 +57,13 @@ def extract_features(
     cache = cache_root / fingerprint(settings)[:16]
     cache.mkdir(parents=True, exist_ok=True)
     with locked(cache):
-        known = (
-            set() if force or not (cache / LABELS).exists() else set(read_shards(cache)["key"].to_pylist())
-        )
-        wanted = {key: request for key, request in requests.items() if key not in known}
-        failed = (
-            _extract(detectors.load_detector(settings, device), wanted, settings, cache) if wanted else {}
-        )
         shards = read_shards(cache)
+        known = set() if force or not (cache / LABELS).exists() else set(shards["key"].to_pylist())
+        wanted = {key: request for key, request in requests.items() if key not in known}
+        failed: dict[str, Failure] = {}
+        if wanted:
+            failed = _extract(detectors.load_detector(settings, device), wanted, settings, cache)
+            shards = read_shards(cache)
 
     failures |= {image_id: failed[key] for image_id, key in keys.items() if key in failed}
     skipped = list_failures(failures, len(photos), settings.max_failed_share, out)

@@ -12,7 +12,7 @@ from capsteer.extract.boxes import GivenBoxes, read_boxes
 from capsteer.extract.exchange.sources import box_file, find_feature_files
 from capsteer.extract.identity import FILE_SETTINGS, identity
 from capsteer.extract.rcnn.sources import local_vocabulary_files
-from capsteer.extract.settings import EXTRACTOR_VERSION, FeatureSettings
+from capsteer.extract.settings import EXTRACTOR_VERSION
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.runner import Build, Folders, Stage
 
@@ -31,7 +31,7 @@ def features_stage(job: Job) -> Stage:
         EXTRACTOR_VERSION,
         lambda build: run(job, build),
         {"features": settings},
-        unkeyed=[name for name in FeatureSettings.model_fields if name not in keyed],
+        keyed=keyed,
         reads={**job.data_source(), "corpus": []},
         outside=lambda inputs: outside(job, inputs),
     )

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,7 +33,7 @@ class Stage:
     version: int  # raise it when the same settings and inputs give another result
     run: Callable[[Build], Outcome]
     settings: Mapping[str, Settings] = field(default_factory=dict)
-    unkeyed: Sequence[str] = ()  # settings that only say where an input is
+    keyed: Collection[str] | None = None  # the settings that decide its result, if not all do
     reads: Mapping[str, Sequence[str]] = field(default_factory=dict)  # files, by the stage that wrote them
     outside: Callable[[Folders], dict[str, str]] = lambda _: {}  # digests of inputs outside the work folder
     resumes: bool = False
@@ -45,7 +45,7 @@ class Stage:
             f"{section}.{name}": value
             for section, settings in self.settings.items()
             for name, value in settings.model_dump(exclude_defaults=keyed_only).items()
-            if name not in self.unkeyed
+            if self.keyed is None or name in self.keyed
         }
 
 

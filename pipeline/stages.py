@@ -11,7 +11,6 @@ from capsteer.annotate.counting import count_corpus
 from capsteer.annotate.labelling import annotate_corpus
 from capsteer.annotate.notes import NOTES
 from capsteer.annotate.photo_list import build_photo_corpus, list_photos
-from capsteer.annotate.settings import AnnotateSettings, CorpusSettings
 from capsteer.annotate.sources import find_sources
 from capsteer.annotate.tagging import TAGS, tag_corpus
 from capsteer.common.files import value_digest
@@ -70,7 +69,7 @@ def _corpus(job: Job) -> Stage:
         1,
         lambda build: read(settings, job.data_folder(build.inputs), build.out),
         {"corpus": settings},
-        unkeyed=[name for name in CorpusSettings.model_fields if name != "format"],
+        keyed=["format"],
         reads=job.data_source(),
         outside=outside,
         quick=True,
@@ -83,7 +82,7 @@ def _tag(job: Job) -> Stage:
         1,
         lambda build: tag_corpus(job.recipe.annotate, build.inputs["corpus"], build.out),
         {"annotate": job.recipe.annotate},
-        unkeyed=[name for name in AnnotateSettings.model_fields if name not in ("tokenizer", "tagger")],
+        keyed=["tokenizer", "tagger"],
         reads={"corpus": [CAPTIONS]},
     )
 
@@ -97,7 +96,7 @@ def _count(job: Job) -> Stage:
             settings.min_count, build.inputs["corpus"], build.inputs["tag"], build.out
         ),
         {"annotate": settings},
-        unkeyed=[name for name in AnnotateSettings.model_fields if name != "min_count"],
+        keyed=["min_count"],
         reads={"corpus": [IMAGES], "tag": [TAGS]},
     )
 
@@ -153,7 +152,8 @@ def _predict(job: Job, model: str) -> Stage:
         return predict_split(settings, trained, annotations, features, build.out, job.device)
 
     reads = {"annotate": [ANNOTATIONS], "features": [EXTRACTOR], model: [WEIGHTS, MODEL_CARD]}
-    return Stage("predict", 1, run, {"predict": settings}, unkeyed=["model"], reads=reads)
+    keyed = settings.model_dump().keys() - {"model"}
+    return Stage("predict", 1, run, {"predict": settings}, keyed=keyed, reads=reads)
 
 
 def _evaluate(model: str) -> Stage:

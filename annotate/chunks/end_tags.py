@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from capsteer.annotate.columns import lengths
 from capsteer.common.files import atomic_path
 
 TABLE, PLOT = "chunk_end_tags.csv", "chunk_end_tags.png"
@@ -26,9 +27,9 @@ class EndTag(TypedDict):
 def count_end_tags(captions: pa.Table) -> list[EndTag]:
     """By falling number of ends. The words after a caption's last NEXT end no chunk."""
     tags, ends = (captions[name].combine_chunks() for name in ("pos", "chunk_ends"))
-    lengths = pc.list_value_length(tags).to_numpy()
+    words = lengths(captions["pos"])
     positions = ends.flatten().to_numpy()
-    last_words = (lengths.cumsum() - lengths)[pc.list_parent_indices(ends).to_numpy()] + positions - 1
+    last_words = (words.cumsum() - words)[pc.list_parent_indices(ends).to_numpy()] + positions - 1
     encoded = tags.flatten().dictionary_encode()
     ids, names = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
     at_ends = np.bincount(ids[np.unique(last_words[positions > 0])], minlength=len(names)).tolist()

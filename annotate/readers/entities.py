@@ -11,7 +11,7 @@ from capsteer.annotate.readers.markup import PhotoBoxes, parse_boxes, parse_sent
 from capsteer.annotate.readers.records import Caption
 from capsteer.common.errors import UserError
 from capsteer.common.progress import progress
-from capsteer.common.text import decode
+from capsteer.common.text import decode, filled_lines
 
 MAX_FILE_BYTES = 1_000_000
 _MEMBER = re.compile(r"(?:.*/)?(?:Sentences/([^/.][^/]*\.txt)|Annotations/([^/.][^/]*\.xml))")
@@ -19,9 +19,7 @@ _FLICKR8K_NAME = re.compile(r"([0-9]+)_[0-9a-f]+\.jpg")
 
 
 def entities_files(source: Path) -> list[Path]:
-    """The archive, or the unpacked files. A folder is `Sentences`, or the one that holds it."""
-    if not source.is_dir():
-        return [source]
+    """The unpacked files. `source` is `Sentences`, or the folder that holds it."""
     root = source.parent if source.name == "Sentences" else source
     return sorted([*root.glob("Sentences/[!.]*.txt"), *root.glob("Annotations/[!.]*.xml")])
 
@@ -64,18 +62,11 @@ class Entities:
         with progress("reading sentences", len(self.stems)) as advance:
             for stem in self.stems:
                 text, name = self._read(f"{stem}.txt")
-                for number, line in enumerate(text.split("\n"), 1):
-                    if line.strip():
-                        place = f"{name}, line {number}"
-                        caption, mentions = parse_sentence(line, place)
-                        yield Caption(
-                            names.get(stem, stem),
-                            names.get(stem, f"{stem}.jpg"),
-                            caption,
-                            place,
-                            None,
-                            mentions,
-                        )
+                image_id, file = names.get(stem, stem), names.get(stem, f"{stem}.jpg")
+                for number, line in filled_lines(text):
+                    place = f"{name}, line {number}"
+                    caption, mentions = parse_sentence(line, place)
+                    yield Caption(image_id, file, caption, place, mentions=mentions)
                 advance(1)
 
     def boxes(self, stem: str) -> PhotoBoxes:

@@ -7,15 +7,14 @@ from pathlib import Path
 
 from capsteer.annotate.readers.records import Caption, check_caption, photo_name
 from capsteer.common.errors import UserError
+from capsteer.common.text import filled_lines
 
 _LINE = re.compile(r"([^\t]+?)#\d+(?:\s+([^\t]*))?")
 
 
 def flickr_captions(text: str, path: Path) -> Iterator[Caption]:
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        if not line:
-            continue
-        place = f"{path}, line {number}"
+    for number, written in filled_lines(text):
+        line, place = written.strip(), f"{path}, line {number}"
         if line.startswith('"'):  # saved by a spreadsheet
             line = "\t".join(next(csv.reader([check_caption(line, place)], delimiter="\t")))
         match = _LINE.fullmatch(line)

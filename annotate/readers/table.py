@@ -13,7 +13,7 @@ from capsteer.annotate.readers.fields import id_field
 from capsteer.annotate.readers.records import PHOTO_SUFFIXES, Caption, photo_name, split_named
 from capsteer.common.delimited import Aliases, parse_rows, standard_names
 from capsteer.common.errors import UserError
-from capsteer.common.text import parse_json
+from capsteer.common.text import filled_lines, parse_json
 
 REQUIRED, OPTIONAL = ("image", "caption"), ("split",)
 _FILES = ("image_name", "file_name", "filename", "image_file", "image_path", "filepath", "file_path")
@@ -41,7 +41,7 @@ def delimited_captions(text: str, path: Path) -> Iterator[Caption]:
 
 
 def json_lines_captions(text: str, path: Path) -> Iterator[Caption]:
-    lines = ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+    lines = filled_lines(text)
     return _captions(_standard(f"{path}, line {n}", parse_json(line, path, n)) for n, line in lines)
 
 
@@ -95,19 +95,16 @@ def _json_entries(document: Any, path: Path) -> list[Any]:
 def _standard(place: str, entry: object) -> tuple[str, dict[str, Any]]:
     if not isinstance(entry, dict):
         raise UserError(f'{place} is not an object. Write {{"image": "a.jpg", "caption": "a dog"}}.')
-    try:
-        return place, dict(zip(_known_column_names(tuple(entry)), entry.values(), strict=True))
-    except UserError as error:
-        raise UserError(f"{place}{error}") from None
+    return place, dict(zip(_column_names(tuple(entry), place), entry.values(), strict=True))
 
 
-@lru_cache(maxsize=64)
-def _known_column_names(written: tuple[str, ...]) -> list[str]:
-    return _column_names(written, "")
+@lru_cache(maxsize=64)  # most entries of a file have the same fields
+def _standard_names(written: tuple[str, ...]) -> list[str]:
+    return standard_names(list(map(str, written)), ALIASES)
 
 
 def _column_names(written: tuple[str, ...], place: str) -> list[str]:
-    names = standard_names(list(map(str, written)), ALIASES)
+    names = _standard_names(written)
     for name in REQUIRED:
         if names.count(name) != 1:
             fault = "several fields that may be" if name in names else "no field"

@@ -22,11 +22,10 @@ def read_hdf5(path: Path) -> Iterator[Entry]:
                 raise UserError(
                     f"{path} has no dataset named ID_features. Give a meshed-memory feature file."
                 )
+            size = path.stat().st_size
             for name in names:
                 place = f"{path}, id {name!r}"
-                yield Entry(
-                    name, place, partial(_regions, file, name, place), path.stat().st_size // len(names)
-                )
+                yield Entry(name, place, partial(_regions, file, name, place), size // len(names))
     except (OSError, RuntimeError) as error:
         raise UserError(f"{path} is cut off, or is not an HDF5 file ({error}). {REMEDY}") from None
 

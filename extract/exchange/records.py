@@ -21,7 +21,7 @@ class Entry:
     name: str
     place: str  # file, line and id, for messages
     read: Callable[[], Regions | None]  # None if it has no regions; valid until the next entry is taken
-    work: int = 1  # its share of the progress bar
+    work: int  # its share of the progress bar
 
 
 def checked_regions(
