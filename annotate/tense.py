@@ -112,10 +112,7 @@ class _Caption:
         usually_verb = not known.USUALLY_VERBS.isdisjoint(stems(word))
         usually_noun = not known.USUALLY_NOUNS.isdisjoint(stems(word))
         opener = self._phrase_start(i - 1)
-        # A plural noun cannot follow "a", but it can follow "two" or nothing.
-        singular = (
-            self.words[opener] in known.SINGULAR_DETERMINERS and self.words[opener + 1] not in known.GROUPS
-        )
+        singular = self._opens_singular(opener)
         if usually_verb and (singular or not self._has_plural_subject(i) or self._is_noun(i - 1)):
             return True
         verb_like = tag == "VBZ" or can_be_verb(word)
@@ -139,9 +136,9 @@ class _Caption:
         if not self._ends_subject(i - 1) and not (usually_verb and self.words[i - 1] in known.COLOURS):
             return False
         if self._is_plural(i - 1):
-            return self.words[i - 1] != "sports" and (
-                word not in known.USUALLY_NOUNS or following in DETERMINERS
-            )
+            opener = self._phrase_start(i - 1)  # in "a sheep dog", the plural only modifies a noun
+            modifies = self.words[i - 1] == "sports" or (opener == i - 2 and self._opens_singular(opener))
+            return not modifies and (word not in known.USUALLY_NOUNS or following in DETERMINERS)
         if word in known.USUALLY_NOUNS or not following:
             return False
         if following in DETERMINERS:
@@ -154,6 +151,10 @@ class _Caption:
             and self._has_plural_subject(i)
             and not self._is_nominal(i + 1)
         )
+
+    def _opens_singular(self, i: int) -> bool:
+        """A plural noun cannot follow "a", but it can follow "two", "a few" or nothing."""
+        return self.words[i] in known.SINGULAR_DETERMINERS and self.words[i + 1] not in known.GROUPS
 
     def _is_compound(self, i: int) -> bool:
         """Whether words `i` and `i` + 1 are one noun."""

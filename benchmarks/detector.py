@@ -4,8 +4,6 @@ python benchmarks/detector.py DETECTOR_REFERENCE [--jpegs FOLDER]
 """
 
 import argparse
-import time
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
@@ -13,9 +11,10 @@ from unittest import mock
 import numpy as np
 import torch
 from seeded_weights import seeded_weights
+from timing import DEVICE, best_seconds, hardware, multiply_rate
 from torch.utils.flop_counter import FlopCounterMode
 
-from capsteer.common.devices import has_fast_bfloat16, pick_device
+from capsteer.common.devices import has_fast_bfloat16
 from capsteer.extract import detectors
 from capsteer.extract.features import extract_features
 from capsteer.extract.photos import open_photo
@@ -24,28 +23,6 @@ from capsteer.extract.rcnn.detector import RcnnDetector
 from capsteer.extract.rcnn.network import load_network
 from capsteer.extract.regions import Resized
 from capsteer.extract.settings import FeatureSettings
-
-DEVICE = pick_device()
-
-
-def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        if DEVICE.type == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - started)
-    return min(times)
-
-
-def multiply_rate(dtype: torch.dtype) -> float:
-    """Operations a second: the better of BLAS and of a 1x1 convolution, which runs in another library."""
-    side = 4096
-    a, b = torch.randn(2, side, side, device=DEVICE).to(dtype)
-    rows, kernel = a.view(1, 64, 64, side).permute(0, 3, 1, 2), b.view(side, side, 1, 1)
-    seconds = min(best_seconds(lambda: a @ b, 5), best_seconds(lambda: torch.conv2d(rows, kernel), 5))
-    return 2 * side**3 / seconds
 
 
 def plain_features(network: torch.nn.Module, pixels: np.ndarray) -> torch.Tensor:
@@ -97,9 +74,7 @@ def main() -> None:
     parser.add_argument("reference", type=Path)
     parser.add_argument("--jpegs", type=Path, help="also time the whole stage on this folder's photos")
     arguments = parser.parse_args()
-    print(
-        torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
-    )
+    print(hardware())
     with TemporaryDirectory() as scratch:
         weights = Path(scratch, "seeded.bin")
         torch.save(

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from capsteer.annotate.corpus import CAPTIONS
+from capsteer.annotate.endings import ends_badly
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals import Controls
+from capsteer.annotate.taggers import load_tagger
 from capsteer.annotate.tokens import ptb_tokens
 from capsteer.common.files import read_document, write_document
 from capsteer.common.progress import progress
@@ -46,13 +48,20 @@ def evaluate_predictions(predictions: Path, corpus: Path, out: Path) -> Outcome:
 
     metrics: dict[str, Any] = dict(against_all.overall)
     per_example = {"caption_id": caption_ids, "image_id": image_ids, **against_all.per_example}
+    tags = load_tagger(controls.tagger)(tokens)
+    metrics["bad_endings"] = 100 * float(np.mean(list(map(ends_badly, tokens, tags))))
     if controls.signals:
-        met = controls.label(tokens) == np.array(asked)
+        met = controls.label(tokens, tags) == np.array(asked)
         metrics["control_precision"] = control_precision(met)
         metrics["control_precision_by_signal"] = dict(zip(controls.names, 100 * met.mean(0), strict=True))
         per_example["control_met"] = met.all(1)
     counts: dict[str, float] = {"photos": len(of_photo), "predictions": len(tokens)}
-    metrics |= {"one_reference": against_own.overall, "split": request["split"], **counts}
+    metrics |= {
+        "one_reference": against_own.overall,
+        "split": request["split"],
+        "strict": request["strict"],
+        **counts,
+    }
     write_document(out / METRICS_FILE, metrics)
     write_table(out / SCORES, per_example)
     return Outcome(counts)

@@ -1,13 +1,12 @@
 """Feeding a detector: photos decoded ahead in threads, batched by shape, and halved when memory runs out."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from concurrent.futures import Future
 
 import torch
 
+from capsteer.common.ahead import prepare_ahead
 from capsteer.common.errors import UserError
 from capsteer.common.progress import say
 from capsteer.extract.regions import Detector, Regions, Resized
@@ -22,15 +21,7 @@ def decode_ahead(
     keys: Iterable[str], decode: Callable[[str], Resized]
 ) -> Iterator[tuple[str, Future[Resized]]]:
     """Each key with its photo, or the error of decoding it, in order."""
-    pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
-    try:
-        started = ((key, pool.submit(decode, key)) for key in keys)
-        queue = deque(islice(started, DECODED_AHEAD))
-        while queue:
-            queue.extend(islice(started, 1))
-            yield queue.popleft()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return prepare_ahead(keys, decode, DECODED_AHEAD, min(16, os.cpu_count() or 1))
 
 
 def by_shape(photos: Iterable[tuple[str, Resized]], size: int) -> Iterator[Batch]:

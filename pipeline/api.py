@@ -22,6 +22,12 @@ def targets_of(job: Job, stage: str, models: Sequence[str] = ()) -> list[str]:
     return [stage]
 
 
+def lineage(job: Job, model: str) -> list[str]:
+    """The training stages that lead to a model, and its own."""
+    earlier = [name for name in stage_graph(job)[model].reads if name in MODEL_STAGES]
+    return [*(stage for name in earlier for stage in lineage(job, name)), model]
+
+
 def build(job: Job, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
     try:
         return Runner(stage_graph(job), job.work).build(targets, force)

@@ -8,7 +8,7 @@ from capsteer.common.layout import aligned
 from capsteer.evaluate.protocols import METRICS_FILE
 from capsteer.train.settings import EXAMPLES
 
-SCORE_COLUMNS = ("BLEU-1", "BLEU-4", "ROUGE-L", "CIDEr-D", "control_precision")
+SCORE_COLUMNS = ("BLEU-1", "BLEU-4", "ROUGE-L", "CIDEr-D", "control_precision", "bad_endings")
 
 
 def score_table(evaluations: Mapping[str, Path]) -> str:
@@ -16,7 +16,10 @@ def score_table(evaluations: Mapping[str, Path]) -> str:
     metrics = {model: read_document(folder / METRICS_FILE) for model, folder in evaluations.items()}
     first = next(iter(metrics.values()))
     columns = [name for name in SCORE_COLUMNS if name in first]
-    rows = [[model, *(f"{scores[name]:.1f}" for name in columns)] for model, scores in metrics.items()]
+    suffix = " --strict" if first["strict"] else ""
+    rows = [
+        [model + suffix, *(f"{scores[name]:.1f}" for name in columns)] for model, scores in metrics.items()
+    ]
     title = f"Scores on {first['photos']:,} {first['split']} photos, against all references of each:"
     return title + "\n" + aligned([["model", *(name.replace("_", " ") for name in columns)], *rows])
 

@@ -16,18 +16,25 @@ Work = Annotated[Path, Option("--work", metavar="DIR", help="Where results are k
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
 Models = Annotated[
     list[str] | None,
-    Option("--model", metavar="STAGE", help="For predict and evaluate: train-xe or train-sat. May repeat."),
+    Option("--model", metavar="STAGE", help="For predict and evaluate: a training stage. May repeat."),
 ]
 Device = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
 Force = Annotated[bool, Option("--force", help="Run this stage again even if it is cached.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would run, and change nothing.")]
+Strict = Annotated[
+    bool, Option("--strict", help="Always meet the length level, and the others whenever a beam does.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def make_job(
-    recipe: str, data: Path | None, work: Path, overrides: list[str] | None, device: str = "auto"
+    recipe: str,
+    data: Path | None,
+    work: Path,
+    overrides: list[str] | None,
+    device: str = "auto",
+    strict: bool = False,
 ) -> Job:
+    settings = load_recipe(recipe, [*(overrides or ()), *(["predict.strict=true"] if strict else [])])
     # Make passes a "~" on unexpanded.
-    return Job(
-        load_recipe(recipe, overrides or ()), data and data.expanduser(), work.expanduser().absolute(), device
-    )
+    return Job(settings, data and data.expanduser(), work.expanduser().absolute(), device)

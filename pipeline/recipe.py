@@ -14,8 +14,10 @@ from capsteer.common.text import read_text
 from capsteer.extract.settings import FeatureSettings
 from capsteer.train.settings import (
     CrossEntropySettings,
+    FinetuneSettings,
     ModelSettings,
     PredictSettings,
+    ReinforceSettings,
     SelfAnnotatedSettings,
 )
 
@@ -37,7 +39,9 @@ class Recipe(Settings):
     annotate: AnnotateSettings = AnnotateSettings()
     model: ModelSettings = ModelSettings()
     train_xe: CrossEntropySettings = CrossEntropySettings()
+    train_rl: ReinforceSettings = ReinforceSettings()
     train_sat: SelfAnnotatedSettings = SelfAnnotatedSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
     predict: PredictSettings = PredictSettings()
 
     @model_validator(mode="after")

@@ -21,12 +21,13 @@ from capsteer.pipeline.options import (
     Models,
     Overrides,
     RecipeOption,
+    Strict,
     Work,
     make_job,
 )
 from capsteer.pipeline.recipe import DEFAULT_RECIPE
 from capsteer.pipeline.runner import Step
-from capsteer.pipeline.stages import MODEL_STAGES, per_model
+from capsteer.pipeline.stages import per_model
 
 STAGE_HELP = {
     "corpus": "Read the caption files and split lists.",
@@ -35,10 +36,12 @@ STAGE_HELP = {
     "count": "Build the vocabulary and CIDEr's document frequencies.",
     "annotate": "Label lengths, tenses and chunks, and print a summary.",
     "train-xe": "Train the captioner with cross-entropy.",
+    "train-rl": "Continue it with conventional reinforcement learning, the baseline.",
     "train-sat": "Continue it with self-annotated training.",
+    "finetune": "Fine-tune that with the alignment reward.",
     "predict": "Caption the test photos at their references' levels.",
     "evaluate": "Score those captions.",
-    "demo": "Run every stage, then show one photo's captions and the scores.",
+    "demo": "Train the recipe's model, then show one photo's captions and the scores.",
 }
 
 
@@ -52,11 +55,11 @@ def stage_command(name: str) -> Callable[..., None]:
         device: Device = "auto",
         force: Force = False,
         dry_run: DryRun = False,
+        strict: Strict = False,
     ) -> None:
-        job = make_job(recipe, data, work, overrides, device)
-        chosen = list(
-            dict.fromkeys(models or (MODEL_STAGES if name == "demo" else [job.recipe.predict.model]))
-        )
+        job = make_job(recipe, data, work, overrides, device, strict)
+        final = job.recipe.predict.model
+        chosen = list(dict.fromkeys(models or (api.lineage(job, final) if name == "demo" else [final])))
         targets = api.targets_of(job, "evaluate" if name == "demo" else name, chosen)
         if dry_run:
             print(*api.plan(job, targets, force).values(), sep="\n")
@@ -88,9 +91,10 @@ def path(
     overrides: Overrides = None,
     models: Models = None,
     device: Device = "auto",
+    strict: Strict = False,
 ) -> None:
     """Print the folder of a stage's result."""
-    job = make_job(recipe, data, work, overrides, device)
+    job = make_job(recipe, data, work, overrides, device, strict)
     print(
         *[api.finished_folder(job, target) for target in api.targets_of(job, stage, models or ())], sep="\n"
     )
@@ -106,7 +110,7 @@ def status(
 ) -> None:
     """Show which stages are cached, and why the others would run."""
     job = make_job(recipe, data, work, overrides)
-    steps = api.plan(job, [*MODEL_STAGES, *api.targets_of(job, "evaluate", models or ())]).values()
+    steps = api.plan(job, api.targets_of(job, "evaluate", models or ())).values()
     if not as_json:
         print(*steps, sep="\n")
         return

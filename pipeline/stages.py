@@ -20,7 +20,14 @@ from capsteer.extract.settings import EXTRACTOR
 from capsteer.pipeline.feature_stage import features_stage
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.runner import Build, Folders, Stage
-from capsteer.train.settings import MODEL_CARD, WEIGHTS, ModelStage
+from capsteer.train.settings import (
+    MODEL_CARD,
+    WEIGHTS,
+    FinetuneSettings,
+    ModelStage,
+    ReinforceSettings,
+    SelfAnnotatedSettings,
+)
 
 MODEL_STAGES: tuple[str, ...] = get_args(ModelStage)
 PER_MODEL_STAGES = ("predict", "evaluate")
@@ -33,8 +40,12 @@ def per_model(stage: str, model: str) -> str:
 def stage_graph(job: Job) -> dict[str, Stage]:
     """The job's stages, by label."""
     shared = [_scenes(job)] if job.recipe.scenes else []
+    shared += [make(job) for make in (_corpus, _tag, _count, _annotate, features_stage, _train_xe)]
+    recipe = job.recipe
     shared += [
-        make(job) for make in (_corpus, _tag, _count, _annotate, features_stage, _train_xe, _train_sat)
+        _train_on_samples(job, "train-rl", recipe.train_rl),
+        _train_on_samples(job, "train-sat", recipe.train_sat),
+        _train_on_samples(job, "finetune", recipe.finetune),
     ]
     graph = {stage.name: stage for stage in shared}
     for model in MODEL_STAGES:
@@ -109,7 +120,7 @@ def _annotate(job: Job) -> Stage:
         return annotate_corpus(settings, corpus, tagged, counted, build.out)
 
     reads = {"corpus": [IMAGES, NOTES], "tag": [TAGS], "count": [VOCABULARY, FREQUENCIES]}
-    return Stage("annotate", 1, run, {"annotate": settings}, reads=reads)
+    return Stage("annotate", 2, run, {"annotate": settings}, reads=reads)
 
 
 def _train_xe(job: Job) -> Stage:
@@ -122,24 +133,26 @@ def _train_xe(job: Job) -> Stage:
         return train_cross_entropy(model, settings, annotations, features, build.out, job.device)
 
     reads = {"annotate": [ANNOTATIONS, VOCABULARY, SCHEME], "features": [EXTRACTOR]}
-    return Stage("train-xe", 1, run, {"model": model, "train-xe": settings}, reads=reads, resumes=True)
+    return Stage("train-xe", 2, run, {"model": model, "train-xe": settings}, reads=reads, resumes=True)
 
 
-def _train_sat(job: Job) -> Stage:
-    settings = job.recipe.train_sat
-
+def _train_on_samples(
+    job: Job, name: str, settings: ReinforceSettings | SelfAnnotatedSettings | FinetuneSettings
+) -> Stage:
     def run(build: Build) -> Outcome:
-        from capsteer.train.stages import train_self_annotated
+        from capsteer.train.stages import train_on_samples
 
-        start, annotations, features = (build.inputs[name] for name in ("train-xe", "annotate", "features"))
-        return train_self_annotated(settings, start, annotations, features, build.out, job.device)
+        start, annotations, features = (
+            build.inputs[each] for each in (settings.start, "annotate", "features")
+        )
+        return train_on_samples(settings, start, annotations, features, build.out, job.device)
 
     reads = {
         "annotate": [ANNOTATIONS, FREQUENCIES],
         "features": [EXTRACTOR],
-        "train-xe": [WEIGHTS, MODEL_CARD],
+        settings.start: [WEIGHTS, MODEL_CARD],
     }
-    return Stage("train-sat", 1, run, {"train-sat": settings}, reads=reads, resumes=True)
+    return Stage(name, 2, run, {name: settings}, reads=reads, resumes=True)
 
 
 def _predict(job: Job, model: str) -> Stage:
@@ -153,14 +166,14 @@ def _predict(job: Job, model: str) -> Stage:
 
     reads = {"annotate": [ANNOTATIONS], "features": [EXTRACTOR], model: [WEIGHTS, MODEL_CARD]}
     keyed = settings.model_dump().keys() - {"model"}
-    return Stage("predict", 1, run, {"predict": settings}, keyed=keyed, reads=reads)
+    return Stage("predict", 2, run, {"predict": settings}, keyed=keyed, reads=reads)
 
 
 def _evaluate(model: str) -> Stage:
     predict = per_model("predict", model)
     return Stage(
         "evaluate",
-        1,
+        2,
         lambda build: evaluate_predictions(build.inputs[predict], build.inputs["corpus"], build.out),
         reads={"corpus": [CAPTIONS], predict: [PREDICTIONS, REQUEST]},
     )

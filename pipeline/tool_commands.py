@@ -20,6 +20,7 @@ from capsteer.pipeline.options import (
     Device,
     Overrides,
     RecipeOption,
+    Strict,
     Work,
     make_job,
 )
@@ -38,6 +39,7 @@ def caption(
         list[str] | None, Option(metavar="SIGNAL=LEVEL", help="For a signal of your own.")
     ] = None,
     beam: Annotated[int, Option(min=1, max=100)] = 2,
+    strict: Strict = False,
     as_json: AsJson = False,
     recipe: RecipeOption = DEFAULT_RECIPE,
     data: Data = None,
@@ -65,13 +67,14 @@ def caption(
     else:
         features = job.recipe.features  # the same weights as the model's, wherever they are now
     results = []
-    for result in caption_photos(folder, images, request, beam, device, features):
+    for result in caption_photos(folder, images, request, beam, device, features, strict):
         results.append(asdict(result))
         if not as_json:
             print(f"{result.image}\t{result.caption}" if len(images) > 1 else result.caption)
-        for name in request:
+        for name in result.asked if strict else request:
             if result.produced[name] != result.asked[name]:
-                say(f"note: {result.image}: the {name} came out as {result.produced[name]}.")
+                searched = f"no beam met the {name} '{result.asked[name]}'; " if strict else ""
+                say(f"note: {result.image}: {searched}the {name} came out as {result.produced[name]}.")
     if as_json:
         print(json.dumps(results, indent=1))
 

@@ -103,6 +103,9 @@ annotate = {min_count = 1}
 model = {width = 16, heads = 2, refiner_layers = 1, max_words = 14}
 train-xe = {epochs = 2, batch_photos = 4, learning_rate = 0.01, precision = "float32"}
 train-sat = {epochs = 1, batch_photos = 4, learning_rate = 0.001, precision = "float32"}
+train-rl = {epochs = 1, batch_photos = 4, learning_rate = 0.001, precision = "float32"}
+finetune = {epochs = 1, batch_photos = 4, learning_rate = 0.001, precision = "float32"}
+predict = {model = "train-sat"}
 """
 
 

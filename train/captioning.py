@@ -10,8 +10,9 @@ from capsteer.common.errors import UserError
 from capsteer.extract import detectors
 from capsteer.extract.photos import open_photo
 from capsteer.extract.settings import FeatureSettings
+from capsteer.train.batches import Request
 from capsteer.train.checkpoints import Checkpoint
-from capsteer.train.generation import generate
+from capsteer.train.generation import Search, generate
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ def caption_photos(
     beam: int = 2,
     device: str = "auto",
     features: FeatureSettings | None = None,
+    strict: bool = False,
 ) -> Iterator[PhotoCaption]:
     """`request` gives levels by signal, such as {"length": 10, "tense": "ing"}.
 
@@ -54,7 +56,9 @@ def caption_photos(
                 f"The detector gives {regions.features.shape[1]:,} values a region, and {model} reads "
                 f"{card.feature_size:,}. Use the detector that it was trained on."
             )
-        [tokens] = generate(checkpoint, [regions.features], [[tuple(levels)]], beam, "auto")
+        [tokens] = generate(
+            checkpoint, [regions.features], [[Request(tuple(levels))]], Search(beam, "auto", strict)
+        )
         produced = controls.label([tokens])[0].tolist()
         yield PhotoCaption(
             str(path), join_words(tokens), controls.describe(levels), controls.describe(produced)

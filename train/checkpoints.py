@@ -1,5 +1,6 @@
 """A model folder: everything needed to caption a new photo, and nothing that runs code when loaded."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +20,15 @@ from capsteer.common.settings import Settings
 from capsteer.extract.settings import FeatureSettings
 from capsteer.train.models.aoanet import AoANet
 from capsteer.train.models.base import Captioner
+from capsteer.train.models.transformer import Transformer
+from capsteer.train.models.updown import UpDown
 from capsteer.train.settings import MODEL_CARD, WEIGHTS, ModelSettings
+
+ARCHITECTURES: dict[str, Callable[..., Captioner]] = {
+    "aoanet": AoANet,
+    "updown": UpDown,
+    "transformer": Transformer,
+}
 
 
 class ModelCard(Settings):
@@ -54,7 +63,10 @@ class Checkpoint:
     def untrained(cls, card: ModelCard) -> "Checkpoint":
         signals = Controls.from_settings(card.annotate, card.model.controls).signals
         levels = [len(signal.levels) for signal in signals]
-        return cls(card, AoANet(card.model, card.feature_size, len(card.words), levels))
+        return cls(
+            card,
+            ARCHITECTURES[card.model.architecture](card.model, card.feature_size, len(card.words), levels),
+        )
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Checkpoint":

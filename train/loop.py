@@ -13,19 +13,24 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.common.ahead import prepare_ahead
 from capsteer.common.devices import autocast
 from capsteer.common.errors import UserError
 from capsteer.common.files import FORMAT_VERSION, atomic_path, check_version, damaged
 from capsteer.common.progress import progress, say
 from capsteer.extract.store import FeatureStore
-from capsteer.train.batches import make_batch
+from capsteer.train.batches import Batch, make_batch
 from capsteer.train.checkpoints import Checkpoint
+from capsteer.train.models.base import Captioner
 from capsteer.train.objectives import Objective
+from capsteer.train.schedules import learning_rate
 from capsteer.train.settings import LoopSettings
 
 RESUME = "resume.pt"
 LOG = "log.jsonl"
 CRITERION = "val_cider"
+BATCHES_AHEAD = 2
+STEPS_BETWEEN_CHECKS = 50  # a look at the loss waits for the GPU
 
 Figures = dict[str, float]
 
@@ -41,9 +46,7 @@ def fit(
 ) -> Figures:
     """Train, save the best epoch's model in `out`, and return that epoch's figures."""
     model = checkpoint.model
-    optimiser = torch.optim.Adam(
-        model.parameters(), settings.learning_rate, eps=settings.adam_epsilon, fused=True
-    )
+    optimiser = make_optimiser(model, settings)
     log: list[Figures] = []
     best_weights: dict[str, Any] = {}
     if (out / RESUME).exists():
@@ -55,8 +58,9 @@ def fit(
 
     for epoch in range(len(log) + 1, settings.epochs + 1):
         started = time.monotonic()
-        figures = _train_epoch(checkpoint, objective, optimiser, settings, photos, store, epoch) | validate()
-        if all(figures[CRITERION] > earlier[CRITERION] for earlier in log):
+        scores = [earlier[CRITERION] for earlier in log]
+        figures = _train_epoch(checkpoint, objective, optimiser, settings, photos, store, scores) | validate()
+        if all(figures[CRITERION] > score for score in scores):
             best_weights = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
         log.append({"epoch": epoch, **figures, "seconds": round(time.monotonic() - started, 1)})
         state = {"model": model.state_dict(), "optimiser": optimiser.state_dict(), "best": best_weights}
@@ -76,33 +80,66 @@ def _train_epoch(
     settings: LoopSettings,
     photos: Sequence[AnnotatedPhoto],
     store: FeatureStore,
-    epoch: int,
+    scores: Sequence[float],
 ) -> Figures:
+    """One more epoch, after those whose validation scores are given."""
     # All randomness follows from seed and epoch, so a resumed run equals an unbroken one.
+    epoch = len(scores) + 1
     random = np.random.default_rng([settings.seed, epoch])
     torch.manual_seed(int(random.integers(2**62)))
-    order = random.permutation(len(photos))
-    for group in optimiser.param_groups:
-        group["lr"] = settings.learning_rate * settings.decay ** ((epoch - 1) // settings.decay_every)
+    order = [photos[index] for index in random.permutation(len(photos))]
+    groups = [
+        order[start : start + settings.batch_photos] for start in range(0, len(order), settings.batch_photos)
+    ]
 
-    model, device = checkpoint.model.train(), checkpoint.device
+    def prepare(chosen: Sequence[AnnotatedPhoto]) -> Batch:
+        limit = checkpoint.card.model.max_words
+        return make_batch(chosen, store, checkpoint.vocabulary, limit, checkpoint.device)
+
+    model = checkpoint.model.train()
     history = defaultdict(list)
     with progress(f"epoch {epoch}/{settings.epochs}", len(photos)) as advance:
-        for start in range(0, len(order), settings.batch_photos):
-            chosen = [photos[index] for index in order[start : start + settings.batch_photos]]
-            batch = make_batch(chosen, store, checkpoint.vocabulary, checkpoint.card.model.max_words, device)
-            with autocast(device, settings.precision):
-                loss, figures = objective(model, batch)
-            if not loss.isfinite():
-                raise UserError(f"The loss stopped being finite in epoch {epoch}. Lower the learning_rate.")
-            optimiser.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_value_(model.parameters(), settings.clip)
-            optimiser.step()
-            for name, value in {"loss": loss.item(), **figures}.items():
+        for step, (chosen, batch) in enumerate(prepare_ahead(groups, prepare, BATCHES_AHEAD), 1):
+            for group in optimiser.param_groups:
+                group["lr"] = learning_rate(settings, scores, len(scores) * len(groups) + step)
+            for name, value in train_step(
+                model, objective, optimiser, settings, batch.result(), epoch
+            ).items():
                 history[name].append(value)
+            if step % STEPS_BETWEEN_CHECKS == 0 or step == len(groups):
+                _check_finite(history["loss"][-STEPS_BETWEEN_CHECKS:], epoch)
             advance(len(chosen))
-    return {name: float(np.mean(values)) for name, values in history.items()}
+    return {name: float(np.mean([float(value) for value in values])) for name, values in history.items()}
+
+
+def _check_finite(losses: list[torch.Tensor], epoch: int) -> None:
+    if not torch.stack(losses).isfinite().all():
+        raise UserError(f"The loss stopped being finite in epoch {epoch}. Lower the learning_rate.")
+
+
+def make_optimiser(model: Captioner, settings: LoopSettings) -> torch.optim.Optimizer:
+    betas = 0.9, settings.adam_beta2
+    return torch.optim.Adam(
+        model.parameters(), settings.learning_rate, betas, settings.adam_epsilon, fused=True
+    )
+
+
+def train_step(
+    model: Captioner,
+    objective: Objective,
+    optimiser: torch.optim.Optimizer,
+    settings: LoopSettings,
+    batch: Batch,
+    epoch: int = 1,
+) -> dict[str, Any]:
+    """Update the model on one batch. The loss is returned as a tensor, so that a GPU is not waited for."""
+    with autocast(batch.features.device, settings.precision):
+        loss, figures = objective(model, batch, epoch)
+    optimiser.zero_grad()
+    loss.backward()
+    torch.nn.utils.clip_grad_value_(model.parameters(), settings.clip)
+    optimiser.step()
+    return {"loss": loss.detach(), **figures}
 
 
 def _load_state(path: Path) -> dict[str, Any]:

@@ -1,108 +1,154 @@
 """Objectives turn a model and a batch into a loss, with figures for the log.
 
-N captions, T steps, D width, V words. Equations are those of Zhu, Wang and Qu, Self-Annotated Training.
+N captions, T steps, M tokens, D width, V words.
+Equations are those of Zhu, Wang and Qu, Self-Annotated Training.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from capsteer.annotate.ngrams import DocumentFrequencies
-from capsteer.annotate.signals import Controls
-from capsteer.annotate.vocabulary import PAD, START, Vocabulary
-from capsteer.evaluate.cider import cider_d
+from capsteer.annotate.vocabulary import PAD
 from capsteer.train.batches import Batch
-from capsteer.train.decoding import sample
-from capsteer.train.models.base import Captioner, Rows, pick
+from capsteer.train.decoding import inputs_of, sample, teacher_force
+from capsteer.train.models.base import Captioner
+from capsteer.train.models.context import Reading, Rows, send
+from capsteer.train.rewards import Assessment, Assessor, advantages, alignment_reward
+from capsteer.train.rules import Rules
+from capsteer.train.schedules import redrawn_share
+from capsteer.train.settings import CrossEntropySettings
+
+Figures = dict[str, float | Tensor]  # a tensor may stay on its device until the log is written
 
 
 class Objective(Protocol):
-    def __call__(self, model: Captioner, batch: Batch) -> tuple[Tensor, dict[str, float]]: ...
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]: ...
 
 
 @dataclass(frozen=True)
 class CrossEntropy:
     """Equation 4, averaged over tokens. Smoothing is a KL loss that spreads its mass over the wrong words."""
 
-    smoothing: float
+    settings: CrossEntropySettings
 
-    def __call__(self, model: Captioner, batch: Batch) -> tuple[Tensor, dict[str, float]]:
-        memory = pick(model.encode(batch.features, batch.mask), batch.photo)
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]:
+        context = model.condition(model.encode(batch.features, batch.mask), batch.requests)
+        outputs = teacher_force(model, context, batch.tokens, redrawn_share(self.settings, epoch))
         real = batch.tokens != PAD
-        log_p = model.log_probabilities(_teacher_force(model, memory, batch.levels, batch.tokens)[real])
-        right = log_p.gather(1, batch.tokens[real][:, None]).squeeze(1)
-        if not self.smoothing:
+        log_p = model.log_probabilities(_rows_at(outputs, real))
+        right = _of_tokens(log_p, batch.tokens[real])
+        if not (smoothing := self.settings.label_smoothing):
             return -right.mean(), {}
-        on_right, on_each_wrong = 1 - self.smoothing, self.smoothing / (log_p.shape[1] - 1)
-        entropy = -on_right * math.log(on_right) - self.smoothing * math.log(on_each_wrong)
+        on_right, on_each_wrong = 1 - smoothing, smoothing / (log_p.shape[1] - 1)
+        entropy = -on_right * math.log(on_right) - smoothing * math.log(on_each_wrong)
         return -(on_right * right + on_each_wrong * (log_p.sum(1) - right)).mean() - entropy, {}
 
 
 @dataclass(frozen=True)
-class SelfAnnotated:
-    """Algorithm 1: one sample for each reference's levels, reinforced under the levels it really has."""
+class Samples:
+    """One sample for each reference, drawn at that reference's levels."""
 
-    vocabulary: Vocabulary
-    controls: Controls
-    frequencies: DocumentFrequencies
+    memory: Rows
+    rules: Rules
+    tokens: Tensor  # (N, T), on the host
+    outputs: Tensor  # (N, T, D)
+    assessment: Assessment
+    missed: Tensor  # (N,), true where a sample has other levels than were asked for
+
+
+@dataclass(frozen=True)
+class PolicyGradient:
+    """What the objectives that learn from their own samples share."""
+
+    assess: Assessor
     max_words: int
-    length_term: bool
     temperature: float = 1.0  # of sampling and of the loss alike, or the gradient would favour common words
     dropout: bool = True
 
-    def __call__(self, model: Captioner, batch: Batch) -> tuple[Tensor, dict[str, float]]:
+    def draw(self, model: Captioner, batch: Batch) -> Samples:
         if not self.dropout:
             model.eval()
-        memory = pick(model.encode(batch.features, batch.mask), batch.photo)
-        tokens, outputs = sample(
-            model, model.condition(memory, batch.levels), self.max_words, self.temperature
-        )
+        memory = model.encode(batch.features, batch.mask)
+        context = model.condition(memory, batch.requests)
+        rules = Rules.open(len(context), self.max_words, context.device)
+        tokens, outputs = sample(model, context, rules, self.temperature)
+        tokens = tokens.cpu()  # the one wait for a GPU: rewards and tags are computed on the host
+        assessment = self.assess(tokens, batch)
+        missed = (assessment.levels != batch.requests.levels).any(1)
+        return Samples(memory, rules, tokens, outputs, assessment, missed)
 
-        samples = [[token for token in row if token != PAD] for row in tokens.tolist()]
-        photo = batch.photo.cpu().numpy()
-        reward = cider_d(samples, batch.references, self.frequencies, photo, self.length_term)
-        advantage = torch.from_numpy(positive_advantages(reward, photo)).float().to(tokens.device)
-        labels = self.controls.label([self.vocabulary.decode(ids) for ids in samples])
-        own_levels = torch.from_numpy(labels).to(tokens.device)
-        relabelled = (own_levels != batch.levels).any(1)
+    def loss(self, model: Captioner, samples: Samples, advantage: Tensor, rows: Tensor) -> Tensor:
+        """Advantage-weighted log-probabilities of the chosen rows, over the batch's token count."""
+        tokens, device = samples.tokens, samples.outputs.device
+        counted = (tokens != PAD) & rows[:, None]
+        places = counted.flatten().nonzero().squeeze(1)
+        captions = send(places // tokens.shape[1], device)
+        logits = model.logits(_rows_at(samples.outputs, counted)).float() / self.temperature
+        # Scored as it was sampled, or training collapses: it avoids bad samples by favouring UNKNOWN.
+        samples.rules.pick(captions).block(logits, Reading.at(inputs_of(tokens), places, device))
+        written = _of_tokens(logits.log_softmax(-1), tokens[counted])
+        return -(send(advantage, device)[captions] * written).sum() / int((tokens != PAD).sum())
+
+    @staticmethod
+    def figures(samples: Samples, advantage: Tensor, relabelled: float) -> Figures:
+        return {
+            "reward": 100 * float(samples.assessment.cider.mean()),
+            "control_precision": 100 - _percent(samples.missed),
+            "relabelled": relabelled,
+            "positive_advantage": 100 * (advantage > 0).float().mean(),
+            "bad_endings": 100 * float(samples.assessment.bad_ending.mean()),
+        }
+
+
+@dataclass(frozen=True)
+class Reinforce(PolicyGradient):
+    """Equation 6. With an alignment weight, the reward is that of equation 10."""
+
+    alignment_weight: float = 0.0
+
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]:
+        samples, device = self.draw(model, batch), batch.features.device
+        reward, extra = send(torch.from_numpy(samples.assessment.cider).float(), device), Figures()
+        if self.alignment_weight:
+            levels = batch.requests.levels, samples.assessment.levels
+            alignment = alignment_reward(*(model.embed_levels.each(send(each, device)) for each in levels))
+            reward = reward + self.alignment_weight * alignment
+            extra["alignment_reward"] = 100 * alignment.mean()
+        advantage = advantages(reward, send(batch.requests.photo, device))
+        loss = self.loss(model, samples, advantage, torch.ones_like(samples.missed))
+        return loss, self.figures(samples, advantage, 0.0) | extra
+
+
+@dataclass(frozen=True)
+class SelfAnnotated(PolicyGradient):
+    """Algorithm 1: the better samples are reinforced under the levels that they really have."""
+
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]:
+        samples = self.draw(model, batch)
+        advantage = advantages(torch.from_numpy(samples.assessment.cider).float(), batch.requests.photo)
+        better = advantage > 0  # equation 8
 
         # Equation 7. Samples without an advantage have no gradient, so they need no second pass.
-        rows = (relabelled & (advantage > 0)).nonzero().squeeze(1)
-        if len(rows):
-            rescored = _teacher_force(model, pick(memory, rows), own_levels[rows], tokens[rows])
-            outputs = outputs.index_copy(0, rows, rescored)
-
-        figures = {
-            "reward": 100 * float(reward.mean()),
-            "relabelled": 100 * float(relabelled.float().mean()),
-            "positive_advantage": 100 * float((advantage > 0).float().mean()),
-        }
-        return _policy_loss(model, outputs, tokens, advantage, self.temperature), figures
+        if len(rows := (samples.missed & better).nonzero().squeeze(1)):
+            relabelled = batch.requests._replace(levels=samples.assessment.levels).pick(rows)
+            rescored = teacher_force(model, model.condition(samples.memory, relabelled), samples.tokens[rows])
+            outputs = samples.outputs.index_copy(0, send(rows, rescored.device), rescored)
+            samples = replace(samples, outputs=outputs)
+        loss = self.loss(model, samples, advantage, better)
+        return loss, self.figures(samples, advantage, _percent(samples.missed))
 
 
-def positive_advantages(reward: np.ndarray, photo: np.ndarray) -> np.ndarray:
-    """[r - b]+ of equation 8, where b is the mean reward of the same photo's samples."""
-    advantage = reward - np.bincount(photo, reward)[photo] / np.bincount(photo)[photo]
-    return np.where(advantage > 1e-9, advantage, 0.0)  # equal rewards differ from their mean by rounding
+def _rows_at(outputs: Tensor, counted: Tensor) -> Tensor:
+    """(M, D) at the M true places of the host's `counted` (N, T)."""
+    return outputs.flatten(0, 1).index_select(0, send(counted.flatten().nonzero().squeeze(1), outputs.device))
 
 
-def _teacher_force(model: Captioner, memory: Rows, levels: Tensor, tokens: Tensor) -> Tensor:
-    """The outputs (N, T, D) that predict `tokens`."""
-    inputs = functional.pad(tokens[:, :-1], (1, 0), value=START).masked_fill(tokens == PAD, PAD)
-    return model(model.condition(memory, levels), inputs)
+def _of_tokens(log_p: Tensor, tokens: Tensor) -> Tensor:
+    return log_p.gather(1, send(tokens, log_p.device)[:, None]).squeeze(1)
 
 
-def _policy_loss(
-    model: Captioner, outputs: Tensor, tokens: Tensor, advantage: Tensor, temperature: float
-) -> Tensor:
-    """Advantage-weighted log-probabilities, over the batch's token count."""
-    real = tokens != PAD
-    weights = real * advantage[:, None]
-    counted = weights != 0
-    log_p = model.log_probabilities(outputs[counted], temperature).gather(1, tokens[counted][:, None])
-    return -(weights[counted] * log_p.squeeze(1)).sum() / real.sum()
+def _percent(flags: Tensor) -> float:
+    return 100 * float(flags.float().mean())

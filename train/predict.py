@@ -14,8 +14,9 @@ from capsteer.common.settings import Outcome
 from capsteer.common.tables import write_table
 from capsteer.evaluate.protocols import PREDICTIONS, REQUEST
 from capsteer.extract.store import FeatureStore
+from capsteer.train.batches import Request
 from capsteer.train.checkpoints import Checkpoint
-from capsteer.train.generation import generate, generate_like_references, steering_examples
+from capsteer.train.generation import Search, generate, generate_like_references, steering_examples
 from capsteer.train.settings import EXAMPLES, PredictSettings
 from capsteer.train.stages import usable_photos
 
@@ -28,7 +29,8 @@ def predict_split(
 ) -> Outcome:
     checkpoint, store = Checkpoint.load(model, pick_device(device)), FeatureStore(features)
     photos = usable_photos(annotations, settings.split, checkpoint.controls, store)
-    captions = generate_like_references(checkpoint, photos, store, settings.beam, settings.precision)
+    search = Search(settings.beam, settings.precision, settings.strict)
+    captions = generate_like_references(checkpoint, photos, store, search)
 
     table = {
         "caption_id": [caption_id for photo in photos for caption_id in photo.caption_ids],
@@ -40,11 +42,18 @@ def predict_split(
     write_table(out / PREDICTIONS, table)
     scheme = checkpoint.card.annotate.model_dump()
     request = {"split": settings.split, "controls": checkpoint.controls.names, "scheme": scheme}
-    write_document(out / REQUEST, request)
+    write_document(out / REQUEST, request | {"strict": settings.strict})
     write_json(out / RESULTS, _coco_results(photos, captions))
-    examples = [_steer(checkpoint, photo, store, settings) for photo in photos[:EXAMPLE_PHOTOS]]
+    examples = [_steer(checkpoint, photo, store, search) for photo in photos[:EXAMPLE_PHOTOS]]
     write_document(out / EXAMPLES, {"photos": examples})
-    return Outcome({"photos": len(photos), "captions": len(captions)})
+    counts: dict[str, float] = {"photos": len(photos), "captions": len(captions)}
+    if settings.strict:
+        missed = checkpoint.controls.label(captions) != [
+            levels for photo in photos for levels in photo.levels
+        ]
+        for name, count in zip(checkpoint.controls.names, missed.sum(0).tolist(), strict=True):
+            counts |= {f"no beam met the {name} of": count} if count else {}
+    return Outcome(counts)
 
 
 def _coco_results(photos: list[AnnotatedPhoto], captions: list[list[str]]) -> list[dict[str, object]]:
@@ -61,10 +70,10 @@ def _coco_results(photos: list[AnnotatedPhoto], captions: list[list[str]]) -> li
 
 
 def _steer(
-    checkpoint: Checkpoint, photo: AnnotatedPhoto, store: FeatureStore, settings: PredictSettings
+    checkpoint: Checkpoint, photo: AnnotatedPhoto, store: FeatureStore, search: Search
 ) -> dict[str, object]:
     requests = steering_examples(checkpoint)
-    found = generate(checkpoint, [store[photo.image_id]], [requests], settings.beam, settings.precision)
+    found = generate(checkpoint, [store[photo.image_id]], [list(map(Request, requests))], search)
     captions = [
         {"asked": checkpoint.controls.describe(levels), "caption": join_words(tokens)}
         for levels, tokens in zip(requests, found, strict=True)

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from capsteer.common.settings import Precision, Settings, Split
 
-ModelStage = Literal["train-xe", "train-sat"]
+ModelStage = Literal["train-xe", "train-rl", "train-sat", "finetune"]
 
 MODEL_CARD = "model.json"
 WEIGHTS = "model.safetensors"
@@ -14,19 +14,22 @@ EXAMPLES = "examples.json"
 
 
 class ModelSettings(Settings):
-    architecture: Literal["aoanet"] = "aoanet"
+    architecture: Literal["aoanet", "updown", "transformer"] = "aoanet"
     controls: list[str] = ["length", "tense"]
     width: int = Field(default=1024, ge=1, le=8192)
     heads: int = Field(default=8, ge=1)
     refiner_layers: int = Field(default=6, ge=0, le=48)
+    decoder_layers: int = Field(default=6, ge=1, le=48)
+    attention_width: int = Field(default=512, ge=1, le=8192)
     dropout: float = Field(default=0.5, ge=0, lt=1)
+    feature_dropout: float = Field(default=0.0, ge=0, lt=1)
     normalize_features: bool = False
     positions: bool = False
     max_words: int = Field(default=20, ge=1, le=200)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.width % self.heads:
+        if self.architecture != "updown" and self.width % self.heads:
             raise ValueError(f"Make width ({self.width}) a multiple of heads ({self.heads})")
         if len(set(self.controls)) < len(self.controls):
             raise ValueError("Name each of the controls once")
@@ -39,6 +42,9 @@ class LoopSettings(Settings):
     learning_rate: float = Field(default=2e-4, gt=0, le=10)
     decay: float = Field(default=0.8, gt=0, le=1)
     decay_every: int = Field(default=3, ge=1)
+    warmup_steps: int = Field(default=0, ge=0)
+    patience: int = Field(default=0, ge=0)
+    adam_beta2: float = Field(default=0.999, gt=0, lt=1)
     adam_epsilon: float = Field(default=1e-8, gt=0)
     clip: float = Field(default=0.1, gt=0)
     validation_beam: int = Field(default=2, ge=1, le=100)
@@ -48,19 +54,41 @@ class LoopSettings(Settings):
 
 class CrossEntropySettings(LoopSettings):
     label_smoothing: float = Field(default=0.2, ge=0, lt=1)
+    scheduled_sampling: float = Field(default=0.5, ge=0, le=1)
+    scheduled_sampling_rise: float = Field(default=0.05, ge=0, le=1)
+    scheduled_sampling_every: int = Field(default=5, ge=1)
 
 
-class SelfAnnotatedSettings(LoopSettings):
+class PolicySettings(LoopSettings):
+    """Of the objectives that learn from their own samples."""
+
     epochs: int = Field(default=20, ge=1)
     learning_rate: float = Field(default=5e-6, gt=0, le=10)
     decay: float = Field(default=1.0, gt=0, le=1)
+    reward_references: Literal["all", "own"] = "all"
     reward_length_term: bool = True
     temperature: float = Field(default=1.0, ge=0.01, le=10)
     dropout: bool = True
+
+
+class SelfAnnotatedSettings(PolicySettings):
+    start: Literal["train-xe"] = "train-xe"
+
+
+class ReinforceSettings(PolicySettings):
+    start: Literal["train-xe"] = "train-xe"
+    epochs: int = Field(default=25, ge=1)
+
+
+class FinetuneSettings(PolicySettings):
+    start: Literal["train-xe", "train-sat"] = "train-sat"
+    epochs: int = Field(default=5, ge=1)
+    alignment_weight: float = Field(default=1.0, ge=0)
 
 
 class PredictSettings(Settings):
     model: ModelStage = "train-sat"
     split: Split = "test"
     beam: int = Field(default=2, ge=1, le=100)
+    strict: bool = False
     precision: Precision = "auto"

@@ -13,8 +13,10 @@ from capsteer.annotate.annotations import (
     read_split,
     read_vocabulary,
 )
+from capsteer.annotate.endings import ends_badly
 from capsteer.annotate.ngrams import DocumentFrequencies
 from capsteer.annotate.signals import Controls
+from capsteer.annotate.taggers import load_tagger
 from capsteer.annotate.vocabulary import SPECIAL_WORDS
 from capsteer.common.devices import pick_device
 from capsteer.common.errors import UserError
@@ -25,10 +27,18 @@ from capsteer.evaluate.protocols import control_precision
 from capsteer.extract.settings import EXTRACTOR
 from capsteer.extract.store import FeatureStore
 from capsteer.train.checkpoints import Checkpoint, ModelCard
-from capsteer.train.generation import generate_like_references
+from capsteer.train.generation import Search, generate_like_references
 from capsteer.train.loop import CRITERION, Figures, fit
-from capsteer.train.objectives import CrossEntropy, Objective, SelfAnnotated
-from capsteer.train.settings import CrossEntropySettings, LoopSettings, ModelSettings, SelfAnnotatedSettings
+from capsteer.train.objectives import CrossEntropy, Objective, Reinforce, SelfAnnotated
+from capsteer.train.rewards import Assessor
+from capsteer.train.settings import (
+    CrossEntropySettings,
+    FinetuneSettings,
+    LoopSettings,
+    ModelSettings,
+    PolicySettings,
+    SelfAnnotatedSettings,
+)
 
 
 def train_cross_entropy(
@@ -60,38 +70,55 @@ def train_cross_entropy(
     torch.manual_seed(settings.seed)
     checkpoint = Checkpoint.untrained(card)
     checkpoint.model.to(pick_device(device))
-    return _train(
-        checkpoint, CrossEntropy(settings.label_smoothing), settings, photos, annotations, store, out
-    )
+    return _train(checkpoint, CrossEntropy(settings), settings, photos, annotations, store, out)
 
 
-def train_self_annotated(
-    settings: SelfAnnotatedSettings,
-    start: Path,
-    annotations: Path,
-    features: Path,
-    out: Path,
-    device: str = "auto",
+def train_on_samples(
+    settings: PolicySettings, start: Path, annotations: Path, features: Path, out: Path, device: str = "auto"
 ) -> Outcome:
+    """Reinforcement learning, self-annotated training or fine-tuning, by the kind of `settings`.
+
+    Only the weights are taken from `start`: a new objective gets a new optimiser and schedule.
+    """
     checkpoint, store = Checkpoint.load(start, pick_device(device)), FeatureStore(features)
-    if checkpoint.card.words != read_vocabulary(annotations).words:
-        raise UserError(f"{start} has another vocabulary than {annotations}. Train it on these annotations.")
+    _check_fits(checkpoint.card, start, annotations, store)
     photos = usable_photos(annotations, "train", checkpoint.controls, store)
     if all(len(photo.tokens) < 2 for photo in photos):
         raise UserError(
-            "Self-annotated training compares the samples of one photo, one for each of its captions, and "
-            "every training photo has a single caption. Add captions, or use --model train-xe."
+            "This stage compares the samples of one photo, one for each of its captions, and every "
+            "training photo has a single caption. Add captions, or use --model train-xe."
         )
-    objective = SelfAnnotated(
+    assessor = Assessor(
         checkpoint.vocabulary,
         checkpoint.controls,
         DocumentFrequencies.load(annotations / FREQUENCIES),
-        checkpoint.card.model.max_words,
         settings.reward_length_term,
-        settings.temperature,
-        settings.dropout,
+        settings.reward_references == "own",
     )
+    sampling = assessor, checkpoint.card.model.max_words, settings.temperature, settings.dropout
+    objective: Objective
+    if isinstance(settings, SelfAnnotatedSettings):
+        objective = SelfAnnotated(*sampling)
+    else:
+        objective = Reinforce(
+            *sampling, settings.alignment_weight if isinstance(settings, FinetuneSettings) else 0
+        )
     return _train(checkpoint, objective, settings, photos, annotations, store, out)
+
+
+def _check_fits(card: ModelCard, start: Path, annotations: Path, store: FeatureStore) -> None:
+    if card.words != read_vocabulary(annotations).words:
+        raise UserError(f"{start} has another vocabulary than {annotations}. Train it on these annotations.")
+    if (
+        "length" in card.model.controls
+        and card.annotate.length_edges != read_scheme(annotations).length_edges
+    ):
+        raise UserError(f"{start} has other length levels than {annotations}. Train it on these annotations.")
+    if card.feature_size != store.feature_size:
+        raise UserError(
+            f"{start} reads {card.feature_size:,} values a region, and {store.folder} has "
+            f"{store.feature_size:,}. Train it on these features."
+        )
 
 
 def usable_photos(
@@ -124,14 +151,15 @@ def _train(
     held_out = usable_photos(annotations, "val", checkpoint.controls, store)
 
     def validate() -> Figures:
-        captions = generate_like_references(
-            checkpoint, held_out, store, settings.validation_beam, settings.precision
-        )
+        search = Search(settings.validation_beam, settings.precision)
+        captions = generate_like_references(checkpoint, held_out, store, search)
         references = [photo.tokens for photo in held_out for _ in photo.tokens]
         asked = np.array([levels for photo in held_out for levels in photo.levels])
+        tags = load_tagger(checkpoint.controls.tagger)(captions)
         return {
             CRITERION: 100 * float(corpus_cider_d(captions, references).mean()),
-            "val_control": control_precision(checkpoint.controls.label(captions) == asked),
+            "val_control": control_precision(checkpoint.controls.label(captions, tags) == asked),
+            "val_bad_endings": 100 * float(np.mean(list(map(ends_badly, captions, tags)))),
         }
 
     best = fit(checkpoint, objective, settings, photos, store, validate, out)

@@ -38,6 +38,8 @@ TENSE_EXAMPLES = {
     "a brown dog retrieves a stick": "verb",
     "a lady in white poses for the camera": "verb",
     "the blond haired and blue eyed child holds a toy": "verb",
+    "a sheep dog and a black cat": "none",
+    "a few sheep graze in a field": "verb",
     "a discouraged looking football coach": "none",
 }
 

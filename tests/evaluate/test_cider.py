@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
 from capsteer.annotate.ngrams import DocumentFrequencies
+from capsteer.annotate.vocabulary import END
 from capsteer.evaluate.cider import cider_d, corpus_cider_d
 
 captions = st.lists(st.sampled_from("abcde"), max_size=12)
@@ -35,3 +36,21 @@ def test_samples_share_their_photos_references():
     samples = [[5, 6, 7, 8], [5, 6, 7, 8], [1, 2, 3, 4]]
     scores = cider_d(samples, documents, DocumentFrequencies.count(documents), np.array([1, 0, 0]))
     assert scores == pytest.approx([10, 0, 10])
+
+
+@given(st.lists(references, min_size=3, max_size=6), st.lists(captions, min_size=1, max_size=4))
+def test_the_reward_equals_pycocoevalcaps_under_the_training_frequencies(training, samples):
+    """Its scorer counts frequencies in the examples given, so the other training photos go along."""
+
+    def ids(tokens):
+        return [*map(ord, tokens), END]
+
+    documents = [list(map(ids, photo)) for photo in training]
+    theirs = {i: [" ".join(map(str, row)) for row in photo] for i, photo in enumerate(documents)}
+    expected = [
+        Cider().compute_score(theirs, {i: [" ".join(map(str, ids(sample)))] for i in theirs})[1][0]
+        for sample in samples
+    ]
+    groups = np.zeros(len(samples), int)
+    ours = cider_d(list(map(ids, samples)), documents[:1], DocumentFrequencies.count(documents), groups)
+    assert ours == pytest.approx(expected, abs=1e-6)

@@ -44,6 +44,9 @@ def test_levels(cli, monkeypatch):
 def test_recipes_and_doctor(cli):
     assert [line.split()[0] for line in cli("recipes").out.splitlines()] == [
         "coco",
+        "coco-lengths",
+        "coco-transformer",
+        "coco-updown",
         "custom",
         "flickr30k-entities",
         "flickr8k",

@@ -1,7 +1,15 @@
+"""What every captioner must do."""
+
+from contextlib import nullcontext
+
+import pytest
 import torch
 
-from capsteer.train.models.aoanet import Norm
-from capsteer.train.models.base import ControlEmbedding, pick
+from capsteer.annotate.vocabulary import END, PAD
+from capsteer.train import decoding
+from capsteer.train.models import base
+from capsteer.train.models.layers import ControlEmbedding, Norm
+from capsteer.train.rules import Rules
 
 TOKENS = torch.tensor([[1, 5, 7, 6]])
 
@@ -17,28 +25,41 @@ def test_norm_uses_the_unbiased_deviation():
     torch.testing.assert_close(Norm(3)(torch.tensor([1.0, 3.0, 5.0])), torch.tensor([-1.0, 0.0, 1.0]))
 
 
-def test_the_recurrent_cell_is_pytorchs_lstm(model, context):
-    cell = torch.nn.LSTMCell(32, 16)
-    cell.weight_ih.data, cell.weight_hh.data = model.lstm.weight.data.split([32, 16], 1)
-    cell.bias_ih.data, cell.bias_hh.data = model.lstm.bias.data, torch.zeros(64)
-    state, tokens = (*torch.randn(3, 12, 16), torch.full((12,), 2)), torch.full((12,), 5)
-    mean, control = context[0], context[-1]
-    word = model.embed_words(tokens) + control + model.embed_positions.weight[2]  # equation 3
-    expected = cell(torch.cat([word, mean + state[2]], 1), state[:2])
-    torch.testing.assert_close(model.step(context, state, tokens)[1][:2], expected)
+def test_padding_batch_mates_and_a_shared_photo_change_nothing(model, twelve, context, ask):
+    features, mask, requests = twelve
+    lengths = torch.arange(12) % 4 + 1
+    together = model(context, TOKENS.repeat(12, 1).masked_fill(torch.arange(4) >= lengths[:, None], PAD))
+    for row, (photo, length) in enumerate(zip(requests.photo, lengths, strict=True)):
+        regions = features[photo][mask[photo]][None]
+        memory = model.encode(regions, torch.ones(regions.shape[:2], dtype=torch.bool))
+        alone = model(model.condition(memory, ask([0], requests.levels[row : row + 1])), TOKENS[:, :length])
+        torch.testing.assert_close(together[row, :length], alone[0], atol=1e-4, rtol=1e-4)
+        assert not together[row, length:].any()
 
 
-def test_padding_and_batch_mates_change_nothing(model):
-    features, levels = torch.randn(2, 5, 6), torch.tensor([[2, 1], [0, 0]])
-    mask = torch.arange(5) < torch.tensor([[3], [5]])
-    together = model(model.condition(model.encode(features, mask), levels), TOKENS.repeat(2, 1))
-    alone = model(model.condition(model.encode(features[:1, :3], mask[:1, :3]), levels[:1]), TOKENS)
-    torch.testing.assert_close(together[:1], alone)
-
-
-def test_each_signal_changes_every_step(model):
-    memory = pick(
-        model.encode(torch.randn(1, 2, 6), torch.ones(1, 2, dtype=torch.bool)), torch.tensor([0] * 3)
-    )
-    outputs = model(model.condition(memory, torch.tensor([[0, 0], [1, 0], [0, 1]])), TOKENS.repeat(3, 1))
+def test_each_signal_changes_every_step(model, ask):
+    memory = model.encode(torch.randn(1, 2, 6), torch.ones(1, 2, dtype=torch.bool))
+    outputs = model(model.condition(memory, ask([0] * 3, [[0, 0], [1, 0], [0, 1]])), TOKENS.repeat(3, 1))
     assert ((outputs[1:] - outputs[0]).norm(dim=-1) > 1e-2).all()
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_deferred_weight_gradients_are_autograds_own(model, twelve, monkeypatch, sampled):
+    features, mask, requests = twelve
+    tokens = torch.tensor([[5, 6, 7, END], [7, END, PAD, PAD]]).repeat(6, 1)
+
+    def gradients():
+        torch.manual_seed(0)
+        model.zero_grad()
+        context = model.condition(model.encode(features, mask), requests)
+        if sampled:
+            outputs = decoding.sample(model, context, Rules.open(12, 4, context.device), 3)[1]
+        else:
+            outputs = decoding.teacher_force(model, context, tokens)
+        (model.logits(outputs) * torch.randn(8)).mean().backward()
+        return {name: weight.grad for name, weight in model.named_parameters()}
+
+    deferred = gradients()
+    for module in (base, decoding):
+        monkeypatch.setattr(module, "unrolled", lambda _: nullcontext())
+    torch.testing.assert_close(deferred, gradients())

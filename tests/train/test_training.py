@@ -1,15 +1,21 @@
+import copy
 import json
 import shutil
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.annotate.vocabulary import SPECIAL_WORDS, Vocabulary
+from capsteer.common.errors import UserError
 from capsteer.train import loop, stages
 from capsteer.train.batches import make_batch
+from capsteer.train.settings import FinetuneSettings, LoopSettings
 
 
 def train(cli, project, stage, *options):
@@ -20,9 +26,9 @@ def weights(folder):
     return (folder / "model.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("stage", ["train-xe", "train-sat"])
+@pytest.mark.parametrize("stage", ["train-xe", "train-sat", "finetune"])
 def test_a_resumed_run_equals_an_unbroken_one(cli, project, monkeypatch, stage):
-    three_epochs = ("--set", f"{stage}.epochs=3")
+    three_epochs = ("--set", f"{stage}.epochs=3", "--set", f"{stage}.warmup_steps=3")
     folder = train(cli, project, stage, *three_epochs)
     expected, expected_last = weights(folder), torch.load(folder / "resume.pt")["model"]
     shutil.rmtree(folder)
@@ -30,7 +36,7 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, project, monkeypatch, stage):
     train_epoch, epochs = loop._train_epoch, []
 
     def stop_once_in_epoch_two(*arguments):
-        epochs.append(arguments[-1])
+        epochs.append(len(arguments[-1]) + 1)
         figures = train_epoch(*arguments)
         if epochs == [1, 2]:
             raise KeyboardInterrupt
@@ -58,15 +64,76 @@ def test_validation_picks_the_checkpoint(cli, project, monkeypatch):
 
 def test_long_captions_are_left_out_not_cut_and_stay_references():
     photo = AnnotatedPhoto("a", ["a#0", "a#1"], [["dog"] * 3, ["dog"] * 2], [(1,), (0,)])
-    batch = make_batch([photo], {"a": np.ones((1, 4))}, Vocabulary([*SPECIAL_WORDS, "dog"]), 2, "cpu")
-    assert (batch.tokens.tolist(), batch.levels.tolist()) == ([[5, 5, 2]], [[0]])
+    batch = make_batch(
+        [photo], {"a": np.ones((1, 4))}, Vocabulary([*SPECIAL_WORDS, "dog"]), 2, torch.device("cpu")
+    )
+    assert (batch.tokens.tolist(), batch.requests.levels.tolist()) == ([[5, 5, 2]], [[0]])
     assert batch.references == [[[5, 5, 5, 2], [5, 5, 2]]]
 
 
-@pytest.mark.parametrize(("controls", "measured"), [("tense", ["tense"]), ("[]", [])])
-def test_fewer_controls(cli, project, controls, measured):
-    options = (*project.options, "--set", f"model.controls={controls}")
-    cli("demo", *options)
+def test_each_objective_starts_from_the_weights_alone_and_logs_its_figures(cli, project):
+    from_xe = ("--set", "finetune.start=train-xe")
+    runs = [("train-rl",), ("finetune", *from_xe), ("train-sat",), ("finetune",)]
+    folders = [train(cli, project, *run) for run in runs]
+    starts = [json.loads((folder / "manifest.json").read_text())["inputs"] for folder in folders]
+    assert ["train-xe/model.safetensors" in inputs for inputs in starts] == [True, True, True, False]
+    for folder in folders:
+        steps = {
+            int(state["step"]) for state in torch.load(folder / "resume.pt")["optimiser"]["state"].values()
+        }
+        assert steps == {2}  # one epoch of two batches
+        shown = {"reward", "control_precision", "relabelled", "positive_advantage", "bad_endings"}
+        assert shown <= json.loads((folder / "log.jsonl").read_text()).keys()
+        assert shown <= set(EventAccumulator(str(folder / "tensorboard")).Reload().Tags()["scalars"])
+
+
+@pytest.mark.parametrize(
+    ("change", "named"), [("min_count=9", "another vocabulary"), ("length_edges=3,5", "other length levels")]
+)
+def test_a_start_that_does_not_fit_the_annotations_is_refused(cli, project, tmp_path, change, named):
+    start, features = train(cli, project, "train-xe"), train(cli, project, "features")
+    annotations = train(cli, project, "annotate", "--set", f"annotate.{change}")
+    with pytest.raises(UserError, match=named):
+        stages.train_on_samples(FinetuneSettings(), start, annotations, features, tmp_path)
+
+
+def test_preparing_batches_ahead_changes_no_weight(cli, project, monkeypatch):
+    expected = weights(train(cli, project, "train-xe"))
+
+    def in_turn(items, prepare, _):
+        return ((item, SimpleNamespace(result=partial(prepare, item))) for item in items)
+
+    monkeypatch.setattr(loop, "prepare_ahead", in_turn)
+    assert weights(train(cli, project, "train-xe", "--force")) == expected
+
+
+def test_a_step_is_plain_adam_after_clipping_by_value():
+    settings, layer = (
+        LoopSettings(learning_rate=0.1, adam_beta2=0.98, precision="float32"),
+        torch.nn.Linear(3, 1),
+    )
+    plain = copy.deepcopy(layer)
+    ours, theirs = (
+        loop.make_optimiser(layer, settings),
+        torch.optim.Adam(plain.parameters(), 0.1, (0.9, 0.98)),
+    )
+    for x in torch.tensor([[5, 0.05, -3], [0.01, -0.02, 0.2]]):
+        loop.train_step(
+            layer, lambda m, b, _: (m(b.features).sum(), {}), ours, settings, SimpleNamespace(features=x)
+        )
+        plain.weight.grad, plain.bias.grad = x.clamp(-0.1, 0.1)[None], torch.tensor([0.1])
+        theirs.step()
+    torch.testing.assert_close(layer.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("architecture", "controls", "measured"), [("updown", "tense", ["tense"]), ("transformer", "[]", [])]
+)
+def test_other_architectures_with_fewer_controls(cli, project, architecture, controls, measured):
+    changes = [f"model.architecture={architecture}", f"model.controls={controls}", "predict.model=finetune"]
+    options = (*project.options, *(part for change in changes for part in ("--set", change)))
+    assert "finetune" in cli("demo", *options).out
+    cli("evaluate", "--strict", *options)
     metrics = json.loads((Path(cli("path", "evaluate", *options).out.strip()) / "metrics.json").read_text())
     assert list(metrics.get("control_precision_by_signal", [])) == measured
     assert (
@@ -77,6 +144,6 @@ def test_fewer_controls(cli, project, controls, measured):
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 def test_a_model_trained_on_cuda_captions_on_the_cpu(cli, project):
-    precision = ("--set", "train-xe.precision=auto", "--set", "train-sat.precision=auto")
-    model = train(cli, project, "train-sat", "--device", "cuda", *precision)
+    precision = [f"--set={stage}.precision=auto" for stage in ("train-xe", "train-sat", "finetune")]
+    model = train(cli, project, "finetune", "--device", "cuda", *precision)
     assert cli("caption", project.data / "images/0.png", "--model", model, "--device", "cpu").out.strip()

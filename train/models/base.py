@@ -1,76 +1,86 @@
 """The interface that decoding and the objectives rely on.
 
-B photos, N captions, R regions, F values a region, S control signals, T steps, D width, V words.
+B photos, N captions, R regions, F values a region, T steps, M tokens, D width, V words.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from capsteer.annotate.vocabulary import PAD
+from capsteer.train.models.context import Context, Reading, Requests, Rows, assign_seats, send, spread
+from capsteer.train.models.layers import ControlEmbedding
+from capsteer.train.models.unrolling import unrolled
 
-# Every tensor in these has one row per photo, or per caption, so that rows can be picked and reordered.
-Rows = tuple[Tensor, ...]
-
-
-def pick(tensors: Rows, rows: Tensor) -> Rows:
-    return tuple(tensor.index_select(0, rows) for tensor in tensors)
+# From the previous outputs (N, D) and the tokens (N,) that would be read next, the tokens to read instead.
+Redraw = Callable[[Tensor, Tensor], Tensor]
 
 
 class Captioner(nn.Module, ABC):
+    def __init__(self, width: int, words: int, levels: Sequence[int]) -> None:
+        super().__init__()
+        self.embed_levels = ControlEmbedding(levels, width)
+        self.output = nn.Linear(width, words)
+
     @abstractmethod
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
         """The memory of B photos, from features (B, R, F) and a mask (B, R) that is true on real regions."""
 
     @abstractmethod
-    def condition(self, memory: Rows, levels: Tensor) -> Rows:
-        """What stays fixed while N captions are written, from their photos' memory and levels (N, S)."""
-
-    @abstractmethod
-    def initial_state(self, context: Rows) -> Rows:
+    def initial_state(self, context: Context) -> Rows:
         """The state before the start token."""
 
     @abstractmethod
-    def step(self, context: Rows, state: Rows, tokens: Tensor) -> tuple[Tensor, Rows]:
-        """Read one token (N,) of each caption; return the output (N, D) and the new state."""
+    def read(self, context: Context, reading: Reading) -> Tensor:
+        """The part of a step that needs no state, so that it can be done for all M known tokens at once."""
 
     @abstractmethod
-    def logits(self, outputs: Tensor) -> Tensor:
-        """(..., V) from outputs (..., D). It is deterministic, so it can be repeated for chosen rows."""
+    def advance(self, context: Context, state: Rows, inputs: Tensor) -> tuple[Tensor, Rows]:
+        """The rest of a step: the output (N, D) and the new state."""
 
-    def forward(self, context: Rows, tokens: Tensor) -> Tensor:
-        """Teacher forcing: the outputs (N, T, D) after each of the tokens (N, T), and zeros after PAD."""
+    def condition(self, memory: Rows, requests: Requests) -> Context:
+        seats, seat = assign_seats(requests.photo)
+        seat, photo, levels, regions = (send(tensor, memory[0].device) for tensor in (seat, *requests))
+        return Context(memory, seats, seat, photo, self.embed_levels(levels), regions)
+
+    def step(self, context: Context, state: Rows, reading: Reading) -> tuple[Tensor, Rows]:
+        return self.advance(context, state, self.read(context, reading))
+
+    def forward(self, context: Context, tokens: Tensor, redraw: Redraw | None = None) -> Tensor:
+        """Teacher forcing: the outputs (N, T, D) after each of the host's tokens (N, T); zeros after PAD."""
         # With the longest caption first, each step needs only the leading rows.
         order = (tokens != PAD).sum(1).argsort(descending=True, stable=True)
-        context = pick(context, order)
+        steps, ranks = (tokens[order] != PAD).T.nonzero().T
+        live, places, device = (
+            steps.bincount().tolist(),
+            order[ranks] * tokens.shape[1] + steps,
+            context.device,
+        )
+        reading = Reading.at(tokens, places, device)
+        parts = [Reading(*part) for part in zip(*(column.split(live) for column in reading), strict=True)]
+        hoisted = () if redraw else self.read(context.pick(send(order[ranks], device)), reading).split(live)
+
+        context = context.pick(send(order, device))
         state = self.initial_state(context)
-        outputs = []
-        for column, live in zip(tokens[order].unbind(1), (tokens != PAD).sum(0).tolist(), strict=True):
-            if live < len(context[0]):
-                context, state = (tuple(tensor[:live] for tensor in rows) for rows in (context, state))
-            output, state = self.step(context, state, column[:live])
-            outputs.append(functional.pad(output, (0, 0, 0, len(tokens) - live)))
-        return torch.stack(outputs, 1).index_select(0, order.argsort())
+        outputs: list[Tensor] = []
+        with unrolled(self):
+            for step, (count, part) in enumerate(zip(live, parts, strict=True)):
+                if count < len(context):
+                    context = context.pick(torch.arange(count, device=device))
+                    state = tuple(tensor[:count] for tensor in state)
+                if redraw and step:
+                    part = part._replace(token=redraw(outputs[-1][:count], part.token))
+                output, state = self.advance(
+                    context, state, hoisted[step] if hoisted else self.read(context, part)
+                )
+                outputs.append(output)
+        return spread(torch.cat(outputs), send(places, device), *tokens.shape)
 
-    def log_probabilities(self, outputs: Tensor, temperature: float = 1.0) -> Tensor:
-        logits = self.logits(outputs).float()
-        return (logits if temperature == 1 else logits / temperature).log_softmax(-1)
+    def logits(self, outputs: Tensor) -> Tensor:
+        """(..., V) from outputs (..., D). It is deterministic, so it can be repeated for chosen rows."""
+        return self.output(outputs)
 
-
-class ControlEmbedding(nn.Module):
-    """Equations 1 and 2: one table holds the levels of all signals, and a caption's rows are summed."""
-
-    offsets: Tensor
-
-    def __init__(self, level_counts: Sequence[int], width: int) -> None:
-        super().__init__()
-        self.table = nn.Embedding(sum(level_counts), width)
-        offsets = torch.tensor([0, *accumulate(level_counts)][:-1], dtype=torch.long)
-        self.register_buffer("offsets", offsets, persistent=False)
-
-    def forward(self, levels: Tensor) -> Tensor:
-        return self.table(levels + self.offsets).sum(1)
+    def log_probabilities(self, outputs: Tensor) -> Tensor:
+        return self.logits(outputs).float().log_softmax(-1)

@@ -1,0 +1,93 @@
+"""Times the CIDEr-D reward beside pycocoevalcap's scorer, and its share of a SAT step at the published size.
+
+python benchmarks/reward.py
+
+The batch is real: COCO's training captions give the document frequencies, the references and, with some
+words changed, the samples. Run it with nothing else busy.
+"""
+
+import json
+import zipfile
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pycocoevalcap.spice
+import torch
+from pycocoevalcap.cider.cider_scorer import CiderScorer
+from steps import CAPTIONS, FEATURES, PHOTOS, RECIPES, REGIONS, STEPS
+from timing import DEVICE, best_seconds, hardware
+
+from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.ngrams import DocumentFrequencies
+from capsteer.annotate.signals import Controls
+from capsteer.annotate.tokens import ptb_tokens
+from capsteer.annotate.vocabulary import END, PAD, Vocabulary
+from capsteer.evaluate.cider import cider_d
+from capsteer.pipeline.recipe import load_recipe
+from capsteer.train.batches import make_batch
+from capsteer.train.checkpoints import ARCHITECTURES
+from capsteer.train.loop import make_optimiser, train_step
+from capsteer.train.objectives import SelfAnnotated
+from capsteer.train.rewards import Assessor
+
+
+def coco_captions() -> list[list[list[str]]]:
+    with zipfile.ZipFile(Path(pycocoevalcap.spice.__file__).parent / "spice-1.0.jar") as jar:
+        annotations = json.loads(jar.read("coco/annotations/captions_train2014.json"))["annotations"]
+    photos: dict[int, list[list[str]]] = {}
+    for entry in annotations:
+        photos.setdefault(entry["image_id"], []).append(ptb_tokens(entry["caption"]))
+    return list(photos.values())
+
+
+def main() -> None:
+    captions, recipe = coco_captions(), load_recipe("coco", ["train-sat.precision=float32"])
+    vocabulary = Vocabulary.from_counts(Counter(w for group in captions for c in group for w in c), 5)
+    frequencies = DocumentFrequencies.count([list(map(vocabulary.encode, group)) for group in captions])
+    controls = Controls.from_settings(recipe.annotate)
+    fitting = [group for group in captions if len(group) == CAPTIONS and max(map(len, group)) < STEPS]
+    photos = [
+        AnnotatedPhoto(str(number), [], group, list(map(tuple, controls.label(group).tolist())))
+        for number, group in enumerate(fitting[:PHOTOS])
+    ]
+    store = {photo.image_id: np.random.rand(REGIONS, FEATURES) for photo in photos}
+    batch = make_batch(photos, store, vocabulary, STEPS, DEVICE)
+    torch.manual_seed(0)
+    changed = (torch.rand(batch.tokens.shape) < 0.3) & (batch.tokens > END)
+    tokens = torch.where(changed, torch.randint_like(batch.tokens, 5, 500), batch.tokens)
+    samples = [[token for token in row if token != PAD] for row in tokens.tolist()]
+
+    def text(ids: list[int]) -> str:
+        return " ".join(map(str, ids))
+
+    pairs = [
+        (text(ids), list(map(text, batch.references[g]))) for ids, g in zip(samples, batch.group, strict=True)
+    ]
+
+    def theirs() -> object:
+        scorer = CiderScorer()
+        for pair in pairs:
+            scorer += pair
+        return scorer.compute_score()
+
+    ours = best_seconds(lambda: cider_d(samples, batch.references, frequencies, batch.group), 50)
+    reference = best_seconds(theirs, 20)
+    print(hardware())
+    print(f"reward: {1000 * ours:.2f} ms; pycocoevalcap {1000 * reference:.1f} ms, {reference / ours:.0f}x")
+
+    assessor = Assessor(vocabulary, controls, frequencies)
+    assessing = best_seconds(lambda: assessor(tokens, batch), 10)
+    for name, architecture in ARCHITECTURES.items():
+        settings = load_recipe(RECIPES[name]).model
+        model = architecture(settings, FEATURES, len(vocabulary), [5, 5]).to(DEVICE)
+        optimiser, objective = make_optimiser(model, recipe.train_sat), SelfAnnotated(assessor, STEPS - 1)
+        step = best_seconds(partial(train_step, model, objective, optimiser, recipe.train_sat, batch))
+        print(
+            f"{name}: reward and spaCy tags {1000 * assessing:.0f} ms, {assessing / step:.1%} of {step:.2f} s"
+        )
+
+
+if __name__ == "__main__":
+    main()

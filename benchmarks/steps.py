@@ -1,0 +1,111 @@
+"""Times one step of each captioner at its published size, on generated data. Run it with nothing else busy.
+
+python benchmarks/steps.py [--peer CHECKOUT_OF_ImageCaptioning.pytorch] [--only NAME] [--precision P]
+"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from timing import DEVICE, best_seconds, hardware, multiply_rate
+from torch.utils.flop_counter import FlopCounterMode
+
+from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.ngrams import DocumentFrequencies
+from capsteer.annotate.signals import Controls
+from capsteer.annotate.vocabulary import SPECIAL_WORDS, Vocabulary
+from capsteer.common.devices import autocast
+from capsteer.pipeline.recipe import load_recipe
+from capsteer.train.batches import Batch, make_batch
+from capsteer.train.checkpoints import ARCHITECTURES
+from capsteer.train.decoding import beam_search
+from capsteer.train.loop import make_optimiser, train_step
+from capsteer.train.objectives import CrossEntropy, Objective, Reinforce
+from capsteer.train.rewards import Assessment, Assessor
+from capsteer.train.rules import Rules
+
+PHOTOS, CAPTIONS, REGIONS, FEATURES, WORDS, STEPS = 10, 5, 36, 2048, 9487, 16
+RECIPES = {"aoanet": "coco", "updown": "coco-updown", "transformer": "coco-transformer"}
+VOCABULARY = Vocabulary([*SPECIAL_WORDS, *(f"w{number}" for number in range(WORDS))])
+
+Steps = dict[str, Callable[[], object]]
+
+
+def generated_batch() -> Batch:
+    random = np.random.default_rng(0)
+    photos = []
+    for number in range(PHOTOS):
+        tokens = [
+            [f"w{w}" for w in random.integers(WORDS, size=random.integers(8, 17))] for _ in range(CAPTIONS)
+        ]
+        levels = [tuple(random.integers(5, size=2).tolist()) for _ in tokens]
+        photos.append(AnnotatedPhoto(str(number), [], tokens, levels))
+    store = {photo.image_id: random.random((REGIONS, FEATURES)) for photo in photos}
+    return make_batch(photos, store, VOCABULARY, STEPS, DEVICE)
+
+
+@dataclass(frozen=True)
+class RandomRewards(Assessor):
+    def __call__(self, tokens: torch.Tensor, batch: Batch) -> Assessment:
+        return Assessment(np.random.rand(len(tokens)), batch.requests.levels, np.zeros(len(tokens)))
+
+
+def our_steps(architecture: str, batch: Batch, precision: str) -> Steps:
+    recipe = load_recipe(RECIPES[architecture], [f"train-xe.precision={precision}"])
+    model = ARCHITECTURES[architecture](recipe.model, FEATURES, len(VOCABULARY), [5, 5]).to(DEVICE)
+    optimiser = make_optimiser(model, recipe.train_xe)
+    # An untrained model never ends a caption, and these steps must leave it so.
+    optimiser.param_groups[0]["lr"] = 1e-9
+    rewards = RandomRewards(VOCABULARY, Controls([], "textblob"), DocumentFrequencies.count([]))
+
+    def train(objective: Objective) -> Callable[[], object]:
+        return lambda: train_step(model.train(), objective, optimiser, recipe.train_xe, batch)
+
+    @torch.no_grad()
+    def search() -> torch.Tensor:
+        with autocast(DEVICE, recipe.train_xe.precision):
+            firsts = batch.requests.pick(torch.arange(PHOTOS) * CAPTIONS)
+            context = model.eval().condition(model.encode(batch.features, batch.mask), firsts)
+            return beam_search(model, context, Rules.open(PHOTOS, STEPS - 1, DEVICE), 2)
+
+    return {
+        "cross-entropy": train(CrossEntropy(recipe.train_xe)),
+        "RL without reward": train(Reinforce(rewards, STEPS - 1)),
+        "beam 2": search,
+    }
+
+
+def operations(work: Callable[[], object]) -> int:
+    with FlopCounterMode(display=False) as counter:
+        work()
+    return counter.get_total_flops()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", type=Path)
+    parser.add_argument("--only", choices=RECIPES)
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+    arguments = parser.parse_args()
+    rate, batch = multiply_rate(getattr(torch, arguments.precision)), generated_batch()
+    print(f"{hardware()}, {arguments.precision}, {rate / 1e9:,.0f} GFLOP/s")
+    for architecture in [arguments.only] if arguments.only else RECIPES:
+        peer: Steps = {}
+        if arguments.peer:
+            from steps_of_peer import peer_steps
+
+            peer = peer_steps(arguments.peer, architecture, batch, WORDS, STEPS)
+        for name, step in our_steps(architecture, batch, arguments.precision).items():
+            count, seconds = operations(step), best_seconds(step)
+            line = f"{architecture}, {name}: {seconds:.2f} s, {count / seconds / rate:.0%} of the rate"
+            if peer:
+                theirs = best_seconds(peer[name])
+                line += f"; the peer {theirs:.2f} s, {theirs / seconds:.2f}x"
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""Preparing the next items in threads while the current one is used."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def prepare_ahead(
+    items: Iterable[Item], prepare: Callable[[Item], Result], depth: int, threads: int = 1
+) -> Iterator[tuple[Item, Future[Result]]]:
+    """Each item with its result, or the error of preparing it, in order."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        started = ((item, pool.submit(prepare, item)) for item in items)
+        queue = deque(islice(started, depth))
+        while queue:
+            queue.extend(islice(started, 1))
+            yield queue.popleft()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,129 @@
+"""Parts that several architectures share.
+
+B photos, N captions, G seats a photo, R regions, S control signals, M tokens, D width, H heads.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from capsteer.train.models.context import Context, Reading
+from capsteer.train.models.unrolling import StepEmbedding
+from capsteer.train.settings import ModelSettings
+
+# The published rates are 0.5, 0.3 and 0.1. They scale together, so that `dropout = 0` turns all of them off.
+GATE_DROPOUT_SHARE = 0.6
+ATTENTION_DROPOUT_SHARE = 0.2
+
+
+class ControlEmbedding(nn.Module):
+    """Equations 1 and 2: one table holds the levels of all signals, and a caption's rows are summed."""
+
+    offsets: Tensor
+
+    def __init__(self, level_counts: Sequence[int], width: int) -> None:
+        super().__init__()
+        self.table = nn.Embedding(sum(level_counts), width)
+        offsets = torch.tensor([0, *accumulate(level_counts)][:-1], dtype=torch.long)
+        self.register_buffer("offsets", offsets, persistent=False)
+
+    def each(self, levels: Tensor) -> Tensor:
+        """(N, S, D) from (N, S)."""
+        return self.table(levels + self.offsets)
+
+    def forward(self, levels: Tensor) -> Tensor:
+        return self.each(levels).sum(1)
+
+
+class RegionEmbedding(nn.Sequential):
+    def __init__(self, settings: ModelSettings, feature_size: int) -> None:
+        super().__init__(
+            nn.LayerNorm(feature_size, elementwise_affine=False)
+            if settings.normalize_features
+            else nn.Identity(),
+            nn.Dropout(settings.feature_dropout),
+            nn.Linear(feature_size, settings.width),
+            nn.ReLU(),
+            nn.Dropout(settings.dropout),
+        )
+
+
+class WordEmbedding(nn.Module):
+    """Equation 3, for the attention LSTMs."""
+
+    def __init__(self, settings: ModelSettings, words: int) -> None:
+        super().__init__()
+        self.words = nn.Sequential(
+            StepEmbedding(words, settings.width), nn.ReLU(), nn.Dropout(settings.dropout)
+        )
+        self.positions = nn.Embedding(settings.max_words + 1, settings.width) if settings.positions else None
+
+    def forward(self, context: Context, reading: Reading) -> Tensor:
+        word = self.words(reading.token) + context.control
+        return word + self.positions(reading.words) if self.positions else word
+
+
+class Norm(nn.Module):
+    """Layer normalisation by the unbiased standard deviation, as published, on PyTorch's fused kernel."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.correction = math.sqrt((width - 1) / width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x.float(), x.shape[-1:], self.weight * self.correction, self.bias, 1e-12)
+
+
+def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """The new hidden and cell states, from gates (N, 4D) in the order of nn.LSTMCell.
+
+    That class cannot have a part of its input hoisted out of the loop, and ignores autocast on the CPU.
+    """
+    write, keep, content, read = gates.float().chunk(4, -1)
+    cell = keep.sigmoid() * cell + write.sigmoid() * content.tanh()
+    return read.sigmoid() * cell.tanh(), cell
+
+
+def initialise_lstm(width: int, *layers: nn.Module) -> None:
+    for layer in layers:
+        for parameter in layer.parameters():
+            nn.init.uniform_(parameter, -(width**-0.5), width**-0.5)
+
+
+def masked_mean(regions: Tensor, mask: Tensor) -> Tensor:
+    return (regions * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
+def padding_of(mask: Tensor) -> Tensor:
+    """What to add to attention scores (B, H, queries, R), from a mask (B, R) of real regions."""
+    return torch.where(mask, 0.0, -math.inf)[:, None, None]
+
+
+def split_heads(x: Tensor, parts: int, heads: int) -> Tensor:
+    """(parts, B, H, R, D/H) from (B, R, parts * D)."""
+    return x.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4)
+
+
+class Attention(nn.Dropout):
+    """Multi-head attention without projections, with dropout on its weights."""
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, padding: Tensor | None) -> Tensor:
+        """(B, queries, D) from three (B, H, rows, D/H)."""
+        # At these sizes, plain products beat scaled_dot_product_attention on the CPU.
+        scores = (queries @ keys.mT).float() * keys.shape[-1] ** -0.5
+        weights = self((scores if padding is None else scores + padding).softmax(-1))
+        return (weights @ values).transpose(1, 2).flatten(2)
+
+    def attend_to_photo(
+        self, context: Context, queries: Tensor, keys: Tensor, values: Tensor, padding: Tensor
+    ) -> Tensor:
+        """Queries (N, ..., D), each to the keys and values (B, H, R, D/H) of its caption's photo."""
+        grid = context.by_photo(queries)
+        [heads] = split_heads(grid.flatten(1, -2), 1, keys.shape[1])
+        return context.by_caption(self.attend(heads, keys, values, padding).reshape(grid.shape))

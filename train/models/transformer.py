@@ -1,0 +1,148 @@
+"""A pre-norm Transformer (Vaswani et al. 2017) over regions, with control levels added to its words.
+
+B photos, N captions, R regions, T steps, M tokens, D width, H heads. Its state is each layer's keys and
+values so far, (N, 2, H, T, D/H).
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from capsteer.annotate.vocabulary import PAD
+from capsteer.train.models import layers
+from capsteer.train.models.base import Captioner, Redraw
+from capsteer.train.models.context import Context, Reading, Rows, send, spread
+from capsteer.train.models.layers import ATTENTION_DROPOUT_SHARE, Attention, Norm, split_heads
+from capsteer.train.models.unrolling import StepEmbedding, StepLinear
+from capsteer.train.settings import ModelSettings
+
+
+class Block(nn.Module):
+    """Self-attention and the feed-forward network, which are all of an encoder layer."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention, self.dropout = Attention(dropout), nn.Dropout(dropout)
+        self.self_in = nn.Sequential(Norm(width), _xavier(StepLinear(width, 3 * width), 3))
+        self.self_out = _xavier(StepLinear(width, width))
+        self.feed_forward = nn.Sequential(
+            Norm(width),
+            _xavier(StepLinear(width, 4 * width)),
+            nn.ReLU(),
+            nn.Dropout(dropout),
+            _xavier(StepLinear(4 * width, width)),
+            nn.Dropout(dropout),
+        )
+
+
+class EncoderLayer(Block):
+    def forward(self, x: Tensor, padding: Tensor) -> Tensor:
+        queries, keys, values = split_heads(self.self_in(x), 3, self.heads)
+        x = x + self.dropout(self.self_out(self.attention.attend(queries, keys, values, padding)))
+        return x + self.feed_forward(x)
+
+
+class DecoderLayer(Block):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__(width, heads, dropout)
+        self.keys_and_values = _xavier(nn.Linear(width, 2 * width), 2)
+        self.query = nn.Sequential(Norm(width), _xavier(StepLinear(width, width)))
+        self.photo_out = _xavier(StepLinear(width, width))
+
+    def forward(self, x: Tensor, context: Context, photo: Rows, places: Tensor, causal: Tensor) -> Tensor:
+        """All tokens (M, D) at once. Only attention needs them at their `places` in the padded (N, T)."""
+        shape = len(context), len(causal)
+        queries, keys, values = split_heads(spread(self.self_in(x), places, *shape), 3, self.heads)
+        attended = self.attention.attend(queries, keys, values, causal)
+        x = x + self.dropout(self.self_out(attended.flatten(0, 1).index_select(0, places)))
+        seen = self.attention.attend_to_photo(context, spread(self.query(x), places, *shape), *photo)
+        return self._finish(x, seen.flatten(0, 1).index_select(0, places))
+
+    def step(self, x: Tensor, context: Context, photo: Rows, cache: Tensor | None) -> tuple[Tensor, Tensor]:
+        new = self.self_in(x).view(len(x), 3, self.heads, 1, -1)
+        cache = new[:, 1:] if cache is None else torch.cat([cache, new[:, 1:]], 3)
+        keys, values = cache.unbind(1)
+        x = x + self.dropout(self.self_out(self.attention.attend(new[:, 0], keys, values, None)[:, 0]))
+        return self._finish(x, self.attention.attend_to_photo(context, self.query(x), *photo)), cache
+
+    def _finish(self, x: Tensor, seen: Tensor) -> Tensor:
+        x = x + self.dropout(self.photo_out(seen))
+        return x + self.feed_forward(x)
+
+
+class Transformer(Captioner):
+    positions: Tensor
+
+    def __init__(self, settings: ModelSettings, feature_size: int, words: int, levels: Sequence[int]) -> None:
+        width, heads, dropout = settings.width, settings.heads, settings.dropout * ATTENTION_DROPOUT_SHARE
+        super().__init__(width, words, levels)
+        self.heads = heads
+        self.embed_regions = layers.RegionEmbedding(settings, feature_size)
+        self.encoder = nn.ModuleList(
+            EncoderLayer(width, heads, dropout) for _ in range(settings.refiner_layers)
+        )
+        self.region_norm = Norm(width)
+        self.embed_words = StepEmbedding(words, width)
+        self.register_buffer("positions", sinusoids(settings.max_words + 1, width), persistent=False)
+        self.dropout = nn.Dropout(dropout)
+        self.decoder = [DecoderLayer(width, heads, dropout) for _ in range(settings.decoder_layers)]
+        self.decoder_layers = nn.ModuleList(self.decoder)
+        self.norm = Norm(width)
+        nn.init.xavier_uniform_(self.embed_words.weight)
+        _xavier(self.output)
+
+    def encode(self, features: Tensor, mask: Tensor) -> Rows:
+        regions, padding = self.embed_regions(features.float()), layers.padding_of(mask)
+        for layer in self.encoder:
+            regions = layer(regions, padding)
+        regions = self.region_norm(regions)
+        pairs = (split_heads(layer.keys_and_values(regions), 2, self.heads) for layer in self.decoder)
+        return tuple(tensor for pair in pairs for tensor in (*pair.contiguous(), padding))
+
+    def initial_state(self, context: Context) -> Rows:
+        return ()
+
+    def read(self, context: Context, reading: Reading) -> Tensor:
+        word = self.embed_words(reading.token) * math.sqrt(self.positions.shape[1])
+        return self.dropout(word + context.control + self.positions[reading.words])  # equation 3
+
+    def advance(self, context: Context, state: Rows, inputs: Tensor) -> tuple[Tensor, Rows]:
+        caches = []
+        for index, layer in enumerate(self.decoder):
+            inputs, cache = layer.step(
+                inputs, context, _photo(context, index), state[index] if state else None
+            )
+            caches.append(cache)
+        return self.norm(inputs), tuple(caches)
+
+    def forward(self, context: Context, tokens: Tensor, redraw: Redraw | None = None) -> Tensor:
+        if redraw:
+            return super().forward(context, tokens, redraw)
+        steps, device = tokens.shape[1], context.device
+        places = (tokens != PAD).flatten().nonzero().squeeze(1)
+        reading, places = Reading.at(tokens, places, device), send(places, device)
+        x = self.read(context.pick(places // steps), reading)
+        causal = torch.full((steps, steps), -math.inf, device=device).triu(1)
+        for index, layer in enumerate(self.decoder):
+            x = layer(x, context, _photo(context, index), places, causal)
+        return spread(self.norm(x), places, *tokens.shape)
+
+
+def sinusoids(count: int, width: int) -> Tensor:
+    angles = torch.arange(count)[:, None] * 10_000 ** (-torch.arange(0, width, 2) / width)
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]
+
+
+def _photo(context: Context, layer: int) -> Rows:
+    """One decoder layer's keys, values and padding."""
+    return context.memory[3 * layer : 3 * layer + 3]
+
+
+def _xavier(layer: nn.Linear, parts: int = 1) -> nn.Linear:
+    """A layer that stands for several matrices starts as each of them would."""
+    for part in layer.weight.data.chunk(parts):
+        nn.init.xavier_uniform_(part)
+    return layer
