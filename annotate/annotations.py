@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals import Controls, Signal
 from capsteer.annotate.vocabulary import Vocabulary
@@ -30,12 +32,27 @@ def values_of(signal: Signal) -> list[Any]:
 
 @dataclass
 class AnnotatedPhoto:
-    """A photo's captions; the three lists run in step."""
+    """A photo's captions. Their lists run in step; the last three are filled for a pointer model."""
 
     image_id: str
     caption_ids: list[str] = field(default_factory=list)
     tokens: list[list[str]] = field(default_factory=list)
     levels: list[tuple[int, ...]] = field(default_factory=list)
+    chunk_ends: list[list[int]] = field(default_factory=list)
+    regions: list[tuple[int, ...]] = field(default_factory=list)  # each caption's entities, numbered from 1
+    entities: list[list[int]] = field(default_factory=list)  # each entity's boxes, as rows of the features
+
+    def peers(self, caption: int) -> list[int]:
+        """The captions that judge an answer to this one: all, or those with its region sequence."""
+        return [
+            i for i in range(len(self.tokens)) if not self.regions or self.regions[i] == self.regions[caption]
+        ]
+
+    def examples(self) -> list[int]:
+        """The captions that are asked for in evaluation: all, or the first with each region sequence."""
+        return [
+            i for i in range(len(self.tokens)) if not self.regions or self.regions.index(self.regions[i]) == i
+        ]
 
 
 def read_scheme(annotations: Path) -> AnnotateSettings:
@@ -46,8 +63,10 @@ def read_vocabulary(annotations: Path) -> Vocabulary:
     return Vocabulary(read_document(annotations / VOCABULARY)["words"])
 
 
-def read_split(annotations: Path, split: Split, controls: Controls) -> list[AnnotatedPhoto]:
-    """The photos of one split, with the levels of the given signals."""
+def read_split(
+    annotations: Path, split: Split, controls: Controls, regions: bool = False
+) -> list[AnnotatedPhoto]:
+    """The photos of one split, with the levels of the given signals, and with their regions if asked."""
     table = read_table(annotations / ANNOTATIONS)
     table = table.filter(table["split"].to_numpy() == split)
     levels = []
@@ -63,4 +82,24 @@ def read_split(annotations: Path, split: Split, controls: Controls) -> list[Anno
         photo.caption_ids.append(caption_id)
         photo.tokens.append(tokens)
         photo.levels.append(tuple(caption_levels))
+    if regions:
+        _add_regions(photos, table)
     return list(photos.values())
+
+
+def _add_regions(photos: dict[str, AnnotatedPhoto], table: pa.Table) -> None:
+    if "region_boxes" not in table.column_names:
+        raise UserError(
+            "The region-pointer model needs captions whose phrases are tied to boxes. Use a corpus in the "
+            "format of Flickr30k Entities (corpus.format=entities), with annotate.chunks=markup."
+        )
+    numbers: dict[tuple[str, str], int] = {}
+    columns = (table[name].to_pylist() for name in ("image_id", "chunk_ends", "region_ids", "region_boxes"))
+    for image_id, chunk_ends, chains, boxes in zip(*columns, strict=True):
+        photo = photos[image_id]
+        for chain, rows in zip(chains, boxes, strict=True):
+            if (image_id, chain) not in numbers:
+                photo.entities.append(rows)
+                numbers[image_id, chain] = len(photo.entities)
+        photo.chunk_ends.append(chunk_ends)
+        photo.regions.append(tuple(numbers[image_id, chain] for chain in chains))

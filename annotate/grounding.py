@@ -9,7 +9,7 @@ from capsteer.annotate.readers.entities import Entities
 from capsteer.annotate.readers.markup import PhotoBoxes
 from capsteer.annotate.readers.records import Caption
 from capsteer.common.progress import progress
-from capsteer.common.tables import write_table
+from capsteer.common.tables import read_columns, write_table
 
 BOXES = "boxes.parquet"
 MENTION = pa.struct(
@@ -55,3 +55,15 @@ def mention_column(captions: Iterable[Caption], photos: Mapping[str, PhotoBoxes]
         for caption in captions
     ]
     return pa.array(rows, pa.list_(MENTION))
+
+
+def region_box_column(corpus: Path, captions: pa.Table) -> pa.Array:
+    """For each NEXT, its entity's boxes as rows of the features, whose first row is the whole photo."""
+    rows: dict[tuple[str, str], list[int]] = {}
+    for image_id, boxes in zip(*read_columns(corpus / BOXES, "image_id", "chains"), strict=True):
+        for row, chains in enumerate(boxes, 1):
+            for chain in chains:
+                rows.setdefault((image_id, chain), []).append(row)
+    sequences = zip(captions["image_id"].to_pylist(), captions["region_ids"].to_pylist(), strict=True)
+    column = [[rows[image_id, chain] for chain in chains] for image_id, chains in sequences]
+    return pa.array(column, pa.list_(pa.list_(pa.int32())))

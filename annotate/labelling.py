@@ -14,6 +14,7 @@ from capsteer.annotate.chunks.chunker import load_chunker
 from capsteer.annotate.chunks.end_tags import count_end_tags, write_end_tags
 from capsteer.annotate.columns import lengths, tagged_captions
 from capsteer.annotate.corpus import IMAGES
+from capsteer.annotate.grounding import region_box_column
 from capsteer.annotate.notes import Notes
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals import Controls
@@ -44,7 +45,7 @@ def annotate_corpus(
         held_out = {split: rows for split in SPLITS[1:] if len(rows := _of_split(table, split))}
         statistics["chunker"] = {s: score_chunker(rows, settings.tagger) for s, rows in held_out.items()}
     table, statistics["levels"] = _with_levels(table, controls, notes)
-    table = _with_chunks(table, settings)
+    table = _with_chunks(table, settings, corpus)
     statistics |= _describe(table, vocabulary)
 
     write_table(out / stored.ANNOTATIONS, table)
@@ -115,7 +116,7 @@ def _with_levels(
     return table, histograms
 
 
-def _with_chunks(table: pa.Table, settings: AnnotateSettings) -> pa.Table:
+def _with_chunks(table: pa.Table, settings: AnnotateSettings, corpus: Path) -> pa.Table:
     marked = "region_ids" in table.column_names
     if settings.chunks == "pos":
         chunk, parts = load_chunker(settings.tagger), []
@@ -133,4 +134,5 @@ def _with_chunks(table: pa.Table, settings: AnnotateSettings) -> pa.Table:
     examples = [
         first.setdefault((photo, *regions), own) for own, photo, regions in zip(*columns, strict=True)
     ]
+    table = table.append_column("region_boxes", region_box_column(corpus, table))
     return table.append_column("example_id", pa.array(examples))

@@ -46,6 +46,17 @@ def count_ngrams(captions: Sequence[Ids]) -> Ngrams:
     return Ngrams(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
+def equal_pairs(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All index pairs (i, j) with left[i] == right[j]."""
+    order = np.argsort(right)
+    ordered = right[order]
+    first = np.searchsorted(ordered, left)
+    matches = np.searchsorted(ordered, left, side="right") - first
+    i = np.repeat(np.arange(len(left)), matches)
+    nth_match = np.arange(len(i)) - (matches.cumsum() - matches)[i]
+    return i, order[first[i] + nth_match]
+
+
 def _flatten(captions: Sequence[Ids]) -> tuple[np.ndarray, np.ndarray]:
     lengths = np.fromiter(map(len, captions), np.int64, len(captions))
     return np.fromiter(chain.from_iterable(captions), np.int64, lengths.sum()), lengths

@@ -28,7 +28,8 @@ def summarise(annotations: Path) -> str:
     return "\n\n".join(filter(None, _sections(read_document(annotations / STATISTICS))))
 
 
-def _sections(statistics: dict[str, Any]) -> Iterator[str]:
+def split_rows(statistics: dict[str, Any]) -> list[list[str]]:
+    """A header, then a row for each figure."""
     splits = statistics["splits"]
     rows = [
         [
@@ -38,7 +39,11 @@ def _sections(statistics: dict[str, Any]) -> Iterator[str]:
         for name, form in SPLIT_ROWS.items()
         if any(name in figures for figures in splits.values())
     ]
-    yield aligned([["", *splits], *rows]) + f"\nThe vocabulary has {statistics['vocabulary']:,} words."
+    return [["", *splits], *rows]
+
+
+def _sections(statistics: dict[str, Any]) -> Iterator[str]:
+    yield aligned(split_rows(statistics)) + f"\nThe vocabulary has {statistics['vocabulary']:,} words."
 
     for signal, counts in statistics["levels"].items():
         total, most = sum(counts.values()), max(counts.values())

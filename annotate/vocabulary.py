@@ -1,9 +1,20 @@
 """Words and their ids."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 PAD, START, END, UNKNOWN, NEXT = range(5)
 SPECIAL_WORDS = ("<pad>", "<start>", "<end>", "<unk>", "<next>")
+
+
+class Chunked(NamedTuple):
+    words: list[str]
+    chunk_ends: list[int]  # the number of words before each NEXT
+
+    def chunks(self) -> list[list[str]]:
+        """The words before each NEXT, and lastly those after all of them."""
+        return [self.words[start:end] for start, end in pairwise([0, *self.chunk_ends, len(self.words)])]
 
 
 class Vocabulary:
@@ -20,9 +31,16 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.words)
 
-    def encode(self, tokens: Sequence[str]) -> list[int]:
-        """Ids, closed by the end token."""
-        return [*(self._ids.get(token, UNKNOWN) for token in tokens), END]
+    def encode(self, tokens: Sequence[str], chunk_ends: Sequence[int] = ()) -> list[int]:
+        """Ids, with NEXT after each chunk, closed by the end token."""
+        ids = [self._ids.get(token, UNKNOWN) for token in tokens]
+        for end in reversed(chunk_ends):
+            ids.insert(end, NEXT)
+        return [*ids, END]
 
     def decode(self, ids: Iterable[int]) -> list[str]:
         return [self.words[index] for index in ids if index not in (PAD, START, END, NEXT)]
+
+    def decode_chunks(self, ids: Sequence[int]) -> Chunked:
+        places = [place for place, index in enumerate(ids) if index == NEXT]
+        return Chunked(self.decode(ids), [place - earlier for earlier, place in enumerate(places)])

@@ -79,9 +79,9 @@ def main() -> None:
 
     assessor = Assessor(vocabulary, controls, frequencies)
     assessing = best_seconds(lambda: assessor(tokens, batch), 10)
-    for name, architecture in ARCHITECTURES.items():
-        settings = load_recipe(RECIPES[name]).model
-        model = architecture(settings, FEATURES, len(vocabulary), [5, 5]).to(DEVICE)
+    for name, of_architecture in RECIPES.items():
+        settings = load_recipe(of_architecture).model
+        model = ARCHITECTURES[name](settings, FEATURES, len(vocabulary), [5, 5]).to(DEVICE)
         optimiser, objective = make_optimiser(model, recipe.train_sat), SelfAnnotated(assessor, STEPS - 1)
         step = best_seconds(partial(train_step, model, objective, optimiser, recipe.train_sat, batch))
         print(

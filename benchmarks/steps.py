@@ -69,7 +69,7 @@ def our_steps(architecture: str, batch: Batch, precision: str) -> Steps:
         with autocast(DEVICE, recipe.train_xe.precision):
             firsts = batch.requests.pick(torch.arange(PHOTOS) * CAPTIONS)
             context = model.eval().condition(model.encode(batch.features, batch.mask), firsts)
-            return beam_search(model, context, Rules.open(PHOTOS, STEPS - 1, DEVICE), 2)
+            return beam_search(model, context, Rules.open(context, STEPS - 1), 2)
 
     return {
         "cross-entropy": train(CrossEntropy(recipe.train_xe)),

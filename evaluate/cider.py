@@ -1,11 +1,20 @@
 """CIDEr-D over token ids, vectorised. It is both the metric and the training reward."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, count
 
 import numpy as np
 
-from capsteer.annotate.ngrams import MAX_ORDER, DocumentFrequencies, Ids, Ngrams, combine, count_ngrams
+from capsteer.annotate.ngrams import (
+    MAX_ORDER,
+    DocumentFrequencies,
+    Ids,
+    Ngrams,
+    combine,
+    count_ngrams,
+    equal_pairs,
+)
 
 SIGMA = 6.0
 
@@ -25,9 +34,7 @@ def cider_d(
 
     ours, our_weight, our_norm = _weigh(candidates, frequencies)
     theirs, their_weight, their_norm = _weigh(flat_references, frequencies)
-    i, j = _equal_pairs(
-        combine(ours.key, groups[ours.row]), combine(theirs.key, reference_groups[theirs.row])
-    )
+    i, j = equal_pairs(combine(ours.key, groups[ours.row]), combine(theirs.key, reference_groups[theirs.row]))
 
     similarity = np.minimum(our_weight[i], their_weight[j]) * their_weight[j] / (our_norm[i] * their_norm[j])
     if length_term:
@@ -40,13 +47,18 @@ def corpus_cider_d(
     candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]
 ) -> np.ndarray:
     """Scores of tokenised captions, with frequencies from these references, one document per example."""
-    ids: dict[str, int] = {}
+    ours, theirs = number_tokens(candidates, references)
+    return cider_d(ours, theirs, DocumentFrequencies.count(theirs))
 
-    def encode(tokens: Sequence[str]) -> list[int]:
-        return [ids.setdefault(token, len(ids)) for token in tokens]
 
-    documents = [[encode(tokens) for tokens in group] for group in references]
-    return cider_d([encode(tokens) for tokens in candidates], documents, DocumentFrequencies.count(documents))
+def number_tokens(
+    candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]
+) -> tuple[list[list[int]], list[list[list[int]]]]:
+    """The same captions, with a number for each distinct token."""
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    number = numbers.__getitem__
+    theirs = [[list(map(number, tokens)) for tokens in group] for group in references]
+    return [list(map(number, tokens)) for tokens in candidates], theirs
 
 
 def _weigh(
@@ -58,17 +70,6 @@ def _weigh(
     vector = ngrams.row * MAX_ORDER + ngrams.order
     norm = np.sqrt(np.bincount(vector, weight**2))[vector]
     return ngrams, weight, np.where(norm > 0, norm, 1.0)
-
-
-def _equal_pairs(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All index pairs (i, j) with left[i] == right[j]."""
-    order = np.argsort(right)
-    ordered = right[order]
-    first = np.searchsorted(ordered, left)
-    matches = np.searchsorted(ordered, left, side="right") - first
-    i = np.repeat(np.arange(len(left)), matches)
-    nth_match = np.arange(len(i)) - (matches.cumsum() - matches)[i]
-    return i, order[first[i] + nth_match]
 
 
 def _lengths(captions: Sequence[Ids]) -> np.ndarray:

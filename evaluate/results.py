@@ -1,20 +1,20 @@
 """Scoring any COCO results file against a caption file."""
 
 from collections import Counter
-from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 
 from capsteer.annotate.readers.fields import field, id_field
 from capsteer.annotate.readers.formats import read_captions
 from capsteer.annotate.readers.records import check_caption
-from capsteer.annotate.tokens import ptb_tokens
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.progress import say
 from capsteer.common.text import read_json
-from capsteer.evaluate.metrics import METRICS, score_tokens
+from capsteer.evaluate.metrics import Scorer
+from capsteer.evaluate.settings import EvaluateSettings
 
 
-def score_results(results: Path, references: Path, metrics: Collection[str] = METRICS) -> dict[str, float]:
+def score_results(results: Path, references: Path, settings: EvaluateSettings) -> dict[str, float]:
     candidates = read_results(results)
     texts = read_references(references)
     if unknown := [image_id for image_id in candidates if image_id not in texts]:
@@ -22,11 +22,19 @@ def score_results(results: Path, references: Path, metrics: Collection[str] = ME
             f"{results} names photos that {references} has no captions for: {some_of(unknown)}. "
             "Give the references of the same split, with the same ids."
         )
-    if len(candidates) < len(texts):
-        say(f"Scoring the {len(candidates):,} photos that have a result, of {len(texts):,} with references.")
-    candidate_tokens = [ptb_tokens(text) for text in candidates.values()]
-    reference_tokens = [[ptb_tokens(text) for text in texts[image_id]] for image_id in candidates]
-    return score_tokens(candidate_tokens, reference_tokens, metrics).overall
+    if missing := [image_id for image_id in texts if image_id not in candidates]:
+        say(
+            f"Scoring the {len(candidates):,} photos that have a result, of {len(texts):,} with references. "
+            f"Without one: {some_of(missing)}."
+        )
+    with Scorer(settings) as scorer:
+        groups = [[candidate, *texts[image_id]] for image_id, candidate in candidates.items()]
+        tokens = iter(scorer.tokenize([text for group in groups for text in group]))
+        rows = [list(islice(tokens, len(group))) for group in groups]
+        scores = scorer.score([row[0] for row in rows], [row[1:] for row in rows])
+    for name, reason in scorer.unavailable.items():
+        say(f"{name} is unavailable. {reason}")
+    return scores.overall
 
 
 def read_results(path: Path) -> dict[str, str]:

@@ -55,6 +55,11 @@ def parse_box(corners: Sequence[str], place: str) -> Box:
     return x1, y1, x2, y2
 
 
+def parse_entity(text: str, place: str) -> list[Box]:
+    """One or more boxes joined by +, as in 0,0,10,10+20,0,30,10."""
+    return [parse_box(part.split(","), place) for part in re.split(r"(?<![eE])\+", text)]
+
+
 def read_boxes(path: Path, files: Mapping[str, str]) -> dict[str, GivenBoxes]:
     """A table with one box a row, for the photos whose files are given by image id."""
     names = PhotoNames(files)

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from capsteer.common.colours import COLOURS, colour_of
 from capsteer.common.errors import UserError
 from capsteer.common.files import atomic_path
+from capsteer.extract.boxes import Box
 from capsteer.extract.regions import NO_LABEL, ClassNames, Regions
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#E69F00", "#56B4E9", "#009E73", "#F0E442", "#D55E00", "#CC79A7")
 SMALLEST_DRAWING = 640  # a smaller photo is enlarged, so that its labels can be read
 
 
@@ -24,10 +24,8 @@ def describe(regions: Regions, names: ClassNames) -> list[str]:
 
 
 def draw_boxes(photo: Image.Image, boxes: np.ndarray, labels: Sequence[str]) -> Image.Image:
-    scale = max(1, SMALLEST_DRAWING / max(photo.size))
-    drawing = photo.resize((round(photo.width * scale), round(photo.height * scale)))
-    pen, line = ImageDraw.Draw(drawing), max(2, max(drawing.size) // 320)
-    font = ImageFont.load_default(6 * line + 1)
+    drawing, scale, line, font = _canvas(photo)
+    pen = ImageDraw.Draw(drawing)
     coloured = list(zip((boxes * scale).tolist(), labels, cycle(COLOURS)))
     for box, _, colour in coloured:
         pen.rectangle(box, outline=colour, width=line)
@@ -38,6 +36,40 @@ def draw_boxes(photo: Image.Image, boxes: np.ndarray, labels: Sequence[str]) -> 
             pen.rectangle((left, top, left + width + line, top + height + line), fill=colour)
             pen.text((left + line, top), label, "black", font)
     return drawing
+
+
+def draw_caption(photo: Image.Image, chunks: Sequence[tuple[str, Sequence[Box]]]) -> Image.Image:
+    """The photo with each chunk's boxes, and below it each chunk's words on the same colour."""
+    picture, scale, line, font = _canvas(photo)
+    pen, margin, row_height = ImageDraw.Draw(picture), 3 * line, 10 * line
+    placed, left, top = [], float(margin), picture.height + margin
+    for number, (text, boxes) in enumerate(chunks):
+        for box in boxes:
+            pen.rectangle([value * scale for value in box], outline=colour_of(number), width=line)
+        for word in text.split():
+            width = pen.textlength(f" {word} ", font)
+            if left + width > picture.width - margin and left > margin:
+                left, top = margin, top + row_height
+            placed.append((word, left, top, width, colour_of(number) if boxes else "white"))
+            left += width
+
+    drawing = Image.new("RGB", (picture.width, top + row_height + margin), "white")
+    drawing.paste(picture)
+    pen = ImageDraw.Draw(drawing)
+    for word, left, top, width, colour in placed:
+        pen.rectangle((left, top, left + width, top + row_height - line), fill=colour)
+        pen.text((left, top), f" {word}", "black", font)
+    return drawing
+
+
+def _canvas(
+    photo: Image.Image,
+) -> tuple[Image.Image, float, int, ImageFont.FreeTypeFont | ImageFont.ImageFont]:
+    """A copy to draw on, its scale, and a line width and font to suit."""
+    scale = max(1, SMALLEST_DRAWING / max(photo.size))
+    drawing = photo.resize((round(photo.width * scale), round(photo.height * scale)))
+    line = max(2, max(drawing.size) // 320)
+    return drawing, scale, line, ImageFont.load_default(6 * line + 1)
 
 
 def check_drawing_path(path: Path, photo: Path) -> None:

@@ -81,6 +81,14 @@ class FeatureStore:
         shard, offset, count = self._places[image_id]
         return self._shard(shard)[offset : offset + count]
 
+    def boxes(self) -> dict[str, np.ndarray]:
+        """Every photo's boxes, (regions, 4)."""
+        table = read_table(self.folder / REGIONS, ["image_id", "boxes"])
+        column = table["boxes"].combine_chunks()
+        corners = column.flatten().flatten().to_numpy().reshape(-1, 4)
+        ends = column.value_lengths().to_numpy().cumsum()
+        return dict(zip(table["image_id"].to_pylist(), np.split(corners, ends[:-1]), strict=True))
+
     def regions(self) -> Iterator[tuple[str, Regions]]:
         """Every photo's id, and its features with their boxes and labels."""
         sizes = zip(*read_columns(self.folder / INDEX, "width", "height"), strict=True)

@@ -1,31 +1,37 @@
 """Asking a job for a stage."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from capsteer.common.errors import UserError, suggest
 from capsteer.pipeline.job import Job
+from capsteer.pipeline.model_stages import MODEL_STAGES, PER_MODEL_STAGES, per_model
 from capsteer.pipeline.runner import Runner, Step
-from capsteer.pipeline.stages import MODEL_STAGES, PER_MODEL_STAGES, per_model, stage_graph
+from capsteer.pipeline.stages import stage_graph
+
+
+def with_report_of(job: Job, models: Sequence[str]) -> Job:
+    """The same job, whose report shows these models if any are named."""
+    _check_models(models)
+    return replace(job, recipe=job.recipe.changed("report", models=list(models))) if models else job
+
+
+def _check_models(models: Sequence[str]) -> None:
+    for model in models:
+        if model not in MODEL_STAGES:
+            raise UserError(f"--model {model}: no such training stage. {suggest(model, MODEL_STAGES)}")
 
 
 def targets_of(job: Job, stage: str, models: Sequence[str] = ()) -> list[str]:
     """The graph's labels for a stage: one for each model, where the stage works on a model."""
-    for model in models:
-        if model not in MODEL_STAGES:
-            raise UserError(f"--model {model}: no such training stage. {suggest(model, MODEL_STAGES)}")
+    _check_models(models)
     if stage in PER_MODEL_STAGES:
         return [per_model(stage, model) for model in dict.fromkeys(models or [job.recipe.predict.model])]
     names = dict.fromkeys(each.name for each in stage_graph(job).values())
     if stage not in names:
         raise UserError(f"This recipe has no stage '{stage}'. {suggest(stage, names)}")
     return [stage]
-
-
-def lineage(job: Job, model: str) -> list[str]:
-    """The training stages that lead to a model, and its own."""
-    earlier = [name for name in stage_graph(job)[model].reads if name in MODEL_STAGES]
-    return [*(stage for name in earlier for stage in lineage(job, name)), model]
 
 
 def build(job: Job, targets: Sequence[str], force: bool = False) -> dict[str, Step]:

@@ -7,12 +7,13 @@ import typer
 
 from capsteer.common.errors import UserError
 from capsteer.common.progress import say
+from capsteer.pipeline.caption_command import caption
 from capsteer.pipeline.doctor import doctor
 from capsteer.pipeline.feature_commands import export_features, show_regions
 from capsteer.pipeline.init_command import init
 from capsteer.pipeline.stage_commands import STAGE_HELP, path, stage_command, status
 from capsteer.pipeline.text_commands import chunks, diff, levels
-from capsteer.pipeline.tool_commands import caption, recipes, score
+from capsteer.pipeline.tool_commands import recipes, score
 
 app = typer.Typer(
     help="From photos and captions to captioners that can be steered. A stage builds whatever it lacks.",

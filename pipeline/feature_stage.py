@@ -1,5 +1,6 @@
 """The features stage in the graph: what it reads when it extracts, and when it imports."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from capsteer.annotate.corpus import locate_photos, photo_files
@@ -12,28 +13,46 @@ from capsteer.extract.boxes import GivenBoxes, read_boxes
 from capsteer.extract.exchange.sources import box_file, find_feature_files
 from capsteer.extract.identity import FILE_SETTINGS, identity
 from capsteer.extract.rcnn.sources import local_vocabulary_files
-from capsteer.extract.settings import EXTRACTOR_VERSION
+from capsteer.extract.settings import EXTRACTOR_VERSION, FeatureSettings
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.runner import Build, Folders, Stage
 
 FEATURE_CACHE = "feature-cache"
 FROM_CORPUS = "corpus"
+BOX_FEATURES = "features of the given boxes"
 
 
 def features_stage(job: Job) -> Stage:
-    settings = job.recipe.features
-    keyed = settings.deciding() - set(FILE_SETTINGS) | {"max_failed_share"}
+    return _stage(job, job.recipe.features)
+
+
+def box_features_stage(job: Job) -> Stage:
+    """The same extractor on the corpus's own boxes, which the pointer model reads."""
+    stage = _stage(job, job.recipe.features.model_copy(update={"boxes": FROM_CORPUS}))
+
+    def outside(inputs: Folders) -> dict[str, str]:
+        if job.recipe.corpus.format != "entities" or job.recipe.features.detector == "imported":
+            raise UserError(
+                "The region-pointer model needs photos, a detector, and captions whose phrases are tied to "
+                "boxes (corpus.format=entities). Start from the recipe flickr8k-entities."
+            )
+        return stage.outside(inputs)
+
+    return replace(stage, outside=outside)
+
+
+def _stage(job: Job, settings: FeatureSettings) -> Stage:
     run, outside = (
         (_import, _import_inputs) if settings.detector == "imported" else (_extract, _extract_inputs)
     )
     return Stage(
         "features",
         EXTRACTOR_VERSION,
-        lambda build: run(job, build),
+        lambda build: run(job, settings, build),
         {"features": settings},
-        keyed=keyed,
+        keyed=settings.deciding() - set(FILE_SETTINGS) | {"max_failed_share"},
         reads={**job.data_source(), "corpus": []},
-        outside=lambda inputs: outside(job, inputs),
+        outside=lambda inputs: outside(job, settings, inputs),
     )
 
 
@@ -41,8 +60,8 @@ def photo_paths(job: Job, inputs: Folders) -> dict[str, Path]:
     return dict(sorted(locate_photos(job.recipe.corpus, job.data_folder(inputs), inputs["corpus"]).items()))
 
 
-def _extract_inputs(job: Job, inputs: Folders) -> dict[str, str]:
-    settings, photos = job.recipe.features, photo_paths(job, inputs)
+def _extract_inputs(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[str, str]:
+    photos = photo_paths(job, inputs)
     extractor = identity(settings, job.digests.of)
     found = {
         "photos": value_digest([list(photos), job.digests.of_files(photos, "checking photos")]),
@@ -51,51 +70,51 @@ def _extract_inputs(job: Job, inputs: Folders) -> dict[str, str]:
     found |= {
         f"{kind} names": job.digests.of(path) for kind, path in local_vocabulary_files(settings).items()
     }
-    return found | ({"boxes": job.digests.of(_boxes_file(job, inputs))} if settings.boxes else {})
+    return found | ({"boxes": job.digests.of(_boxes_file(job, settings, inputs))} if settings.boxes else {})
 
 
-def _extract(job: Job, build: Build) -> Outcome:
+def _extract(job: Job, settings: FeatureSettings, build: Build) -> Outcome:
     from capsteer.extract.features import extract_features
 
     photos = photo_paths(job, build.inputs)
     return extract_features(
-        job.recipe.features,
+        settings,
         photos,
         job.work / FEATURE_CACHE,
         build.out,
-        boxes=_given_boxes(job, build.inputs),
+        boxes=_given_boxes(job, settings, build.inputs),
         digests=job.digests.of_files(photos, "checking photos"),
         device=job.device,
         force=build.forced,
     )
 
 
-def _given_boxes(job: Job, inputs: Folders) -> dict[str, GivenBoxes] | None:
-    if not job.recipe.features.boxes:
+def _given_boxes(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[str, GivenBoxes] | None:
+    if not settings.boxes:
         return None
-    if job.recipe.features.boxes == FROM_CORPUS:
-        columns = read_columns(_boxes_file(job, inputs), "image_id", "boxes", "width", "height")
+    if settings.boxes == FROM_CORPUS:
+        columns = read_columns(_boxes_file(job, settings, inputs), "image_id", "boxes", "width", "height")
         return {
             photo: GivenBoxes(boxes, (width, height))
             for photo, boxes, width, height in zip(*columns, strict=True)
         }
-    return read_boxes(_boxes_file(job, inputs), photo_files(inputs["corpus"]))
+    return read_boxes(_boxes_file(job, settings, inputs), photo_files(inputs["corpus"]))
 
 
-def _boxes_file(job: Job, inputs: Folders) -> Path:
-    if job.recipe.features.boxes == FROM_CORPUS:
+def _boxes_file(job: Job, settings: FeatureSettings, inputs: Folders) -> Path:
+    if settings.boxes == FROM_CORPUS:
         if job.recipe.corpus.format != "entities":
             raise UserError("features.boxes is 'corpus', but this corpus has no boxes. Name a file of boxes.")
         return inputs["corpus"] / BOXES
-    name, data = Path(job.recipe.features.boxes).expanduser(), job.data_folder(inputs)
+    name, data = Path(settings.boxes).expanduser(), job.data_folder(inputs)
     for path in (data / name, name):
         if path.is_file():
             return path
     raise UserError(f"features.boxes: {name} is not in {data}, and not here. Check the name.")
 
 
-def _import_inputs(job: Job, inputs: Folders) -> dict[str, str]:
-    sources = find_feature_files(job.recipe.features.source, job.data_folder(inputs))
+def _import_inputs(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[str, str]:
+    sources = find_feature_files(settings.source, job.data_folder(inputs))
     files = [file for path in sources for file in (path, box_file(path)) if file]
     digests = job.digests.of_files({str(file): file for file in files}, "checking feature files")
     # A NumPy file's name is its photo's id; other files' names do not matter.
@@ -103,8 +122,8 @@ def _import_inputs(job: Job, inputs: Folders) -> dict[str, str]:
     return {"feature files": value_digest(named), "photo ids": value_digest(photo_files(inputs["corpus"]))}
 
 
-def _import(job: Job, build: Build) -> Outcome:
+def _import(job: Job, settings: FeatureSettings, build: Build) -> Outcome:
     from capsteer.extract.exchange.importing import import_features
 
-    sources = find_feature_files(job.recipe.features.source, job.data_folder(build.inputs))
-    return import_features(job.recipe.features, sources, photo_files(build.inputs["corpus"]), build.out)
+    sources = find_feature_files(settings.source, job.data_folder(build.inputs))
+    return import_features(settings, sources, photo_files(build.inputs["corpus"]), build.out)

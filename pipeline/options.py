@@ -16,7 +16,9 @@ Work = Annotated[Path, Option("--work", metavar="DIR", help="Where results are k
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
 Models = Annotated[
     list[str] | None,
-    Option("--model", metavar="STAGE", help="For predict and evaluate: a training stage. May repeat."),
+    Option(
+        "--model", metavar="STAGE", help="For predict, evaluate and report: a training stage. May repeat."
+    ),
 ]
 Device = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
 Force = Annotated[bool, Option("--force", help="Run this stage again even if it is cached.")]

@@ -3,19 +3,23 @@
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, get_args, get_origin
+from typing import Annotated, Any, Self, get_args, get_origin
 
-from pydantic import ConfigDict, ValidationError, model_validator
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from capsteer.annotate.settings import AnnotateSettings, CorpusSettings, SceneSettings
 from capsteer.common.errors import UserError, suggest
 from capsteer.common.settings import Settings
 from capsteer.common.text import read_text
+from capsteer.evaluate.settings import EvaluateSettings
 from capsteer.extract.settings import FeatureSettings
 from capsteer.train.settings import (
     CrossEntropySettings,
     FinetuneSettings,
     ModelSettings,
+    ModelStage,
+    PointerSettings,
+    PointerTrainingSettings,
     PredictSettings,
     ReinforceSettings,
     SelfAnnotatedSettings,
@@ -27,6 +31,12 @@ DEFAULT_RECIPE = "sample"
 
 def _section_name(field: str) -> str:
     return field.replace("_", "-")
+
+
+class ReportSettings(Settings):
+    models: list[ModelStage] = []  # none means predict.model and those that lead to it
+    seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(default=[], max_length=100)
+    photos: int = Field(default=12, ge=1, le=60)
 
 
 class Recipe(Settings):
@@ -42,14 +52,28 @@ class Recipe(Settings):
     train_rl: ReinforceSettings = ReinforceSettings()
     train_sat: SelfAnnotatedSettings = SelfAnnotatedSettings()
     finetune: FinetuneSettings = FinetuneSettings()
+    pointer: PointerSettings = PointerSettings()
+    train_pointer: PointerTrainingSettings = PointerTrainingSettings()
     predict: PredictSettings = PredictSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    report: ReportSettings = ReportSettings()
+
+    def section(self, name: str) -> Any:
+        return getattr(self, name.replace("-", "_"))
+
+    def changed(self, section: str, **settings: Any) -> Self:
+        return self.model_copy(
+            update={section.replace("-", "_"): self.section(section).model_copy(update=settings)}
+        )
 
     @model_validator(mode="after")
     def _controls_are_annotated(self) -> Self:
         known = ["length", "tense", *self.annotate.extra_signals]
-        for name in self.model.controls:
-            if name not in known:
-                raise ValueError(f"model.controls names the unknown signal '{name}'. {suggest(name, known)}")
+        for model in (self.model, self.pointer):
+            for name in model.controls:
+                if name not in known:
+                    advice = suggest(name, known)
+                    raise ValueError(f"{model.section}.controls names the unknown signal '{name}'. {advice}")
         return self
 
 

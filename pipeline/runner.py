@@ -70,7 +70,7 @@ class Runner:
     def build(self, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
         """Bring the targets up to date. `force` applies to the targets alone."""
         steps: dict[str, Step] = {}
-        for label in self._in_order(targets):
+        for label in in_order(self.stages, targets):
             forced = force and label in targets
             step, record = self._inspect(label, steps, forced)
             if step.state != "cached":
@@ -89,7 +89,7 @@ class Runner:
         steps: dict[str, Step] = {}
         previews: dict[str, Step] = {}
         with TemporaryDirectory() as scratch:
-            for label in self._in_order(targets):
+            for label in in_order(self.stages, targets):
                 stage, known = self.stages[label], steps | previews
                 if lacking := [name for name in stage.reads if not known[name].manifest]:
                     steps[label] = Step(label, "waits", f"runs if {' or '.join(lacking)} gives a new result")
@@ -102,12 +102,6 @@ class Runner:
                     previews[label] = Step(label, "built", "", out, cache.seal(out, {}))
         return steps
 
-    def _in_order(self, targets: Sequence[str]) -> list[str]:
-        needed = (
-            label for target in targets for label in (*self._in_order([*self.stages[target].reads]), target)
-        )
-        return list(dict.fromkeys(needed))
-
     def _inputs(self, label: str, steps: Mapping[str, Step]) -> Folders:
         return {name: folder for name in self.stages[label].reads if (folder := steps[name].folder)}
 
@@ -117,7 +111,10 @@ class Runner:
         for source, files in stage.reads.items():
             manifest = steps[source].manifest
             assert manifest
-            inputs |= {f"{manifest.get('stage', source)}/{f}": manifest["files"][f]["sha256"] for f in files}
+            # A label may hold settings, which count only through the content. A report reads namesakes.
+            name = self.stages[source].name
+            name = source if sum(self.stages[other].name == name for other in stage.reads) > 1 else name
+            inputs |= {f"{name}/{file}": manifest["files"][file]["sha256"] for file in files}
         record = {
             "stage": stage.name,
             "label": label,
@@ -163,6 +160,21 @@ class Runner:
         return Step(
             step.label, "built", "; ".join([f"{seconds} s", *counts, *skipped]), step.folder, manifest
         )
+
+
+def in_order(stages: Mapping[str, Stage], targets: Sequence[str]) -> list[str]:
+    """The targets and all that they read, each after its own inputs."""
+    ordered: dict[str, None] = {}
+
+    def visit(label: str) -> None:
+        if label not in ordered:
+            for source in stages[label].reads:
+                visit(source)
+            ordered[label] = None
+
+    for target in targets:
+        visit(target)
+    return list(ordered)
 
 
 def _changes(earlier: cache.Manifest, now: cache.Manifest) -> list[str]:

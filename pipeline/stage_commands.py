@@ -1,16 +1,13 @@
 """Commands that work on the stage graph."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Annotated
 
 from typer import Argument
 
-from capsteer.annotate.summary import summarise
-from capsteer.common.progress import say
 from capsteer.pipeline import api
-from capsteer.pipeline.display import example_table, score_table
+from capsteer.pipeline.display import result_lines
 from capsteer.pipeline.options import (
     DEFAULT_WORK,
     AsJson,
@@ -26,8 +23,6 @@ from capsteer.pipeline.options import (
     make_job,
 )
 from capsteer.pipeline.recipe import DEFAULT_RECIPE
-from capsteer.pipeline.runner import Step
-from capsteer.pipeline.stages import per_model
 
 STAGE_HELP = {
     "corpus": "Read the caption files and split lists.",
@@ -39,9 +34,12 @@ STAGE_HELP = {
     "train-rl": "Continue it with conventional reinforcement learning, the baseline.",
     "train-sat": "Continue it with self-annotated training.",
     "finetune": "Fine-tune that with the alignment reward.",
+    "train-pointer": "Train the region-pointer captioner with cross-entropy.",
     "predict": "Caption the test photos at their references' levels.",
     "evaluate": "Score those captions.",
-    "demo": "Train the recipe's model, then show one photo's captions and the scores.",
+    "report": "Write one HTML report on the models, and its tables as Markdown, CSV and LaTeX.",
+    "ablation": "Train and report the five rows of the SAT paper's Table 3.",
+    "demo": "Write the report, then show one photo's captions and the scores.",
 }
 
 
@@ -57,30 +55,17 @@ def stage_command(name: str) -> Callable[..., None]:
         dry_run: DryRun = False,
         strict: Strict = False,
     ) -> None:
-        job = make_job(recipe, data, work, overrides, device, strict)
-        final = job.recipe.predict.model
-        chosen = list(dict.fromkeys(models or (api.lineage(job, final) if name == "demo" else [final])))
-        targets = api.targets_of(job, "evaluate" if name == "demo" else name, chosen)
+        job = api.with_report_of(make_job(recipe, data, work, overrides, device, strict), models or ())
+        targets = api.targets_of(job, "report" if name == "demo" else name, models or ())
         if dry_run:
             print(*api.plan(job, targets, force).values(), sep="\n")
             return
-        steps = api.build(job, targets, force)
-        if name == "annotate" and (folder := steps[name].folder):
-            say(f"\n{summarise(folder)}\n")
-        if name == "demo":
-            print(example_table(_folders(steps, "predict", chosen)[chosen[-1]]), end="\n\n")
-        if name in ("demo", "evaluate"):
-            print(score_table(_folders(steps, "evaluate", chosen)))
-        else:
-            print(*(steps[target].folder for target in targets), sep="\n")
-        if name == "demo" and "scenes" in steps:
-            print(f"\nThe scenes and their captions are generated; they are in {steps['scenes'].folder}")
+        folders = {
+            label: step.folder for label, step in api.build(job, targets, force).items() if step.folder
+        }
+        print(*result_lines(name, folders, targets), sep="\n")
 
     return command
-
-
-def _folders(steps: Mapping[str, Step], stage: str, models: Sequence[str]) -> dict[str, Path]:
-    return {model: folder for model in models if (folder := steps[per_model(stage, model)].folder)}
 
 
 def path(
@@ -94,7 +79,7 @@ def path(
     strict: Strict = False,
 ) -> None:
     """Print the folder of a stage's result."""
-    job = make_job(recipe, data, work, overrides, device, strict)
+    job = api.with_report_of(make_job(recipe, data, work, overrides, device, strict), models or ())
     print(
         *[api.finished_folder(job, target) for target in api.targets_of(job, stage, models or ())], sep="\n"
     )

@@ -21,7 +21,11 @@ settings.load_profile("seeded")
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get(DATA_VARIABLE) and not item.get_closest_marker("gpu"):
+    if (
+        report.skipped
+        and os.environ.get(DATA_VARIABLE)
+        and not any(map(item.get_closest_marker, ("gpu", "spice")))
+    ):
         report.outcome = "failed"
         report.longrepr = f"Skipped although {DATA_VARIABLE} is set: {report.longrepr}"
     return report
@@ -105,7 +109,10 @@ train-xe = {epochs = 2, batch_photos = 4, learning_rate = 0.01, precision = "flo
 train-sat = {epochs = 1, batch_photos = 4, learning_rate = 0.001, precision = "float32"}
 train-rl = {epochs = 1, batch_photos = 4, learning_rate = 0.001, precision = "float32"}
 finetune = {epochs = 1, batch_photos = 4, learning_rate = 0.001, precision = "float32"}
+pointer = {width = 16, dropout = 0.1, max_words = 14}
+train-pointer = {epochs = 2, batch_photos = 4, learning_rate = 0.01, precision = "float32"}
 predict = {model = "train-sat"}
+evaluate = {metrics = ["bleu", "rouge", "cider"]}
 """
 
 

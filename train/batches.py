@@ -4,8 +4,8 @@ B photos, N captions, R regions, F values a region, T steps.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -13,8 +13,11 @@ from torch import Tensor
 
 from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.annotate.vocabulary import PAD, Vocabulary
-from capsteer.extract.store import FeatureStore
 from capsteer.train.models.context import Requests, send
+
+
+class Features(Protocol):
+    def __getitem__(self, image_id: str) -> np.ndarray: ...
 
 
 class Request(NamedTuple):
@@ -32,28 +35,45 @@ class Batch:
     mask: Tensor  # (B, R), true on real regions
     requests: Requests
     tokens: Tensor  # (N, T), closed by END
-    references: list[list[list[int]]]  # groups of captions, the over-long ones too
-    group: np.ndarray  # (N,), the references that reward each caption's sample
+    references: list[list[list[int]]]  # of each photo, or of each region sequence; the over-long ones too
+    group: np.ndarray  # (N,), each caption's references
+
+    def repeat(self, times: int) -> "Batch":
+        """With each caption so many times."""
+        rows = torch.arange(len(self.tokens)).repeat_interleave(times)
+        return replace(
+            self, requests=self.requests.pick(rows), tokens=self.tokens[rows], group=self.group.repeat(times)
+        )
 
 
 def make_batch(
     photos: Sequence[AnnotatedPhoto],
-    store: FeatureStore,
+    store: Features,
     vocabulary: Vocabulary,
     max_words: int,
     device: torch.device,
 ) -> Batch:
     """Captions over `max_words` are left out rather than cut, which would falsify their levels."""
-    references = [[vocabulary.encode(tokens) for tokens in photo.tokens] for photo in photos]
-    kept = [
-        (row, Request(levels), ids)
-        for row, photo in enumerate(photos)
-        for ids, levels in zip(references[row], photo.levels, strict=True)
-        if len(ids) <= max_words + 1
-    ]
-    rows, asked, tokens = zip(*kept, strict=True)
+    groups: dict[tuple[int, tuple[int, ...]], int] = {}
+    references: list[list[list[int]]] = []
+    kept = []
+    for row, photo in enumerate(photos):
+        for caption, words in enumerate(photo.tokens):
+            request = request_of(photo, caption)
+            group = groups.setdefault((row, request.regions), len(groups))
+            if group == len(references):
+                references.append([])
+            references[group].append(vocabulary.encode(words))
+            if len(words) <= max_words:
+                ids = vocabulary.encode(words, photo.chunk_ends[caption] if photo.regions else ())
+                kept.append((row, request, ids, group))
+    rows, asked, tokens, group_of = zip(*kept, strict=True)
     features, mask = pad_regions([store[photo.image_id] for photo in photos], device)
-    return Batch(features, mask, stack_requests(rows, asked), _padded(tokens), references, np.array(rows))
+    return Batch(features, mask, stack_requests(rows, asked), _padded(tokens), references, np.array(group_of))
+
+
+def request_of(photo: AnnotatedPhoto, caption: int) -> Request:
+    return Request(photo.levels[caption], photo.regions[caption] if photo.regions else ())
 
 
 def stack_requests(photo: Sequence[int], asked: Sequence[Request]) -> Requests:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
+from capsteer.annotate.annotations import read_scheme, read_vocabulary
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals import Controls
 from capsteer.annotate.vocabulary import Vocabulary
@@ -18,23 +19,26 @@ from capsteer.common.errors import UserError
 from capsteer.common.files import FORMAT_VERSION, atomic_path, damaged, read_document, write_document
 from capsteer.common.settings import Settings
 from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.store import FeatureStore
 from capsteer.train.models.aoanet import AoANet
 from capsteer.train.models.base import Captioner
+from capsteer.train.models.pointer import RegionPointer
 from capsteer.train.models.transformer import Transformer
 from capsteer.train.models.updown import UpDown
-from capsteer.train.settings import MODEL_CARD, WEIGHTS, ModelSettings
+from capsteer.train.settings import MODEL_CARD, WEIGHTS, ModelSettings, PointerSettings
 
 ARCHITECTURES: dict[str, Callable[..., Captioner]] = {
     "aoanet": AoANet,
     "updown": UpDown,
     "transformer": Transformer,
+    "pointer": RegionPointer,
 }
 
 
 class ModelCard(Settings):
     """The content of model.json."""
 
-    model: ModelSettings
+    model: ModelSettings | PointerSettings
     feature_size: int
     features: FeatureSettings
     annotate: AnnotateSettings
@@ -52,6 +56,20 @@ class ModelCard(Settings):
             return cls(**read_document(folder / MODEL_CARD))
         except ValidationError:
             raise damaged(folder / MODEL_CARD) from None
+
+    def check_fits(self, folder: Path, annotations: Path, store: FeatureStore) -> None:
+        """Refuse to train the model in `folder` further on data that means something else to it."""
+        remedy = "Train it on these annotations."
+        if self.words != read_vocabulary(annotations).words:
+            raise UserError(f"{folder} has another vocabulary than {annotations}. {remedy}")
+        edges = read_scheme(annotations).length_edges
+        if "length" in self.model.controls and self.annotate.length_edges != edges:
+            raise UserError(f"{folder} has other length levels than {annotations}. {remedy}")
+        if self.feature_size != store.feature_size:
+            raise UserError(
+                f"{folder} reads {self.feature_size:,} values a region, and {store.folder} has "
+                f"{store.feature_size:,}. Train it on these features."
+            )
 
 
 @dataclass(frozen=True)

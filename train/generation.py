@@ -1,4 +1,4 @@
-"""Captions from a checkpoint, at the levels asked for."""
+"""Captions from a checkpoint, at the levels and for the regions asked for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,14 +7,15 @@ import numpy as np
 import torch
 
 from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.vocabulary import Chunked
 from capsteer.common.devices import autocast
 from capsteer.common.progress import progress
 from capsteer.common.settings import Precision
-from capsteer.extract.store import FeatureStore
-from capsteer.train.batches import Request, pad_regions, stack_requests
+from capsteer.train.batches import Request, pad_regions, request_of, stack_requests
 from capsteer.train.checkpoints import Checkpoint
 from capsteer.train.decoding import beam_search
 from capsteer.train.rules import Rules
+from capsteer.train.splits import Photos
 from capsteer.train.strict import strict_search
 
 BEAMS_PER_BATCH = 100  # photos times beam width
@@ -33,48 +34,36 @@ def generate(
     features: Sequence[np.ndarray],
     requests: Sequence[Sequence[Request]],
     search: Search,
-) -> list[list[str]]:
-    """The tokens for every request of every photo, in order. A repeated request is searched once."""
+) -> list[Chunked]:
+    """A caption for every request of every photo, in order. A repeated request is searched once."""
     model, device = checkpoint.model.eval(), checkpoint.device
     asked = [(photo, request) for photo, of_photo in enumerate(requests) for request in of_photo]
     distinct = list(dict.fromkeys(asked))
     stacked = stack_requests(*zip(*distinct, strict=True))
     with autocast(device, search.precision):
         context = model.condition(model.encode(*pad_regions(features, device)), stacked)
-        rules = Rules.open(len(context), checkpoint.card.model.max_words, device)
+        rules = Rules.open(context, checkpoint.card.model.max_words, model.points)
         if search.strict:
             found = strict_search(checkpoint, context, rules, stacked.levels, search.beam)
         else:
             found = beam_search(model, context, rules, search.beam)
-    captions = dict(zip(distinct, map(checkpoint.vocabulary.decode, found.tolist()), strict=True))
+    captions = dict(zip(distinct, map(checkpoint.vocabulary.decode_chunks, found.tolist()), strict=True))
     return [captions[request] for request in asked]
 
 
-def generate_like_references(
-    checkpoint: Checkpoint,
-    photos: Sequence[AnnotatedPhoto],
-    store: FeatureStore,
-    search: Search,
-) -> list[list[str]]:
-    """One caption for each reference, at that reference's levels."""
+def generate_for_photos(
+    checkpoint: Checkpoint, photos: Photos, requests: Sequence[Sequence[Request]], search: Search
+) -> list[Chunked]:
     size = max(1, BEAMS_PER_BATCH // search.beam)
     captions = []
-    with progress("writing captions", len(photos)) as advance:
-        for start in range(0, len(photos), size):
-            batch = photos[start : start + size]
-            features = [store[photo.image_id] for photo in batch]
-            requests = [list(map(Request, photo.levels)) for photo in batch]
-            captions += generate(checkpoint, features, requests, search)
-            advance(len(batch))
+    with progress("writing captions", len(requests)) as advance:
+        for start in range(0, len(requests), size):
+            features = [photos.features[photo.image_id] for photo in photos.annotated[start : start + size]]
+            captions += generate(checkpoint, features, requests[start : start + size], search)
+            advance(len(features))
     return captions
 
 
-def steering_examples(checkpoint: Checkpoint) -> list[tuple[int, ...]]:
-    """Every level of each signal in turn, with the other signals at their commonest."""
-    usual = checkpoint.card.commonest_levels
-    varied = [
-        (*usual[:position], level, *usual[position + 1 :])
-        for position, signal in enumerate(checkpoint.controls.signals)
-        for level in range(len(signal.levels))
-    ]
-    return varied or [()]
+def reference_requests(photo: AnnotatedPhoto) -> list[Request]:
+    """What each of the photo's examples asks for."""
+    return [request_of(photo, caption) for caption in photo.examples()]

@@ -18,17 +18,17 @@ from capsteer.common.devices import autocast
 from capsteer.common.errors import UserError
 from capsteer.common.files import FORMAT_VERSION, atomic_path, check_version, damaged
 from capsteer.common.progress import progress, say
-from capsteer.extract.store import FeatureStore
+from capsteer.evaluate.files import LOG
 from capsteer.train.batches import Batch, make_batch
 from capsteer.train.checkpoints import Checkpoint
 from capsteer.train.models.base import Captioner
 from capsteer.train.objectives import Objective
 from capsteer.train.schedules import learning_rate
 from capsteer.train.settings import LoopSettings
+from capsteer.train.splits import Photos
+from capsteer.train.validation import CRITERION
 
 RESUME = "resume.pt"
-LOG = "log.jsonl"
-CRITERION = "val_cider"
 BATCHES_AHEAD = 2
 STEPS_BETWEEN_CHECKS = 50  # a look at the loss waits for the GPU
 
@@ -39,8 +39,7 @@ def fit(
     checkpoint: Checkpoint,
     objective: Objective,
     settings: LoopSettings,
-    photos: Sequence[AnnotatedPhoto],
-    store: FeatureStore,
+    photos: Photos,
     validate: Callable[[], Figures],
     out: Path,
 ) -> Figures:
@@ -59,7 +58,7 @@ def fit(
     for epoch in range(len(log) + 1, settings.epochs + 1):
         started = time.monotonic()
         scores = [earlier[CRITERION] for earlier in log]
-        figures = _train_epoch(checkpoint, objective, optimiser, settings, photos, store, scores) | validate()
+        figures = _train_epoch(checkpoint, objective, optimiser, settings, photos, scores) | validate()
         if all(figures[CRITERION] > score for score in scores):
             best_weights = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
         log.append({"epoch": epoch, **figures, "seconds": round(time.monotonic() - started, 1)})
@@ -78,8 +77,7 @@ def _train_epoch(
     objective: Objective,
     optimiser: torch.optim.Optimizer,
     settings: LoopSettings,
-    photos: Sequence[AnnotatedPhoto],
-    store: FeatureStore,
+    photos: Photos,
     scores: Sequence[float],
 ) -> Figures:
     """One more epoch, after those whose validation scores are given."""
@@ -87,18 +85,18 @@ def _train_epoch(
     epoch = len(scores) + 1
     random = np.random.default_rng([settings.seed, epoch])
     torch.manual_seed(int(random.integers(2**62)))
-    order = [photos[index] for index in random.permutation(len(photos))]
+    order = [photos.annotated[index] for index in random.permutation(len(photos.annotated))]
     groups = [
         order[start : start + settings.batch_photos] for start in range(0, len(order), settings.batch_photos)
     ]
 
     def prepare(chosen: Sequence[AnnotatedPhoto]) -> Batch:
         limit = checkpoint.card.model.max_words
-        return make_batch(chosen, store, checkpoint.vocabulary, limit, checkpoint.device)
+        return make_batch(chosen, photos.features, checkpoint.vocabulary, limit, checkpoint.device)
 
     model = checkpoint.model.train()
     history = defaultdict(list)
-    with progress(f"epoch {epoch}/{settings.epochs}", len(photos)) as advance:
+    with progress(f"epoch {epoch}/{settings.epochs}", len(order)) as advance:
         for step, (chosen, batch) in enumerate(prepare_ahead(groups, prepare, BATCHES_AHEAD), 1):
             for group in optimiser.param_groups:
                 group["lr"] = learning_rate(settings, scores, len(scores) * len(groups) + step)
@@ -137,7 +135,8 @@ def train_step(
         loss, figures = objective(model, batch, epoch)
     optimiser.zero_grad()
     loss.backward()
-    torch.nn.utils.clip_grad_value_(model.parameters(), settings.clip)
+    if settings.clip:
+        torch.nn.utils.clip_grad_value_(model.parameters(), settings.clip)
     optimiser.step()
     return {"loss": loss.detach(), **figures}
 

@@ -16,6 +16,7 @@ from capsteer.train.batches import Batch
 from capsteer.train.decoding import inputs_of, sample, teacher_force
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Reading, Rows, send
+from capsteer.train.models.layers import FeatureDropout
 from capsteer.train.rewards import Assessment, Assessor, advantages, alignment_reward
 from capsteer.train.rules import Rules
 from capsteer.train.schedules import redrawn_share
@@ -49,7 +50,7 @@ class CrossEntropy:
 
 @dataclass(frozen=True)
 class Samples:
-    """One sample for each reference, drawn at that reference's levels."""
+    """Samples, each drawn at the levels and for the regions of a reference."""
 
     memory: Rows
     rules: Rules
@@ -67,13 +68,15 @@ class PolicyGradient:
     max_words: int
     temperature: float = 1.0  # of sampling and of the loss alike, or the gradient would favour common words
     dropout: bool = True
+    samples: int = 1  # for each reference
 
     def draw(self, model: Captioner, batch: Batch) -> Samples:
         if not self.dropout:
-            model.eval()
+            for layer in model.modules():
+                layer.training = isinstance(layer, FeatureDropout)
         memory = model.encode(batch.features, batch.mask)
         context = model.condition(memory, batch.requests)
-        rules = Rules.open(len(context), self.max_words, context.device)
+        rules = Rules.open(context, self.max_words, model.points)
         tokens, outputs = sample(model, context, rules, self.temperature)
         tokens = tokens.cpu()  # the one wait for a GPU: rewards and tags are computed on the host
         assessment = self.assess(tokens, batch)
@@ -110,6 +113,7 @@ class Reinforce(PolicyGradient):
     alignment_weight: float = 0.0
 
     def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]:
+        batch = batch.repeat(self.samples)
         samples, device = self.draw(model, batch), batch.features.device
         reward, extra = send(torch.from_numpy(samples.assessment.cider).float(), device), Figures()
         if self.alignment_weight:
@@ -117,7 +121,7 @@ class Reinforce(PolicyGradient):
             alignment = alignment_reward(*(model.embed_levels.each(send(each, device)) for each in levels))
             reward = reward + self.alignment_weight * alignment
             extra["alignment_reward"] = 100 * alignment.mean()
-        advantage = advantages(reward, send(batch.requests.photo, device))
+        advantage = advantages(reward, send(torch.from_numpy(batch.group), device))
         loss = self.loss(model, samples, advantage, torch.ones_like(samples.missed))
         return loss, self.figures(samples, advantage, 0.0) | extra
 
@@ -127,8 +131,11 @@ class SelfAnnotated(PolicyGradient):
     """Algorithm 1: the better samples are reinforced under the levels that they really have."""
 
     def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]:
+        batch = batch.repeat(self.samples)
         samples = self.draw(model, batch)
-        advantage = advantages(torch.from_numpy(samples.assessment.cider).float(), batch.requests.photo)
+        advantage = advantages(
+            torch.from_numpy(samples.assessment.cider).float(), torch.from_numpy(batch.group)
+        )
         better = advantage > 0  # equation 8
 
         # Equation 7. Samples without an advantage have no gradient, so they need no second pass.

@@ -1,81 +1,140 @@
-"""The predict stage: a caption for each reference of a split, at that reference's levels."""
+"""The predict stage: the captions that every protocol of both papers needs."""
 
 import re
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+import torch
 
 from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.annotate.tokens import join_words
-from capsteer.common.devices import pick_device
+from capsteer.annotate.vocabulary import NEXT, PAD, Chunked
+from capsteer.common.devices import autocast, pick_device
 from capsteer.common.files import write_document, write_json
-from capsteer.common.settings import Outcome
+from capsteer.common.settings import Outcome, Precision
 from capsteer.common.tables import write_table
-from capsteer.evaluate.protocols import PREDICTIONS, REQUEST
+from capsteer.evaluate.files import PREDICTIONS, REQUEST, RESULTS, SHUFFLED, VARIATIONS
 from capsteer.extract.store import FeatureStore
-from capsteer.train.batches import Request
+from capsteer.train.batches import Request, make_batch, request_of
 from capsteer.train.checkpoints import Checkpoint
-from capsteer.train.generation import Search, generate, generate_like_references, steering_examples
-from capsteer.train.settings import EXAMPLES, PredictSettings
-from capsteer.train.stages import usable_photos
+from capsteer.train.decoding import teacher_force
+from capsteer.train.generation import Search, generate_for_photos
+from capsteer.train.settings import PredictSettings
+from capsteer.train.splits import Photos, load_photos
 
-RESULTS = "results.json"
-EXAMPLE_PHOTOS = 8
+TEACHER_FORCED_PHOTOS = 20
+NUMBERS = pa.list_(pa.int64())
+
+
+class Asked(NamedTuple):
+    photo: AnnotatedPhoto
+    caption: int  # whose peers are the references
+    request: Request
+    variation: str = ""
 
 
 def predict_split(
     settings: PredictSettings, model: Path, annotations: Path, features: Path, out: Path, device: str = "auto"
 ) -> Outcome:
-    checkpoint, store = Checkpoint.load(model, pick_device(device)), FeatureStore(features)
-    photos = usable_photos(annotations, settings.split, checkpoint.controls, store)
+    checkpoint = Checkpoint.load(model, pick_device(device))
+    photos = load_photos(annotations, settings.split, checkpoint.card.model, FeatureStore(features))
+    by_photo = [list(_questions(checkpoint, photo)) for photo in photos.annotated]
     search = Search(settings.beam, settings.precision, settings.strict)
-    captions = generate_like_references(checkpoint, photos, store, search)
+    written = generate_for_photos(checkpoint, photos, [[a.request for a in row] for row in by_photo], search)
+    answers = list(zip((asked for row in by_photo for asked in row), written, strict=True))
+    main, varied = ([pair for pair in answers if bool(pair[0].variation) == kind] for kind in (False, True))
 
-    table = {
-        "caption_id": [caption_id for photo in photos for caption_id in photo.caption_ids],
-        "image_id": [photo.image_id for photo in photos for _ in photo.caption_ids],
-        "levels": pa.array([levels for photo in photos for levels in photo.levels], pa.list_(pa.int64())),
-        "tokens": captions,
-        "caption": [join_words(tokens) for tokens in captions],
-    }
+    table = _table(main)
+    if checkpoint.model.points:
+        table |= _next_agreement(checkpoint, photos, settings.precision)
     write_table(out / PREDICTIONS, table)
-    scheme = checkpoint.card.annotate.model_dump()
-    request = {"split": settings.split, "controls": checkpoint.controls.names, "scheme": scheme}
-    write_document(out / REQUEST, request | {"strict": settings.strict})
-    write_json(out / RESULTS, _coco_results(photos, captions))
-    examples = [_steer(checkpoint, photo, store, search) for photo in photos[:EXAMPLE_PHOTOS]]
-    write_document(out / EXAMPLES, {"photos": examples})
-    counts: dict[str, float] = {"photos": len(photos), "captions": len(captions)}
-    if settings.strict:
-        missed = checkpoint.controls.label(captions) != [
-            levels for photo in photos for levels in photo.levels
-        ]
-        for name, count in zip(checkpoint.controls.names, missed.sum(0).tolist(), strict=True):
-            counts |= {f"no beam met the {name} of": count} if count else {}
-    return Outcome(counts)
+    write_table(out / VARIATIONS, {"variation": _texts([a.variation for a, _ in varied]), **_table(varied)})
+    write_json(out / RESULTS, _coco_results(main))
+    request = {
+        "split": settings.split,
+        "strict": settings.strict,
+        "architecture": checkpoint.card.model.architecture,
+        "controls": checkpoint.controls.names,
+        "scheme": checkpoint.card.annotate.model_dump(),
+    }
+    write_document(out / REQUEST, request)
+    counts: dict[str, float] = {"photos": len(by_photo), "captions": len(main)}
+    return Outcome(counts | (_missed_levels(checkpoint, main) if settings.strict else {}))
 
 
-def _coco_results(photos: list[AnnotatedPhoto], captions: list[list[str]]) -> list[dict[str, object]]:
+def _questions(checkpoint: Checkpoint, photo: AnnotatedPhoto) -> Iterator[Asked]:
+    """Each example; each level in turn, with the other signals at their commonest; and shuffled regions."""
+    for caption in photo.examples():
+        yield Asked(photo, caption, request_of(photo, caption))
+    usual = checkpoint.card.commonest_levels
+    for position, signal in enumerate(checkpoint.controls.signals):
+        for level, name in enumerate(signal.levels):
+            request = request_of(photo, 0)._replace(levels=(*usual[:position], level, *usual[position + 1 :]))
+            yield Asked(photo, 0, request, f"{signal.name}={name}")
+    for caption in photo.examples() if checkpoint.model.points else ():
+        regions = another_order(photo.regions[caption], Random(photo.caption_ids[caption]))
+        yield Asked(photo, caption, Request(photo.levels[caption], regions), SHUFFLED)
+
+
+def another_order(regions: tuple[int, ...], random: Random) -> tuple[int, ...]:
+    shuffled = regions
+    while shuffled == regions and len(set(regions)) > 1:
+        shuffled = tuple(random.sample(regions, len(regions)))
+    return shuffled
+
+
+def _table(answers: Sequence[tuple[Asked, Chunked]]) -> dict[str, Any]:
+    return {
+        "caption_id": _texts([asked.photo.caption_ids[asked.caption] for asked, _ in answers]),
+        "image_id": _texts([asked.photo.image_id for asked, _ in answers]),
+        "levels": pa.array([asked.request.levels for asked, _ in answers], NUMBERS),
+        "tokens": pa.array([written.words for _, written in answers], pa.list_(pa.string())),
+        "chunk_ends": pa.array([written.chunk_ends for _, written in answers], NUMBERS),
+        "caption": _texts([join_words(written.words) for _, written in answers]),
+    }
+
+
+def _texts(values: list[str]) -> pa.Array:
+    return pa.array(values, pa.string())
+
+
+@torch.no_grad()
+def _next_agreement(checkpoint: Checkpoint, photos: Photos, precision: Precision) -> dict[str, list[int]]:
+    """For each example: its NEXTs, the teacher-forced steps whose likeliest token is NEXT, and both."""
+    model, counts = checkpoint.model.eval(), []
+    for start in range(0, len(photos.annotated), TEACHER_FORCED_PHOTOS):
+        chosen = photos.annotated[start : start + TEACHER_FORCED_PHOTOS]
+        longest = max(len(tokens) for photo in chosen for tokens in photo.tokens)
+        batch = make_batch(chosen, photos.features, checkpoint.vocabulary, longest, checkpoint.device)
+        with autocast(checkpoint.device, precision):
+            context = model.condition(model.encode(batch.features, batch.mask), batch.requests)
+            likeliest = model.logits(teacher_force(model, context, batch.tokens)).argmax(-1).cpu()
+        wanted, predicted = batch.tokens == NEXT, (likeliest == NEXT) & (batch.tokens != PAD)
+        is_example = [caption in photo.examples() for photo in chosen for caption in range(len(photo.tokens))]
+        counts.append(torch.stack([wanted, predicted, wanted & predicted]).sum(2)[:, is_example])
+    return dict(
+        zip(("next_wanted", "next_predicted", "next_agreed"), torch.cat(counts, 1).tolist(), strict=True)
+    )
+
+
+def _missed_levels(checkpoint: Checkpoint, answers: Sequence[tuple[Asked, Chunked]]) -> dict[str, float]:
+    produced = checkpoint.controls.label([written.words for _, written in answers])
+    missed = (produced != [asked.request.levels for asked, _ in answers]).sum(0).tolist()
+    return {
+        f"no beam met the {name} of": n
+        for name, n in zip(checkpoint.controls.names, missed, strict=True)
+        if n
+    }
+
+
+def _coco_results(answers: Sequence[tuple[Asked, Chunked]]) -> list[dict[str, object]]:
     """COCO's tools take one caption a photo, so this is the one asked for by its first reference."""
-    numeric = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", photo.image_id) for photo in photos)
-    firsts = accumulate((len(photo.caption_ids) for photo in photos), initial=0)
+    firsts = {asked.photo.image_id: written.words for asked, written in answers if asked.caption == 0}
+    numeric = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", image_id) for image_id in firsts)
     return [
-        {
-            "image_id": int(photo.image_id) if numeric else photo.image_id,
-            "caption": join_words(captions[first]),
-        }
-        for photo, first in zip(photos, firsts, strict=False)
+        {"image_id": int(image_id) if numeric else image_id, "caption": join_words(words)}
+        for image_id, words in firsts.items()
     ]
-
-
-def _steer(
-    checkpoint: Checkpoint, photo: AnnotatedPhoto, store: FeatureStore, search: Search
-) -> dict[str, object]:
-    requests = steering_examples(checkpoint)
-    found = generate(checkpoint, [store[photo.image_id]], [list(map(Request, requests))], search)
-    captions = [
-        {"asked": checkpoint.controls.describe(levels), "caption": join_words(tokens)}
-        for levels, tokens in zip(requests, found, strict=True)
-    ]
-    return {"image_id": photo.image_id, "captions": captions}

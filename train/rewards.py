@@ -64,8 +64,8 @@ def alignment_reward(asked: Tensor, produced: Tensor) -> Tensor:
     return -(asked - produced).detach().norm(dim=-1).sum(1) / (max(signals, 1) * width**0.5)
 
 
-def advantages(reward: Tensor, photo: Tensor) -> Tensor:
-    """r - b of equation 6, where b is the mean reward of the same photo's samples."""
+def advantages(reward: Tensor, group: Tensor) -> Tensor:
+    """r - b of equation 6, where b is the mean reward of the same photo's, or region sequence's, samples."""
     # Summing differences keeps equal rewards at exactly zero, which subtracting a rounded mean would not.
-    together = photo[:, None] == photo
+    together = group[:, None] == group
     return ((reward[:, None] - reward) * together).sum(1) / together.sum(1)

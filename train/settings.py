@@ -1,26 +1,22 @@
-"""Settings of the model, of training and of prediction. The defaults are the paper's."""
+"""Settings of the model, of training and of prediction. The defaults are the papers'."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from capsteer.common.settings import Precision, Settings, Split
 
-ModelStage = Literal["train-xe", "train-rl", "train-sat", "finetune"]
+ModelStage = Literal["train-xe", "train-rl", "train-sat", "finetune", "train-pointer"]
 
 MODEL_CARD = "model.json"
 WEIGHTS = "model.safetensors"
-EXAMPLES = "examples.json"
 
 
-class ModelSettings(Settings):
-    architecture: Literal["aoanet", "updown", "transformer"] = "aoanet"
+class CaptionerSettings(Settings):
+    section: ClassVar[str]  # of a recipe
+
     controls: list[str] = ["length", "tense"]
     width: int = Field(default=1024, ge=1, le=8192)
-    heads: int = Field(default=8, ge=1)
-    refiner_layers: int = Field(default=6, ge=0, le=48)
-    decoder_layers: int = Field(default=6, ge=1, le=48)
-    attention_width: int = Field(default=512, ge=1, le=8192)
     dropout: float = Field(default=0.5, ge=0, lt=1)
     feature_dropout: float = Field(default=0.0, ge=0, lt=1)
     normalize_features: bool = False
@@ -28,12 +24,36 @@ class ModelSettings(Settings):
     max_words: int = Field(default=20, ge=1, le=200)
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.architecture != "updown" and self.width % self.heads:
-            raise ValueError(f"Make width ({self.width}) a multiple of heads ({self.heads})")
+    def _distinct_controls(self) -> Self:
         if len(set(self.controls)) < len(self.controls):
             raise ValueError("Name each of the controls once")
         return self
+
+
+class ModelSettings(CaptionerSettings):
+    section = "model"
+
+    architecture: Literal["aoanet", "updown", "transformer"] = "aoanet"
+    heads: int = Field(default=8, ge=1)
+    refiner_layers: int = Field(default=6, ge=0, le=48)
+    decoder_layers: int = Field(default=6, ge=1, le=48)
+    attention_width: int = Field(default=512, ge=1, le=8192)
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.architecture != "updown" and self.width % self.heads:
+            raise ValueError(f"Make width ({self.width}) a multiple of heads ({self.heads})")
+        return self
+
+
+class PointerSettings(CaptionerSettings):
+    section = "pointer"
+
+    architecture: Literal["pointer"] = "pointer"
+    controls: list[str] = []
+    dropout: float = Field(default=0.7, ge=0, lt=1)
+    max_words: int = Field(default=80, ge=1, le=200)  # the longest caption of Flickr30k has 78
+    average_pooled: bool = False
 
 
 class LoopSettings(Settings):
@@ -46,7 +66,7 @@ class LoopSettings(Settings):
     patience: int = Field(default=0, ge=0)
     adam_beta2: float = Field(default=0.999, gt=0, lt=1)
     adam_epsilon: float = Field(default=1e-8, gt=0)
-    clip: float = Field(default=0.1, gt=0)
+    clip: float = Field(default=0.1, ge=0)
     validation_beam: int = Field(default=2, ge=1, le=100)
     precision: Precision = "auto"
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -59,12 +79,25 @@ class CrossEntropySettings(LoopSettings):
     scheduled_sampling_every: int = Field(default=5, ge=1)
 
 
+class PointerTrainingSettings(CrossEntropySettings):
+    epochs: int = Field(default=300, ge=1)
+    batch_photos: int = Field(default=20, ge=1)
+    learning_rate: float = Field(default=1e-5, gt=0, le=10)
+    decay: float = Field(default=1.0, gt=0, le=1)
+    clip: float = Field(default=0.0, ge=0)
+    validation_beam: int = Field(default=1, ge=1, le=100)
+    seed: int = Field(default=333, ge=0, lt=2**32)
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
+    scheduled_sampling: float = Field(default=0.0, ge=0, le=1)
+
+
 class PolicySettings(LoopSettings):
     """Of the objectives that learn from their own samples."""
 
     epochs: int = Field(default=20, ge=1)
     learning_rate: float = Field(default=5e-6, gt=0, le=10)
     decay: float = Field(default=1.0, gt=0, le=1)
+    samples: int = Field(default=1, ge=1, le=100)
     reward_references: Literal["all", "own"] = "all"
     reward_length_term: bool = True
     temperature: float = Field(default=1.0, ge=0.01, le=10)
@@ -72,16 +105,16 @@ class PolicySettings(LoopSettings):
 
 
 class SelfAnnotatedSettings(PolicySettings):
-    start: Literal["train-xe"] = "train-xe"
+    start: Literal["train-xe", "train-pointer"] = "train-xe"
 
 
 class ReinforceSettings(PolicySettings):
-    start: Literal["train-xe"] = "train-xe"
+    start: Literal["train-xe", "train-pointer"] = "train-xe"
     epochs: int = Field(default=25, ge=1)
 
 
 class FinetuneSettings(PolicySettings):
-    start: Literal["train-xe", "train-sat"] = "train-sat"
+    start: Literal["train-xe", "train-sat", "train-pointer"] = "train-sat"
     epochs: int = Field(default=5, ge=1)
     alignment_weight: float = Field(default=1.0, ge=0)
 

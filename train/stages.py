@@ -1,34 +1,24 @@
 """The training stages: each prepares a model and an objective for the loop."""
 
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from capsteer.annotate.annotations import (
-    FREQUENCIES,
-    AnnotatedPhoto,
-    read_scheme,
-    read_split,
-    read_vocabulary,
-)
-from capsteer.annotate.endings import ends_badly
+from capsteer.annotate.annotations import FREQUENCIES, read_scheme, read_vocabulary
 from capsteer.annotate.ngrams import DocumentFrequencies
-from capsteer.annotate.signals import Controls
-from capsteer.annotate.taggers import load_tagger
 from capsteer.annotate.vocabulary import SPECIAL_WORDS
 from capsteer.common.devices import pick_device
 from capsteer.common.errors import UserError
 from capsteer.common.files import read_document
-from capsteer.common.settings import Outcome, Split
-from capsteer.evaluate.cider import corpus_cider_d
-from capsteer.evaluate.protocols import control_precision
+from capsteer.common.settings import Outcome
 from capsteer.extract.settings import EXTRACTOR
 from capsteer.extract.store import FeatureStore
 from capsteer.train.checkpoints import Checkpoint, ModelCard
-from capsteer.train.generation import Search, generate_like_references
-from capsteer.train.loop import CRITERION, Figures, fit
+from capsteer.train.generation import Search
+from capsteer.train.loop import fit
 from capsteer.train.objectives import CrossEntropy, Objective, Reinforce, SelfAnnotated
 from capsteer.train.rewards import Assessor
 from capsteer.train.settings import (
@@ -36,13 +26,16 @@ from capsteer.train.settings import (
     FinetuneSettings,
     LoopSettings,
     ModelSettings,
+    PointerSettings,
     PolicySettings,
     SelfAnnotatedSettings,
 )
+from capsteer.train.splits import Photos, load_photos
+from capsteer.train.validation import CRITERION, validate
 
 
 def train_cross_entropy(
-    model: ModelSettings,
+    model: ModelSettings | PointerSettings,
     settings: CrossEntropySettings,
     annotations: Path,
     features: Path,
@@ -50,8 +43,8 @@ def train_cross_entropy(
     device: str = "auto",
 ) -> Outcome:
     store, scheme = FeatureStore(features), read_scheme(annotations)
-    photos = usable_photos(annotations, "train", Controls.from_settings(scheme, model.controls), store)
-    levels = Counter(levels for photo in photos for levels in photo.levels)
+    photos = load_photos(annotations, "train", model, store)
+    levels = Counter(levels for photo in photos.annotated for levels in photo.levels)
     card = ModelCard(
         model=model,
         feature_size=store.feature_size,
@@ -64,8 +57,8 @@ def train_cross_entropy(
         raise UserError(f"No training word occurs {scheme.min_count} times. Lower annotate.min_count.")
     if "length" in model.controls and model.max_words <= scheme.length_edges[-1]:
         raise UserError(
-            f"model.max_words is {model.max_words}, so no caption can reach the length level above "
-            f"{scheme.length_edges[-1]}. Raise it, or change annotate.length_edges."
+            f"{model.section}.max_words is {model.max_words}, so no caption can reach the length level "
+            f"above {scheme.length_edges[-1]}. Raise it, or change annotate.length_edges."
         )
     torch.manual_seed(settings.seed)
     checkpoint = Checkpoint.untrained(card)
@@ -81,12 +74,12 @@ def train_on_samples(
     Only the weights are taken from `start`: a new objective gets a new optimiser and schedule.
     """
     checkpoint, store = Checkpoint.load(start, pick_device(device)), FeatureStore(features)
-    _check_fits(checkpoint.card, start, annotations, store)
-    photos = usable_photos(annotations, "train", checkpoint.controls, store)
-    if all(len(photo.tokens) < 2 for photo in photos):
+    checkpoint.card.check_fits(start, annotations, store)
+    photos = load_photos(annotations, "train", checkpoint.card.model, store)
+    if settings.samples == 1 and all(len(p.peers(i)) == 1 for p in photos.annotated for i in p.examples()):
         raise UserError(
-            "This stage compares the samples of one photo, one for each of its captions, and every "
-            "training photo has a single caption. Add captions, or use --model train-xe."
+            "This stage compares samples, one for each caption of a photo or region sequence, and each of "
+            "those has a single caption. Raise the stage's `samples`, as in --set train-sat.samples=5."
         )
     assessor = Assessor(
         checkpoint.vocabulary,
@@ -95,74 +88,36 @@ def train_on_samples(
         settings.reward_length_term,
         settings.reward_references == "own",
     )
-    sampling = assessor, checkpoint.card.model.max_words, settings.temperature, settings.dropout
-    objective: Objective
-    if isinstance(settings, SelfAnnotatedSettings):
-        objective = SelfAnnotated(*sampling)
-    else:
-        objective = Reinforce(
-            *sampling, settings.alignment_weight if isinstance(settings, FinetuneSettings) else 0
-        )
+    sampling = (
+        assessor,
+        checkpoint.card.model.max_words,
+        settings.temperature,
+        settings.dropout,
+        settings.samples,
+    )
+    weight = settings.alignment_weight if isinstance(settings, FinetuneSettings) else 0
+    self_annotated = isinstance(settings, SelfAnnotatedSettings)
+    objective: Objective = SelfAnnotated(*sampling) if self_annotated else Reinforce(*sampling, weight)
     return _train(checkpoint, objective, settings, photos, annotations, store, out)
-
-
-def _check_fits(card: ModelCard, start: Path, annotations: Path, store: FeatureStore) -> None:
-    if card.words != read_vocabulary(annotations).words:
-        raise UserError(f"{start} has another vocabulary than {annotations}. Train it on these annotations.")
-    if (
-        "length" in card.model.controls
-        and card.annotate.length_edges != read_scheme(annotations).length_edges
-    ):
-        raise UserError(f"{start} has other length levels than {annotations}. Train it on these annotations.")
-    if card.feature_size != store.feature_size:
-        raise UserError(
-            f"{start} reads {card.feature_size:,} values a region, and {store.folder} has "
-            f"{store.feature_size:,}. Train it on these features."
-        )
-
-
-def usable_photos(
-    annotations: Path, split: Split, controls: Controls, store: FeatureStore
-) -> list[AnnotatedPhoto]:
-    """The split's photos, less any that the features stage was told to skip."""
-    photos = [photo for photo in read_split(annotations, split, controls) if photo.image_id in store]
-    if len(photos) < 2:
-        raise UserError(
-            f"The {split} split needs at least 2 photos, and has {len(photos)}. Add photos, or assign "
-            "some to it with a 'split' column or a split list."
-        )
-    return photos
 
 
 def _train(
     checkpoint: Checkpoint,
     objective: Objective,
     settings: LoopSettings,
-    photos: list[AnnotatedPhoto],
+    photos: Photos,
     annotations: Path,
     store: FeatureStore,
     out: Path,
 ) -> Outcome:
-    limit = checkpoint.card.model.max_words
-    too_long = sum(len(tokens) > limit for photo in photos for tokens in photo.tokens)
-    photos = [photo for photo in photos if min(map(len, photo.tokens)) <= limit]
-    if not photos:
-        raise UserError(f"Every training caption has over {limit} words. Raise model.max_words.")
-    held_out = usable_photos(annotations, "val", checkpoint.controls, store)
-
-    def validate() -> Figures:
-        search = Search(settings.validation_beam, settings.precision)
-        captions = generate_like_references(checkpoint, held_out, store, search)
-        references = [photo.tokens for photo in held_out for _ in photo.tokens]
-        asked = np.array([levels for photo in held_out for levels in photo.levels])
-        tags = load_tagger(checkpoint.controls.tagger)(captions)
-        return {
-            CRITERION: 100 * float(corpus_cider_d(captions, references).mean()),
-            "val_control": control_precision(checkpoint.controls.label(captions, tags) == asked),
-            "val_bad_endings": 100 * float(np.mean(list(map(ends_badly, captions, tags)))),
-        }
-
-    best = fit(checkpoint, objective, settings, photos, store, validate, out)
+    model, limit = checkpoint.card.model, checkpoint.card.model.max_words
+    too_long = sum(len(tokens) > limit for photo in photos.annotated for tokens in photo.tokens)
+    photos = replace(photos, annotated=[p for p in photos.annotated if min(map(len, p.tokens)) <= limit])
+    if not photos.annotated:
+        raise UserError(f"Every training caption has over {limit} words. Raise {model.section}.max_words.")
+    held_out = load_photos(annotations, "val", model, store)
+    search = Search(settings.validation_beam, settings.precision)
+    best = fit(checkpoint, objective, settings, photos, partial(validate, checkpoint, held_out, search), out)
     return Outcome(
         {"best epoch": best["epoch"], "validation CIDEr-D": round(best[CRITERION], 1)},
         {f"captions over {limit} words": too_long} if too_long else {},

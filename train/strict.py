@@ -25,7 +25,7 @@ MISSED_LEVEL, BAD_ENDING = 1e3, 1e4
 def strict_search(
     checkpoint: Checkpoint, context: Context, rules: Rules, levels: Tensor, beam: int
 ) -> Tensor:
-    """Tokens (N, T) for the host's levels."""
+    """The best tokens (N, T) among those with the fewest faults."""
     rules, asked = _tightened(rules, checkpoint, levels), levels.numpy()
 
     def search(rows: np.ndarray, width: int) -> tuple[Tensor, np.ndarray]:

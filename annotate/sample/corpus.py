@@ -1,4 +1,4 @@
-"""The scenes stage: a data folder laid out like Flickr8k, with Flickr30k Entities markup beside it."""
+"""The scenes stage: a data folder with Flickr30k Entities markup, and a Flickr8k token file beside it."""
 
 from pathlib import Path
 from random import Random

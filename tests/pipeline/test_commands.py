@@ -87,7 +87,15 @@ def test_predictions_can_be_scored_as_a_results_file(cli, project):
     results = json.loads((folder / "results.json").read_text())
     assert results == [{"image_id": row["image_id"], "caption": row["caption"]} for row in rows[::3]]
     assert (
-        "CIDEr-D" in cli("score", folder / "results.json", "--references", project.data / "captions.csv").out
+        "CIDEr-D"
+        in cli(
+            "score",
+            folder / "results.json",
+            "--references",
+            project.data / "captions.csv",
+            "--metrics",
+            "cider",
+        ).out
     )
 
 

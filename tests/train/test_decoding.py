@@ -16,7 +16,7 @@ def one(context, row):
 
 
 def up_to(words, context):
-    return Rules.open(len(context), words, context.device)
+    return Rules.open(context, words)
 
 
 @torch.no_grad()

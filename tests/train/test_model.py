@@ -53,7 +53,7 @@ def test_deferred_weight_gradients_are_autograds_own(model, twelve, monkeypatch,
         model.zero_grad()
         context = model.condition(model.encode(features, mask), requests)
         if sampled:
-            outputs = decoding.sample(model, context, Rules.open(12, 4, context.device), 3)[1]
+            outputs = decoding.sample(model, context, Rules.open(context, 4), 3)[1]
         else:
             outputs = decoding.teacher_force(model, context, tokens)
         (model.logits(outputs) * torch.randn(8)).mean().backward()

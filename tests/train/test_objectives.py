@@ -51,7 +51,7 @@ class LevelTable(Captioner):
         return inputs, state
 
 
-def batch_of(levels, tokens=(), references=(GOOD,)):
+def batch_of(levels, tokens=(GOOD, GOOD), references=(GOOD,)):
     photo = [0] * len(levels)
     requests = stack_requests(photo, [Request((level,)) for level in levels])
     features, mask = torch.zeros(1, 1, 1), torch.ones(1, 1)

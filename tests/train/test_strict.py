@@ -36,6 +36,7 @@ def captions():
     def write(levels, strict):
         requests = [[Request(each) for each in levels]]
         found = generate(checkpoint, [np.ones((2, 4))], requests, Search(2, "float32", strict))
+        found = [caption.words for caption in found]
         return found, checkpoint.controls.label(found).tolist()
 
     return write

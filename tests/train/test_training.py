@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.annotate.vocabulary import SPECIAL_WORDS, Vocabulary
 from capsteer.common.errors import UserError
-from capsteer.train import loop, stages
+from capsteer.train import loop, stages, validation
 from capsteer.train.batches import make_batch
 from capsteer.train.settings import FinetuneSettings, LoopSettings
 
@@ -53,7 +53,7 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, project, monkeypatch, stage):
 
 def test_validation_picks_the_checkpoint(cli, project, monkeypatch):
     scores = iter([1, 3, 2, 1, 3])
-    monkeypatch.setattr(stages, "corpus_cider_d", lambda *_: np.array([next(scores)]))
+    monkeypatch.setattr(validation, "corpus_cider_d", lambda *_: np.array([next(scores)]))
     three, two = (train(cli, project, "train-xe", "--set", f"train-xe.epochs={n}") for n in (3, 2))
     assert weights(three) == weights(two)
     log = [json.loads(line) for line in (three / "log.jsonl").read_text().splitlines()]

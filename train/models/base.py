@@ -19,6 +19,8 @@ Redraw = Callable[[Tensor, Tensor], Tensor]
 
 
 class Captioner(nn.Module, ABC):
+    points = False  # whether it writes NEXT to move on through the regions asked for
+
     def __init__(self, width: int, words: int, levels: Sequence[int]) -> None:
         super().__init__()
         self.embed_levels = ControlEmbedding(levels, width)

@@ -39,13 +39,17 @@ class ControlEmbedding(nn.Module):
         return self.each(levels).sum(1)
 
 
+class FeatureDropout(nn.Dropout):
+    """Noise in the photo rather than in the network, so it stays on for samples without dropout."""
+
+
 class RegionEmbedding(nn.Sequential):
     def __init__(self, settings: ModelSettings, feature_size: int) -> None:
         super().__init__(
             nn.LayerNorm(feature_size, elementwise_affine=False)
             if settings.normalize_features
             else nn.Identity(),
-            nn.Dropout(settings.feature_dropout),
+            FeatureDropout(settings.feature_dropout),
             nn.Linear(feature_size, settings.width),
             nn.ReLU(),
             nn.Dropout(settings.dropout),

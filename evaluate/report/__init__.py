@@ -1,0 +1,1 @@
+"""The report: one offline HTML file, and its tables in other formats."""

@@ -1,0 +1,132 @@
+"""Photos with their captions, for the report."""
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from PIL.Image import Image
+
+from capsteer.annotate.annotations import ANNOTATIONS
+from capsteer.annotate.corpus import CAPTIONS
+from capsteer.annotate.grounding import BOXES
+from capsteer.annotate.tokens import join_words
+from capsteer.annotate.vocabulary import Chunked
+from capsteer.common.colours import colour_of
+from capsteer.common.tables import read_table
+from capsteer.evaluate.files import SHUFFLED
+from capsteer.evaluate.report.runs import Run
+
+THUMBNAIL_SIDE = 360
+
+Row = dict[str, Any]
+Span = tuple[str, str]  # words, and the colour of their box or ""
+OpenPhoto = Callable[[str], Image | None]
+
+
+@dataclass(frozen=True)
+class Card:
+    image_id: str
+    lines: list[tuple[str, list[Span]]]  # a label and a caption
+    references: list[str]
+    boxes: list[tuple[str, list[float]]] = field(
+        default_factory=list
+    )  # a colour; left, top, width, height in %
+
+
+@dataclass(frozen=True)
+class Gallery:
+    corpus: Path
+    annotations: Path
+    open_photo: OpenPhoto
+
+    def thumbnail(self, image_id: str) -> bytes:
+        """A JPEG, or nothing for a photo that is not at hand."""
+        jpeg = io.BytesIO()
+        if photo := self.open_photo(image_id):
+            photo.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+            photo.save(jpeg, "JPEG", quality=75)
+        return jpeg.getvalue()
+
+    def across_levels(self, run: Run, count: int) -> list[Card]:
+        """The split's first photos, at every level."""
+        cards = []
+        for image_id in run.predictions["image_id"].unique().to_pylist()[:count]:
+            rows = [
+                row for row in _where(run.variations, "image_id", image_id) if row["variation"] != SHUFFLED
+            ]
+            rows = rows or _where(run.predictions, "image_id", image_id)[:1]
+            cards.append(
+                self._card(run, rows, [row.get("variation", "").replace("=", " ", 1) for row in rows])
+            )
+        return cards
+
+    def worst(self, run: Run, count: int) -> list[Card]:
+        """The lowest-scoring caption of each of the photos that have the lowest."""
+        if "CIDEr-D" not in run.scores.column_names:
+            return []
+        scores, image_ids = run.scores["CIDEr-D"].to_numpy(), run.scores["image_id"].to_pylist()
+        lowest: dict[str, int] = {}
+        for index in scores.argsort(kind="stable").tolist():
+            lowest.setdefault(image_ids[index], index)
+        return [
+            self._card(run, run.predictions.slice(index, 1).to_pylist(), [f"CIDEr-D {scores[index]:.1f}"])
+            for index in list(lowest.values())[:count]
+        ]
+
+    def _card(self, run: Run, rows: Sequence[Row], labels: Sequence[str]) -> Card:
+        """The rows answer one caption of one photo."""
+        image_id = rows[0]["image_id"]
+        references = _where(self._captions, "image_id", image_id)
+        if not run.points:
+            lines = [(label, [(row["caption"], "")]) for label, row in zip(labels, rows, strict=True)]
+            return Card(image_id, lines, [row["text"] for row in references])
+
+        sequences = {
+            row["caption_id"]: row["region_ids"] for row in _where(self._regions, "image_id", image_id)
+        }
+        chains = sequences[rows[0]["caption_id"]]
+        colours = {chain: colour_of(number) for number, chain in enumerate(dict.fromkeys(chains))}
+        lines = [
+            (label, _spans(row, [colours[chain] for chain in chains]))
+            for label, row in zip(labels, rows, strict=True)
+        ]
+        peers = [row["text"] for row in references if sequences.get(row["caption_id"]) == chains]
+        return Card(image_id, lines, peers, _boxes(_where(self._boxes, "image_id", image_id)[0], colours))
+
+    @cached_property
+    def _captions(self) -> pa.Table:
+        return read_table(self.corpus / CAPTIONS, ["caption_id", "image_id", "text"])
+
+    @cached_property
+    def _regions(self) -> pa.Table:
+        return read_table(self.annotations / ANNOTATIONS, ["caption_id", "image_id", "region_ids"])
+
+    @cached_property
+    def _boxes(self) -> pa.Table:
+        return read_table(self.corpus / BOXES)
+
+
+def _where(table: pa.Table, column: str, value: str) -> list[Row]:
+    return table.filter(pc.equal(table[column], value)).to_pylist()
+
+
+def _spans(row: Row, colours: list[str]) -> list[Span]:
+    chunks = Chunked(row["tokens"], row["chunk_ends"][: len(colours)]).chunks()
+    return [
+        (join_words(words), colour) for words, colour in zip(chunks, [*colours, ""], strict=False) if words
+    ]
+
+
+def _boxes(photo: Row, colours: dict[str, str]) -> list[tuple[str, list[float]]]:
+    x, y = 100 / photo["width"], 100 / photo["height"]
+    return [
+        (colours[chain], [round(value, 1) for value in (x1 * x, y1 * y, (x2 - x1) * x, (y2 - y1) * y)])
+        for (x1, y1, x2, y2), chains in zip(photo["boxes"], photo["chains"], strict=True)
+        for chain in chains
+        if chain in colours
+    ]

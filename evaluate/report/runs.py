@@ -1,0 +1,69 @@
+"""What the report reads: finished runs, grouped into the rows of its tables."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from capsteer.common.files import read_document
+from capsteer.common.tables import read_table
+from capsteer.evaluate.files import LOG, METRICS_FILE, PREDICTIONS, REQUEST, SCORES, VARIATIONS
+
+
+@dataclass(frozen=True)
+class Run:
+    """The folders of one trained model."""
+
+    trained: Path
+    predicted: Path
+    evaluated: Path
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        return read_document(self.evaluated / METRICS_FILE)
+
+    @cached_property
+    def request(self) -> dict[str, Any]:
+        return read_document(self.predicted / REQUEST)
+
+    @cached_property
+    def scores(self) -> pa.Table:
+        return read_table(self.evaluated / SCORES)
+
+    @cached_property
+    def predictions(self) -> pa.Table:
+        return read_table(self.predicted / PREDICTIONS)
+
+    @cached_property
+    def variations(self) -> pa.Table:
+        return read_table(self.predicted / VARIATIONS)
+
+    @cached_property
+    def log(self) -> list[dict[str, float]]:
+        return list(map(json.loads, (self.trained / LOG).read_text().splitlines()))
+
+    @property
+    def points(self) -> bool:
+        return self.request["architecture"] == "pointer"
+
+
+@dataclass(frozen=True)
+class Model:
+    """One row: a run for each seed. Examples and curves come from the first."""
+
+    name: str
+    runs: list[Run]
+
+    @property
+    def first(self) -> Run:
+        return self.runs[0]
+
+    def values(self, *path: str) -> list[float]:
+        """A figure of each run's metrics.json, by its path of keys; none if it is missing from any."""
+        found: list[Any] = [run.metrics for run in self.runs]
+        for key in path:
+            found = [value.get(key) if isinstance(value, dict) else None for value in found]
+        return [] if None in found else found

@@ -1,0 +1,191 @@
+"""The report's tables of scores."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from capsteer.evaluate.files import SHUFFLED
+from capsteer.evaluate.report.formats import Table
+from capsteer.evaluate.report.papers import SIX, paper_rows
+from capsteer.evaluate.report.runs import Model
+from capsteer.evaluate.uncertainty import bootstrap_interval, over_seeds, paired_p_value
+
+Column = tuple[str, ...]  # a path of keys in metrics.json
+Papers = Mapping[str, Mapping[str, Any]]
+
+ONE, ALL = "one reference", "all references"
+CONTROL = [("control_precision",), ("bad_endings",)]
+POINTING = ("next_precision", "next_recall", "adherence", "diversity", "novelty", "vocabulary", "length")
+PER_EXAMPLE = {"CIDEr-D": ("CIDEr-D", 1), "control_precision": ("control_met", 100)}  # its column and scale
+
+
+def heading(key: str) -> str:
+    return key.replace("_", " ").replace("next ", "NEXT ")
+
+
+def score_tables(models: Sequence[Model], statistics: dict[str, Any]) -> list[Table]:
+    papers: list[dict[str, dict[str, Any]]] = [{}, {}]
+    for model in models:
+        papers[model.first.points] |= paper_rows(model.first, statistics)
+    plain, pointing = ([model for model in models if model.first.points == kind] for kind in (False, True))
+    tables = [
+        _references(plain, papers[False]),
+        *_region_sequences(pointing, papers[True]),
+        _intervals(models),
+        _paired(models),
+        _control(models),
+        _fixed_levels(models, papers[False]),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _cell(values: Sequence[float]) -> str:
+    if len(values) > 1:
+        return "{:.1f} ± {:.1f}".format(*over_seeds(values))
+    return "" if not values else str(values[0]) if isinstance(values[0], int) else f"{values[0]:.1f}"
+
+
+def _rows(models: Sequence[Model], papers: Papers, columns: Sequence[Column]) -> list[list[str]]:
+    ours = [[model.name, *(_cell(model.values(*column)) for column in columns)] for model in models]
+    theirs = [
+        [name, *(f"{value:g}" if (value := _dig(figures, column)) else "" for column in columns)]
+        for name, figures in papers.items()
+    ]
+    return [row for row in ours + theirs if any(row[1:])]
+
+
+def _dig(figures: Mapping[str, Any], column: Column) -> Any:
+    return reduce(lambda inner, key: inner.get(key, {}), column, figures)
+
+
+def _table(
+    name: str, title: str, header: list[str], rows: list[list[str]], note: str, groups: Sequence[str] = ()
+) -> Table:
+    """Without the columns that no row fills."""
+    kept = [i for i in range(len(header)) if any(row[i] for row in rows)]
+    header, groups, *rows = ([row[i] for i in kept] if row else [] for row in (header, groups, *rows))
+    return Table(name, title, header, rows, note, groups)
+
+
+def _seeds(models: Sequence[Model]) -> str:
+    count = max((len(model.runs) for model in models), default=1)
+    return f" Means of {count} seeds, with 95 % intervals." if count > 1 else ""
+
+
+def _references(models: Sequence[Model], papers: Papers) -> Table:
+    """The layout of Table 3 of Zhu et al."""
+    columns = [*(("one_reference", name) for name in SIX), *((name,) for name in SIX), *CONTROL]
+    return _table(
+        "scores",
+        "Scores",
+        ["model", *(heading(column[-1]) for column in columns)],
+        _rows(models, papers, columns),
+        "Each reference asks for one caption at its own levels, which is scored against that reference alone "
+        "and against all of the photo's." + _seeds(models),
+        ["", *[ONE] * len(SIX), *[ALL] * len(SIX), "", ""],
+    )
+
+
+def _region_sequences(models: Sequence[Model], papers: Papers) -> Iterator[Table]:
+    columns: list[Column] = [*((name,) for name in SIX), *CONTROL]
+    yield _table(
+        "region_sequences",
+        "Region sequences",
+        ["model", *(heading(key) for (key,) in columns)],
+        _rows(models, papers, columns),
+        "Each caption is scored against the references that share its region sequence." + _seeds(models),
+    )
+    columns = [*((name,) for name in POINTING), (SHUFFLED, "CIDEr-D"), (SHUFFLED, "adherence")]
+    yield _table(
+        "pointing",
+        "Pointing and diversity",
+        ["model", *(heading(column[-1]) for column in columns)],
+        _rows(models, papers, columns),
+        "Adherence is the share of regions whose chunk names a head noun that a reference gives it.",
+        [""] * (1 + len(POINTING)) + ["regions shuffled"] * 2,
+    )
+
+
+def _per_example(model: Model, metric: str) -> np.ndarray | None:
+    """Averaged over seeds."""
+    column, scale = PER_EXAMPLE[metric]
+    if any(column not in run.scores.column_names for run in model.runs):
+        return None
+    return scale * np.mean([run.scores[column].to_numpy() for run in model.runs], 0)
+
+
+def _intervals(models: Sequence[Model]) -> Table:
+    rows = []
+    for model in models:
+        rows.append([model.name])
+        for metric in PER_EXAMPLE:
+            if (values := _per_example(model, metric)) is None:
+                rows[-1] += ["", ""]
+            else:
+                interval = bootstrap_interval(values, model.first.scores["image_id"].to_pylist())
+                rows[-1] += [f"{values.mean():.1f}", "{:.1f} to {:.1f}".format(*interval)]
+    groups = ["", *(heading(metric) for metric in PER_EXAMPLE for _ in range(2))]
+    header = ["model", *["mean", "95 % interval"] * len(PER_EXAMPLE)]
+    return _table(
+        "intervals", "Intervals", header, [r for r in rows if any(r[1:])], "A bootstrap over photos.", groups
+    )
+
+
+def _paired(models: Sequence[Model]) -> Table:
+    rows = []
+    for base, model in combinations(models, 2):
+        if base.first.points != model.first.points:
+            continue
+        image_ids = model.first.scores["image_id"].to_pylist()
+        rows.append([model.name, base.name])
+        for metric in PER_EXAMPLE:
+            ours, theirs = _per_example(model, metric), _per_example(base, metric)
+            if ours is None or theirs is None:
+                rows[-1] += ["", "", ""]
+            else:
+                gain = ours - theirs
+                interval = "{:+.1f} to {:+.1f}".format(*bootstrap_interval(gain, image_ids))
+                rows[-1] += [f"{gain.mean():+.1f}", interval, f"{paired_p_value(gain, image_ids):.4f}"]
+    return _table(
+        "paired",
+        "Paired tests",
+        ["model", "against", *["difference", "95 % interval", "p"] * len(PER_EXAMPLE)],
+        [row for row in rows if any(row[2:])],
+        "p is from a two-sided permutation test over photos, with no correction for the number of pairs.",
+        ["", "", *(heading(metric) for metric in PER_EXAMPLE for _ in range(3))],
+    )
+
+
+def _control(models: Sequence[Model]) -> Table:
+    columns: dict[Column, tuple[str, str]] = {}
+    for model in models:
+        for signal, matrix in model.first.metrics.get("level_matrices", {}).items():
+            columns["control_precision_by_signal", signal] = signal, "any"
+            columns |= {
+                ("control_precision_by_level", signal, name): (signal, name) for name in matrix["levels"]
+            }
+    return _table(
+        "control",
+        "Control precision by level",
+        ["model", *(name for _, name in columns.values())],
+        _rows(models, {}, list(columns)),
+        "The share of captions that came out at the level asked for.",
+        ["", *(signal for signal, _ in columns.values())],
+    )
+
+
+def _fixed_levels(models: Sequence[Model], papers: Papers) -> Table:
+    names = (*SIX, "control_precision", "bad_endings")
+    levels = dict.fromkeys(level for model in models for level in model.first.metrics.get("fixed_levels", {}))
+    rows = [
+        [level.replace("=", " ", 1), *row]
+        for level in levels
+        for row in _rows(models, papers, [("fixed_levels", level, name) for name in names])
+    ]
+    note = "Every photo is asked for the same level, with the other signals at their commonest."
+    return _table(
+        "fixed_levels", "One level for every photo", ["level", "model", *map(heading, names)], rows, note
+    )

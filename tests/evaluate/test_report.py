@@ -1,0 +1,114 @@
+import csv
+import io
+import json
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from markdown_it import MarkdownIt
+
+from capsteer.evaluate.report.formats import Table, to_csv, to_latex, to_markdown
+from capsteer.evaluate.report.papers import paper_rows
+
+HOSTILE = ["<script>alert(1)</script>", "=1+1", "50% & more", "a|b\n*c* [d](e) \\input{f} $_#^~"]
+TABLE = Table("t", "T", ["text", "gain"], [[text, "-1.5"] for text in HOSTILE])
+
+
+def read_csv(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_text_stays_text_in_csv():
+    rows = read_csv(to_csv(TABLE))
+    assert [row["text"] for row in rows] == [HOSTILE[0], "'=1+1", *HOSTILE[2:]]
+    assert rows[0]["gain"] == "-1.5"
+
+
+def test_text_stays_text_in_markdown():
+    cells = [t.children for t in MarkdownIt().enable("table").parse(to_markdown(TABLE)) if t.type == "inline"]
+    assert [[(part.type, part.content) for part in cell] for cell in cells[2::2]] == [
+        [("text", " ".join(text.split()))] for text in HOSTILE
+    ]
+
+
+def test_text_stays_text_in_latex():
+    assert to_latex(TABLE).splitlines()[4:8] == [
+        r"\textless{}script\textgreater{}alert(1)\textless{}/script\textgreater{} & -1.5 \\",
+        r"=1+1 & -1.5 \\",
+        r"50\% \& more & -1.5 \\",
+        r"a\textbar{}b {*}c{*} {[}d{]}(e) "
+        r"\textbackslash{}input\{f\} \$\_\#\textasciicircum{}\textasciitilde{} & -1.5 \\",
+    ]
+
+
+def test_the_papers_figures_stand_only_beside_its_corpus_and_setting():
+    def rows(photos, split="test", edges=(8, 9, 10, 11), controls=("tense", "length")):
+        request = {
+            "split": split,
+            "architecture": "aoanet",
+            "controls": controls,
+            "scheme": {"length_edges": [*edges]},
+        }
+        splits = {
+            name: {"photos": count} for name, count in zip(("train", "val", "test"), photos, strict=True)
+        }
+        return paper_rows(SimpleNamespace(request=request, points=False), {"splits": splits})
+
+    coco = 113_287, 5_000, 5_000
+    best = rows(coco)["Zhu et al., Table 3: SAT + fine-tuning"]
+    assert (best["one_reference"]["CIDEr-D"], best["CIDEr-D"], best["control_precision"]) == (
+        149.7,
+        121.9,
+        98.3,
+    )
+    table_7 = rows(coco, edges=(9, 14, 19), controls=["length"])["Zhu et al., Table 7: XE"]
+    assert table_7["fixed_levels"]["length=15-19"]["CIDEr-D"] == 80.7
+    assert rows((6_000, 1_000, 1_000)) == rows(coco, "val") == rows(coco, edges=(5,)) == {}
+
+
+def table(report, name):
+    return read_csv((report.parent / "tables" / f"{name}.csv").read_text())
+
+
+def test_ids_and_captions_stay_text_in_the_page_and_missing_metrics_are_left_out(cli, project):
+    captions, name = project.data / "captions.csv", "=1+1 <img src=x onerror=f()>.png"
+    (project.data / "images/10.png").rename(project.data / "images" / name)
+    captions.write_text(
+        captions.read_text().replace("10.png", name) + f"{name},a {HOSTILE[0]} 50% & more,test\n"
+    )
+    report = Path(cli("report", *project.options).out.strip())
+    page = report.read_text()
+    assert "&lt;script&gt;alert(1)&lt;/script&gt; 50% &amp; more" in page
+    assert "&lt;img src=x" in page
+    assert not re.search("<script|<img src=x|METEOR|Zhu et al", page)
+    assert "'" + name in [row["photo"] for row in table(report, "examples")]
+    assert [row["model"] for row in table(report, "scores")] == ["train-xe", "train-sat"]
+    assert Path(cli("path", "report", *project.options).out.strip()) == report.parent
+    assert "running" not in cli("report", *project.options).err
+
+
+def test_seeds_are_averaged(cli, project):
+    options = (*project.options, "--model", "train-xe")
+    report = Path(cli("report", *options, "--set", "report.seeds=0,1").out.strip())
+    folders = [
+        cli("path", "evaluate", *options, "--set", f"train-xe.seed={seed}").out.strip() for seed in (0, 1)
+    ]
+    first, second = (json.loads(Path(folder, "metrics.json").read_text())["ROUGE-L"] for folder in folders)
+    assert first != second
+    mean, margin = map(float, table(report, "scores")[0]["ROUGE-L (all references)"].split("±"))
+    assert (mean, margin) == pytest.approx(((first + second) / 2, 12.706 * abs(first - second) / 2), abs=0.06)
+
+
+def test_the_ablation_shares_stages_and_gives_its_sampling_rows_equal_steps(cli, project):
+    cli("finetune", *project.options)
+    result = cli("ablation", *project.options)
+    assert re.findall(r"^(train.*|finetune.*): running", result.err, re.M) == [
+        "train-rl [epochs=2]",
+        "finetune [epochs=2 start=train-xe]",
+        "train-sat [epochs=2]",
+    ]
+    report = Path(result.out.strip())
+    names = ["XE", "RL", "RL + fine-tuning", "SAT", "SAT + fine-tuning"]
+    assert [row["model"] for row in table(report, "scores")] == names
+    assert len(table(report, "paired")) == 10

@@ -1,0 +1,34 @@
+"""One split of a corpus, as a given model sees it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from capsteer.annotate.annotations import AnnotatedPhoto, read_scheme, read_split
+from capsteer.annotate.signals import Controls
+from capsteer.common.errors import UserError
+from capsteer.common.settings import Split
+from capsteer.extract.store import FeatureStore
+from capsteer.train.batches import Features
+from capsteer.train.entities import EntityStore
+from capsteer.train.settings import CaptionerSettings, PointerSettings
+
+
+@dataclass(frozen=True)
+class Photos:
+    annotated: list[AnnotatedPhoto]
+    features: Features
+
+
+def load_photos(annotations: Path, split: Split, model: CaptionerSettings, store: FeatureStore) -> Photos:
+    """The split's photos, less any that the features stage was told to skip."""
+    controls, points = (
+        Controls.from_settings(read_scheme(annotations), model.controls),
+        isinstance(model, PointerSettings),
+    )
+    photos = [photo for photo in read_split(annotations, split, controls, points) if photo.image_id in store]
+    if len(photos) < 2:
+        raise UserError(
+            f"The {split} split needs at least 2 photos, and has {len(photos)}. Add photos, or assign "
+            "some to it with a 'split' column or a split list."
+        )
+    return Photos(photos, EntityStore(store, photos) if points else store)
