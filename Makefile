@@ -18,7 +18,7 @@ OPTIONS = $(call option,--recipe,$(value RECIPE)) $(call option,--data,$(value D
 	$(call option,--work,$(value WORK)) $(foreach item,$(value SET),--set $(call quote,$(item))) \
 	$(foreach item,$(MODEL),--model $(call quote,$(item))) $(ARGS)
 
-COMMANDS := corpus features tag count annotate train-xe train-rl train-sat finetune train-pointer predict evaluate report ablation demo status
+COMMANDS := download corpus features tag count annotate train-xe train-rl train-sat finetune train-pointer predict evaluate report ablation demo status verify gc
 .PHONY: help env test lint doctor recipes $(COMMANDS)
 
 help:

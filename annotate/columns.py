@@ -7,17 +7,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capsteer.annotate.tagging import CHUNK
+CHUNK = 5_000
 
 
 def lengths(column: pa.ChunkedArray) -> np.ndarray:
     return pc.list_value_length(column).to_numpy()
 
 
+def in_parts(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    """A few thousand captions at a time. They are copies: a slice would travel with its whole table."""
+    return (batch.take(np.arange(len(batch))) for batch in table.combine_chunks().to_batches(CHUNK))
+
+
+def tokens_and_tags(captions: pa.RecordBatch) -> tuple[list[list[str]], list[list[str]]]:
+    return _as_lists(captions["tokens"]), _as_lists(captions["pos"])
+
+
 def tagged_captions(table: pa.Table) -> Iterator[tuple[list[list[str]], list[list[str]]]]:
-    """Tokens and tags, a few thousand captions at a time."""
-    for batch in table.select(["tokens", "pos"]).to_batches(CHUNK):
-        yield _as_lists(batch["tokens"]), _as_lists(batch["pos"])
+    return map(tokens_and_tags, table.select(["tokens", "pos"]).to_batches(CHUNK))
 
 
 def _as_lists(column: pa.ListArray) -> list[list[str]]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from unicodedata import normalize
@@ -126,13 +127,23 @@ def photo_files(corpus: Path) -> dict[str, str]:
 
 def locate_photos(settings: CorpusSettings, data: Path, corpus: Path) -> dict[str, Path]:
     """Each photo's path by id: where it is, or else where it was first looked for."""
-    folders = [data / name for name in settings.photo_folders]
-    folders = [folder for folder in folders if folder.is_dir()] or folders
-    photos = {}
-    for image_id, file in photo_files(corpus).items():
-        found = (folder / name for name in spellings_on_disk(file) for folder in folders)
-        photos[image_id] = next(filter(os.path.isfile, found), None) or folders[0] / file
-    return photos
+    return {image_id: Path(place) for image_id, place in photo_places(settings, data, corpus).items()}
+
+
+def photo_places(settings: CorpusSettings, data: Path, corpus: Path) -> dict[str, str]:
+    """The same as text, and from folder listings, because every cached run asks for all of them."""
+    folders = [f"{data / name}{os.sep}" for name in settings.photo_folders]
+    folders = list(filter(os.path.isdir, folders)) or folders
+    listed: dict[str, str] = {}
+    for folder in reversed(folders):
+        with suppress(OSError), os.scandir(folder) as entries:
+            listed |= {entry.name: entry.path for entry in entries if entry.is_file()}
+
+    def search(file: str) -> str:
+        found = (os.path.join(folder, name) for name in spellings_on_disk(file) for folder in folders)  # noqa: PTH118
+        return next(filter(os.path.isfile, found), None) or os.path.join(folders[0], file)  # noqa: PTH118
+
+    return {image_id: listed.get(file) or search(file) for image_id, file in photo_files(corpus).items()}
 
 
 def spellings_on_disk(file: str) -> Iterator[str]:

@@ -1,7 +1,9 @@
 """The annotate stage: levels, chunks and statistics."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import pyarrow.compute as pc
 from capsteer.annotate import annotations as stored
 from capsteer.annotate.chunks.chunker import load_chunker
 from capsteer.annotate.chunks.end_tags import count_end_tags, write_end_tags
-from capsteer.annotate.columns import lengths, tagged_captions
+from capsteer.annotate.columns import in_parts, lengths, tokens_and_tags
 from capsteer.annotate.corpus import IMAGES
 from capsteer.annotate.grounding import region_box_column
 from capsteer.annotate.notes import Notes
@@ -24,6 +26,7 @@ from capsteer.annotate.vocabulary import SPECIAL_WORDS, Vocabulary
 from capsteer.common.bulk import collector_paused
 from capsteer.common.errors import UserError
 from capsteer.common.files import write_document
+from capsteer.common.pools import EMBEDDED, Cluster, Pool
 from capsteer.common.progress import progress
 from capsteer.common.settings import SPLITS, Outcome
 from capsteer.common.tables import read_table, write_table
@@ -35,7 +38,12 @@ WORDLESS = "captions that the tokeniser leaves empty"
 
 @collector_paused()
 def annotate_corpus(
-    settings: AnnotateSettings, corpus: Path, tagged: Path, counted: Path, out: Path
+    settings: AnnotateSettings,
+    corpus: Path,
+    tagged: Path,
+    counted: Path,
+    out: Path,
+    cluster: Cluster = EMBEDDED,
 ) -> Outcome:
     notes, controls = Notes.load(corpus), Controls.from_settings(settings)
     table = _with_splits(read_table(tagged / TAGS), read_table(corpus / IMAGES), notes)
@@ -44,8 +52,10 @@ def annotate_corpus(
     if "chunk_ends" in table.column_names:
         held_out = {split: rows for split in SPLITS[1:] if len(rows := _of_split(table, split))}
         statistics["chunker"] = {s: score_chunker(rows, settings.tagger) for s, rows in held_out.items()}
-    table, statistics["levels"] = _with_levels(table, controls, notes)
-    table = _with_chunks(table, settings, corpus)
+    with cluster.open() as pool:
+        labels = _by_parts(pool, partial(_label, settings), table, "labelling captions")
+        table, statistics["levels"] = _with_levels(table, np.concatenate(labels), controls, notes)
+        table = _with_chunks(table, settings, corpus, pool)
     statistics |= _describe(table, vocabulary)
 
     write_table(out / stored.ANNOTATIONS, table)
@@ -86,18 +96,29 @@ def _with_splits(table: pa.Table, images: pa.Table, notes: Notes) -> pa.Table:
     return table.filter(~empty) if empty.any() else table
 
 
-def _with_levels(
-    table: pa.Table, controls: Controls, notes: Notes
-) -> tuple[pa.Table, dict[str, dict[str, int]]]:
+def _by_parts(pool: Pool, task: Callable[[pa.RecordBatch], Any], table: pa.Table, title: str) -> list[Any]:
     parts = []
-    with progress("labelling captions", len(table)) as advance:
-        for tokens, tags in tagged_captions(table):
-            parts.append(controls.label(tokens, tags))
-            advance(len(tokens))
+    with progress(title, len(table)) as advance:
+        for part in pool.map(task, in_parts(table.select(["tokens", "pos"]))):
+            parts.append(part)
+            advance(len(part))
+    return parts
 
+
+def _label(settings: AnnotateSettings, captions: pa.RecordBatch) -> np.ndarray:
+    return Controls.from_settings(settings).label(*tokens_and_tags(captions))
+
+
+def _chunk(settings: AnnotateSettings, captions: pa.RecordBatch) -> pa.Array:
+    return pa.array(map(load_chunker(settings.tagger), *tokens_and_tags(captions)), POSITIONS)
+
+
+def _with_levels(
+    table: pa.Table, labels: np.ndarray, controls: Controls, notes: Notes
+) -> tuple[pa.Table, dict[str, dict[str, int]]]:
     histograms = {}
     in_training = pc.equal(table["split"], "train").to_numpy()
-    for signal, levels in zip(controls.signals, np.concatenate(parts).T, strict=True):
+    for signal, levels in zip(controls.signals, labels.T, strict=True):
         table = table.append_column(stored.column_of(signal), pa.array(stored.values_of(signal)).take(levels))
         everywhere, trained = (
             np.bincount(x, minlength=len(signal.levels)) for x in (levels, levels[in_training])
@@ -116,14 +137,10 @@ def _with_levels(
     return table, histograms
 
 
-def _with_chunks(table: pa.Table, settings: AnnotateSettings, corpus: Path) -> pa.Table:
+def _with_chunks(table: pa.Table, settings: AnnotateSettings, corpus: Path, pool: Pool) -> pa.Table:
     marked = "region_ids" in table.column_names
     if settings.chunks == "pos":
-        chunk, parts = load_chunker(settings.tagger), []
-        with progress("chunking captions", len(table)) as advance:
-            for tokens, tags in tagged_captions(table):
-                parts.append(pa.array(map(chunk, tokens, tags), POSITIONS))
-                advance(len(tokens))
+        parts = _by_parts(pool, partial(_chunk, settings), table, "chunking captions")
         table = table.drop_columns(["chunk_ends", "region_ids"]) if marked else table
         return table.append_column("chunk_ends", pa.chunked_array(parts))
     if not marked:

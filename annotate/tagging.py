@@ -1,10 +1,12 @@
 """The tag stage: tokens, POS tags and marked chunks. It stands alone so that new rules tag nothing again."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
+from capsteer.annotate.columns import in_parts, lengths
 from capsteer.annotate.corpus import CAPTIONS
 from capsteer.annotate.entities_tokens import entities_words
 from capsteer.annotate.settings import AnnotateSettings, TokenizerName
@@ -12,35 +14,39 @@ from capsteer.annotate.taggers import load_tagger
 from capsteer.annotate.tokens import words
 from capsteer.common.bulk import collector_paused
 from capsteer.common.errors import UserError
+from capsteer.common.pools import EMBEDDED, Cluster
 from capsteer.common.progress import progress
 from capsteer.common.settings import Outcome
 from capsteer.common.tables import read_table, write_table
 
 TAGS = "tags.parquet"
-CHUNK = 5_000
 WORDS, POSITIONS = pa.list_(pa.string()), pa.list_(pa.int32())
 TOKENIZERS: dict[TokenizerName, Callable[[str], list[str]]] = {"ptb": words, "entities": entities_words}
 
 
 @collector_paused()
-def tag_corpus(settings: AnnotateSettings, corpus: Path, out: Path) -> Outcome:
+def tag_corpus(settings: AnnotateSettings, corpus: Path, out: Path, cluster: Cluster = EMBEDDED) -> Outcome:
     captions = read_table(corpus / CAPTIONS)
     if not len(captions):
         raise UserError("This corpus has photos only. Use a recipe that reads captions, such as custom.")
+    parts = []
+    with cluster.open() as pool, progress("tagging captions", len(captions)) as advance:
+        for part in pool.map(partial(_tag, settings), in_parts(captions)):
+            parts.append(part)
+            advance(len(part))
+    table = pa.concat_tables(parts)
+    write_table(out / TAGS, table)
+    return Outcome({"words": int(lengths(table["tokens"]).sum())})
+
+
+def _tag(settings: AnnotateSettings, captions: pa.RecordBatch) -> pa.Table:
     tokenize, tag = TOKENIZERS[settings.tokenizer], load_tagger(settings.tagger)
-    parts, word_count = [], 0
-    with progress("tagging captions", len(captions)) as advance:
-        for batch in captions.to_batches(CHUNK):
-            tokens = [tokenize(text) for text in batch["text"].to_pylist()]
-            columns = {name: batch[name] for name in ("caption_id", "image_id")}
-            columns |= {"tokens": pa.array(tokens, WORDS), "pos": pa.array(tag(tokens), WORDS)}
-            if "mentions" in batch.schema.names:
-                columns |= _marked_chunks(batch, tokens, tokenize)
-            parts.append(pa.table(columns))
-            word_count += sum(map(len, tokens))
-            advance(len(batch))
-    write_table(out / TAGS, pa.concat_tables(parts))
-    return Outcome({"words": word_count})
+    tokens = [tokenize(text) for text in captions["text"].to_pylist()]
+    columns = {name: captions[name] for name in ("caption_id", "image_id")}
+    columns |= {"tokens": pa.array(tokens, WORDS), "pos": pa.array(tag(tokens), WORDS)}
+    if "mentions" in captions.schema.names:
+        columns |= _marked_chunks(captions, tokens, tokenize)
+    return pa.table(columns)
 
 
 def _marked_chunks(

@@ -28,9 +28,9 @@ from capsteer.evaluate.cider import cider_d
 from capsteer.pipeline.recipe import load_recipe
 from capsteer.train.batches import make_batch
 from capsteer.train.checkpoints import ARCHITECTURES
-from capsteer.train.loop import make_optimiser, train_step
 from capsteer.train.objectives import SelfAnnotated
 from capsteer.train.rewards import Assessor
+from capsteer.train.updating import Updater
 
 
 def coco_captions() -> list[list[list[str]]]:
@@ -82,8 +82,8 @@ def main() -> None:
     for name, of_architecture in RECIPES.items():
         settings = load_recipe(of_architecture).model
         model = ARCHITECTURES[name](settings, FEATURES, len(vocabulary), [5, 5]).to(DEVICE)
-        optimiser, objective = make_optimiser(model, recipe.train_sat), SelfAnnotated(assessor, STEPS - 1)
-        step = best_seconds(partial(train_step, model, objective, optimiser, recipe.train_sat, batch))
+        update = Updater(model, SelfAnnotated(assessor, STEPS - 1), recipe.train_sat)
+        step = best_seconds(partial(update, batch, recipe.train_sat.learning_rate))
         print(
             f"{name}: reward and spaCy tags {1000 * assessing:.0f} ms, {assessing / step:.1%} of {step:.2f} s"
         )

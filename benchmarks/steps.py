@@ -6,6 +6,7 @@ python benchmarks/steps.py [--peer CHECKOUT_OF_ImageCaptioning.pytorch] [--only 
 import argparse
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +23,10 @@ from capsteer.pipeline.recipe import load_recipe
 from capsteer.train.batches import Batch, make_batch
 from capsteer.train.checkpoints import ARCHITECTURES
 from capsteer.train.decoding import beam_search
-from capsteer.train.loop import make_optimiser, train_step
 from capsteer.train.objectives import CrossEntropy, Objective, Reinforce
 from capsteer.train.rewards import Assessment, Assessor
 from capsteer.train.rules import Rules
+from capsteer.train.updating import Updater
 
 PHOTOS, CAPTIONS, REGIONS, FEATURES, WORDS, STEPS = 10, 5, 36, 2048, 9487, 16
 RECIPES = {"aoanet": "coco", "updown": "coco-updown", "transformer": "coco-transformer"}
@@ -56,13 +57,11 @@ class RandomRewards(Assessor):
 def our_steps(architecture: str, batch: Batch, precision: str) -> Steps:
     recipe = load_recipe(RECIPES[architecture], [f"train-xe.precision={precision}"])
     model = ARCHITECTURES[architecture](recipe.model, FEATURES, len(VOCABULARY), [5, 5]).to(DEVICE)
-    optimiser = make_optimiser(model, recipe.train_xe)
-    # An untrained model never ends a caption, and these steps must leave it so.
-    optimiser.param_groups[0]["lr"] = 1e-9
     rewards = RandomRewards(VOCABULARY, Controls([], "textblob"), DocumentFrequencies.count([]))
 
     def train(objective: Objective) -> Callable[[], object]:
-        return lambda: train_step(model.train(), objective, optimiser, recipe.train_xe, batch)
+        # An untrained model never ends a caption, and this rate leaves it so.
+        return partial(Updater(model, objective, recipe.train_xe), batch, 1e-9)
 
     @torch.no_grad()
     def search() -> torch.Tensor:

@@ -1,11 +1,19 @@
 """Where tensors live, and in which precision they are multiplied."""
 
+import os
 import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from tempfile import gettempdir
 
 import torch
+from filelock import BaseFileLock, FileLock, Timeout
 
 from capsteer.common.errors import UserError
 from capsteer.common.settings import Precision
+
+_claims: list[BaseFileLock] = []
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -17,6 +25,23 @@ def pick_device(name: str = "auto") -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"PyTorch sees no device '{name}'. Use --device cpu, or run `capsteer doctor`.")
     return device
+
+
+@cache
+def claim_device(name: str) -> str:
+    """For one of a machine's workers: a GPU that no other has, if there are several to choose from."""
+    if name not in ("auto", "cuda") or torch.cuda.device_count() < 2:
+        return name
+    for index in range(torch.cuda.device_count()):
+        uuid = torch.cuda.get_device_properties(index).uuid
+        claim = FileLock(Path(gettempdir(), f"capsteer-{os.getuid()}-{uuid}.lock"), thread_local=False)
+        with suppress(Timeout):
+            claim.acquire(timeout=0)
+            _claims.append(claim)  # until this process ends
+            return f"cuda:{index}"
+    raise UserError(
+        f"all {torch.cuda.device_count()} GPUs are taken by other workers. Start one for each GPU."
+    )
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

@@ -1,16 +1,25 @@
 """Progress on stderr: a bar in a terminal, occasional lines in a log."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from datetime import timedelta
+from pathlib import Path
 
 SECONDS_BETWEEN_LINES = 20
 
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def fall_silent() -> Iterator[None]:
+    """For a process whose messages would repeat another's."""
+    with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
+        yield
 
 
 @contextmanager

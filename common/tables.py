@@ -26,7 +26,11 @@ def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:
         with pq.ParquetFile(path) as file:
             check_version(path, int((file.schema_arrow.metadata or {}).get(VERSION_KEY, FORMAT_VERSION)))
             return file.read(columns)
-    except pa.ArrowInvalid:
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+        if (
+            isinstance(error, OSError) and error.errno
+        ):  # Arrow's own, for a page that it cannot read, have none
+            raise
         raise damaged(path) from None
 
 

@@ -36,14 +36,14 @@ def by_shape(photos: Iterable[tuple[str, Resized]], size: int) -> Iterator[Batch
     yield from waiting.values()
 
 
-def detect_batches(detector: Detector, batches: Iterable[Batch], size: int) -> Iterator[tuple[str, Regions]]:
+def detect_batches(detector: Detector, batches: Iterable[Batch], size: int) -> Iterator[dict[str, Regions]]:
     for batch in batches:
         keys = list(batch)
         while keys:
             part = keys[:size]
             found = _detect_if_it_fits(detector, [batch[key] for key in part])
             if found is not None:
-                yield from zip(part, found, strict=True)
+                yield dict(zip(part, found, strict=True))
                 keys = keys[size:]
             elif len(part) == 1:
                 raise UserError(

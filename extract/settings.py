@@ -53,6 +53,7 @@ class FeatureSettings(Settings):
     boxes: str = ""
     max_failed_share: float = Field(default=0.05, ge=0, le=1)
     batch_photos: int = Field(default=0, ge=0, le=256)  # 0 means the detector's choice
+    save_seconds: float = Field(default=300, ge=0)
 
     @field_validator("weights", "backbone", "config")
     @classmethod

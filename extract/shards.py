@@ -5,6 +5,8 @@ The table is written last, so a shard without one is unfinished and ignored.
 """
 
 import hashlib
+import io
+import math
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +22,6 @@ from capsteer.common.tables import read_table, write_table
 from capsteer.extract.regions import Regions
 
 SHARD_BYTES = 96 * 2**20
-SHARD_SECONDS = 300  # the most work that a killed process loses
 SCHEMA = pa.schema(
     {
         "key": pa.string(),
@@ -42,8 +43,9 @@ SCHEMA = pa.schema(
 class ShardWriter:
     """Gathers photos, and writes each full shard in the background while the next one fills."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, seconds: float = math.inf) -> None:
+        """A killed process loses at most about so many seconds of work."""
+        self._folder, self._seconds = folder, seconds
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._start_shard()
@@ -57,10 +59,11 @@ class ShardWriter:
             self._flush()
             self._wait()
 
-    def add(self, key: str, regions: Regions) -> None:
-        self._pending[key] = regions
-        self._bytes += regions.features.nbytes
-        if self._bytes >= SHARD_BYTES or time.monotonic() - self._started >= SHARD_SECONDS:
+    def add(self, photos: Mapping[str, Regions]) -> None:
+        """A batch stays whole, so that a rerun batches the rest, and rounds it, as this run would have."""
+        self._pending.update(photos)
+        self._bytes += sum(regions.features.nbytes for regions in photos.values())
+        if self._bytes >= SHARD_BYTES or time.monotonic() - self._started >= self._seconds:
             self._flush()
 
     def _start_shard(self) -> None:
@@ -86,12 +89,15 @@ def write_shard(folder: Path, photos: Mapping[str, Regions]) -> None:
     # Named after the content, so a name never comes to mean other features.
     name = hashlib.sha256("".join([*photos, *digests]).encode()).hexdigest()[:20]
 
-    with atomic_path(folder / f"{name}.h5") as temporary, h5py.File(temporary, "w") as file:
+    content = io.BytesIO()  # HDF5 cannot close a file on a full disk, and may then crash
+    with h5py.File(content, "w") as file:
         file.attrs["format_version"] = FORMAT_VERSION
         shape = (counts.sum(), regions[0].features.shape[1])
         features = file.create_dataset("features", shape, np.float16, track_times=False)
         for offset, count, photo in zip(offsets, counts, regions, strict=True):
             features[offset : offset + count] = photo.features
+    with atomic_path(folder / f"{name}.h5") as temporary:
+        temporary.write_bytes(content.getbuffer())
     columns: dict[str, Sequence[Any] | np.ndarray] = {
         "key": list(photos),
         "features_digest": digests,
@@ -123,6 +129,19 @@ def read_shards(folder: Path) -> pa.Table:
         except DamagedFileError:
             continue
     return pa.concat_tables(tables) if tables else SCHEMA.empty_table()
+
+
+def is_sound(table: Path, features_too: bool = True) -> bool:
+    """Whether a shard opens, and if asked, whether its features are still those that its table recorded."""
+    try:
+        features = map_features(table.with_suffix(".h5"))
+        rows = read_table(table).select(["offset", "count", "features_digest"]).to_pylist()
+        return not features_too or all(
+            hashlib.sha256(features[row["offset"] :][: row["count"]]).hexdigest() == row["features_digest"]
+            for row in rows
+        )
+    except DamagedFileError:
+        return False
 
 
 def map_features(path: Path) -> np.ndarray[Any, np.dtype[np.float16]]:

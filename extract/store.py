@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from capsteer.common.errors import UserError
 from capsteer.common.files import value_digest, write_document
 from capsteer.common.tables import read_columns, read_table, write_table
 from capsteer.extract.regions import ClassNames, Labels, Regions
@@ -62,11 +63,17 @@ class FeatureStore:
     """`store[image_id]` is a photo's features: (regions, values), float16, memory-mapped."""
 
     def __init__(self, folder: Path) -> None:
+        if not (folder / INDEX).is_file():
+            raise UserError(f"{folder} has no {INDEX}. Give the folder that `capsteer path features` prints.")
         self.folder = folder
         image_ids, *places = read_columns(folder / INDEX, "image_id", "shard", "offset", "count")
         self._places = dict(zip(image_ids, zip(*places, strict=True), strict=True))
         self._shard = lru_cache(OPEN_SHARDS)(lambda name: map_features(folder / name))
         self.feature_size: int = self[image_ids[0]].shape[1] if image_ids else 0
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        """Another process opens its own maps."""
+        return FeatureStore, (self.folder,)
 
     def __len__(self) -> int:
         return len(self._places)

@@ -1,56 +1,60 @@
-"""Asking a job for a stage."""
+"""capsteer from Python: run a stage, open a feature store, load a captioner."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from capsteer.common.errors import UserError, suggest
-from capsteer.pipeline.job import Job
-from capsteer.pipeline.model_stages import MODEL_STAGES, PER_MODEL_STAGES, per_model
-from capsteer.pipeline.runner import Runner, Step
-from capsteer.pipeline.stages import stage_graph
+from capsteer.common.errors import UserError
+from capsteer.common.pools import Cluster
+from capsteer.pipeline import building
+from capsteer.pipeline.options import DEFAULT_WORK, make_job
+from capsteer.pipeline.recipe import DEFAULT_RECIPE
 
+if TYPE_CHECKING:
+    from capsteer.extract.dataset import FeatureDataset
+    from capsteer.train.captioning import PhotoCaptioner
 
-def with_report_of(job: Job, models: Sequence[str]) -> Job:
-    """The same job, whose report shows these models if any are named."""
-    _check_models(models)
-    return replace(job, recipe=job.recipe.changed("report", models=list(models))) if models else job
-
-
-def _check_models(models: Sequence[str]) -> None:
-    for model in models:
-        if model not in MODEL_STAGES:
-            raise UserError(f"--model {model}: no such training stage. {suggest(model, MODEL_STAGES)}")
+__all__ = ["UserError", "load_captioner", "open_features", "run"]
 
 
-def targets_of(job: Job, stage: str, models: Sequence[str] = ()) -> list[str]:
-    """The graph's labels for a stage: one for each model, where the stage works on a model."""
-    _check_models(models)
-    if stage in PER_MODEL_STAGES:
-        return [per_model(stage, model) for model in dict.fromkeys(models or [job.recipe.predict.model])]
-    names = dict.fromkeys(each.name for each in stage_graph(job).values())
-    if stage not in names:
-        raise UserError(f"This recipe has no stage '{stage}'. {suggest(stage, names)}")
-    return [stage]
+def run(
+    stage: str,
+    recipe: str | Path = DEFAULT_RECIPE,
+    *,
+    data: str | Path | None = None,
+    work: str | Path = DEFAULT_WORK,
+    settings: Mapping[str, object] | None = None,
+    model: str | None = None,
+    force: bool = False,
+    device: str = "auto",
+    workers: int = 0,
+    scheduler: str = "",
+    devices: int = 1,
+) -> Path:
+    """Build a stage and whatever it lacks, and return its folder. The arguments are the command line's."""
+    overrides = [f"{key}={_as_text(value)}" for key, value in (settings or {}).items()]
+    models = [model] if model else []
+    job = make_job(str(recipe), Path(data) if data else None, Path(work), overrides, device)
+    job = replace(building.with_report_of(job, models), cluster=Cluster(workers, scheduler), devices=devices)
+    [target] = building.targets_of(job, stage, models)
+    with building.leading(job):
+        folder = building.build(job, [target], force)[target].folder
+    assert folder
+    return folder
 
 
-def build(job: Job, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
-    try:
-        return Runner(stage_graph(job), job.work).build(targets, force)
-    finally:
-        job.digests.save()
+def open_features(folder: str | Path) -> "FeatureDataset":
+    from capsteer.extract.dataset import FeatureDataset
+
+    return FeatureDataset(Path(folder).expanduser())
 
 
-def plan(job: Job, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
-    return Runner(stage_graph(job), job.work).plan(targets, force)
+def load_captioner(folder: str | Path, device: str = "auto") -> "PhotoCaptioner":
+    from capsteer.train.captioning import PhotoCaptioner
+
+    return PhotoCaptioner(Path(folder).expanduser(), device)
 
 
-def finished_folder(job: Job, target: str) -> Path:
-    """The folder of a result that is up to date."""
-    step = plan(job, [target])[target]
-    if step.state != "cached" or not step.folder:
-        raise UserError(
-            f"{job.work} has no up-to-date result of {target}. "
-            f"Run `capsteer {target.replace(' ', ' --model ')}` with the same options first."
-        )
-    return step.folder
+def _as_text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

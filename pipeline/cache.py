@@ -1,27 +1,16 @@
 """The work folder: results by stage and key, each published whole by one rename."""
 
+import re
 import shutil
-from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from capsteer.common.files import DamagedFileError, file_digest, read_document, write_document
+from capsteer.common.versions import library_versions
 
 MANIFEST = "manifest.json"
-LIBRARIES = (
-    "capsteer",
-    "numpy",
-    "pillow",
-    "pyarrow",
-    "h5py",
-    "torch",
-    "detectron2",
-    "transformers",
-    "timm",
-    "spacy",
-    "textblob",
-)
+DAMAGE = "damage.json"  # left by `verify`
+FOLDER_NAME = re.compile(r"[0-9a-f]{16}")
 
 Manifest = dict[str, Any]
 
@@ -32,9 +21,10 @@ def result_folder(work: Path, stage: str, key: str) -> Path:
 
 def read_manifest(folder: Path) -> Manifest | None:
     try:
-        return read_document(folder / MANIFEST)
+        manifest = read_document(folder / MANIFEST)
     except (FileNotFoundError, NotADirectoryError, DamagedFileError):
         return None
+    return manifest if isinstance(manifest.get("files"), dict) else None
 
 
 def earlier_manifests(work: Path, stage: str) -> list[Manifest]:
@@ -42,7 +32,9 @@ def earlier_manifests(work: Path, stage: str) -> list[Manifest]:
 
 
 def damaged_file(folder: Path, manifest: Manifest) -> str | None:
-    """The first file that is missing or has another size than when it was published."""
+    """The first file that `verify` found damaged, that is missing, or whose size has changed."""
+    if (folder / DAMAGE).exists():
+        return read_document(folder / DAMAGE)["files"][0]
     for name, recorded in manifest["files"].items():
         path = folder / name
         if not path.is_file() or path.stat().st_size != recorded["size"]:
@@ -53,6 +45,11 @@ def damaged_file(folder: Path, manifest: Manifest) -> str | None:
 def private_folder(folder: Path) -> Path:
     """Where a result is built. It outlives a crash, so that training can resume."""
     return folder.with_name(f".{folder.name}.partial")
+
+
+def replaced_folder(folder: Path) -> Path:
+    """Where a result goes to be deleted, so that half of one is never left under its name."""
+    return folder.with_name(f".{folder.name}.replaced")
 
 
 def seal(folder: Path, fields: Manifest) -> Manifest:
@@ -73,17 +70,9 @@ def seal(folder: Path, fields: Manifest) -> Manifest:
 
 def publish(private: Path, folder: Path) -> None:
     """An earlier result stays in place until its replacement is complete."""
-    replaced = folder.with_name(f".{folder.name}.replaced")
+    replaced = replaced_folder(folder)
     shutil.rmtree(replaced, ignore_errors=True)
     if folder.exists():
         folder.rename(replaced)
     private.rename(folder)
     shutil.rmtree(replaced, ignore_errors=True)
-
-
-def library_versions() -> dict[str, str]:
-    versions = {}
-    for name in LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from capsteer.common.errors import UserError, suggest
 from capsteer.common.progress import say
 from capsteer.extract.boxes import parse_entity
-from capsteer.pipeline import api
+from capsteer.pipeline import building
 from capsteer.pipeline.model_stages import MODEL_STAGES
 from capsteer.pipeline.options import (
     DEFAULT_WORK,
@@ -67,13 +67,13 @@ def caption(
             raise UserError(f"--model {model} is no folder and no stage. {suggest(model, MODEL_STAGES)}")
     else:
         job = make_job(recipe, data, work, overrides)
-        folder = api.finished_folder(job, model or job.recipe.predict.model)
+        folder = building.finished_folder(job, model or job.recipe.predict.model)
     request: dict[str, str | int] = {item.partition("=")[0]: item.partition("=")[2] for item in level or ()}
     request |= {name: value for name, value in (("length", length), ("tense", tense)) if value is not None}
 
     from capsteer.extract import drawing
     from capsteer.extract.photos import open_photo
-    from capsteer.train.captioning import caption_photos
+    from capsteer.train.captioning import PhotoCaptioner, check_photos
     from capsteer.train.checkpoints import ModelCard
 
     if draw:
@@ -82,8 +82,9 @@ def caption(
         features = override_features(ModelCard.load(folder).features, overrides) if overrides else None
     else:
         features = job.recipe.features  # the same weights as the model's, wherever they are now
-    results = []
-    for result in caption_photos(folder, images, request, beam, device, features, strict, regions):
+    check_photos(images)
+    captioner, results = PhotoCaptioner(folder, device, features), []
+    for result in (captioner.caption(image, request, regions, beam, strict) for image in images):
         results.append(asdict(result))
         if not as_json:
             print(f"{result.image}\t{result.caption}" if len(images) > 1 else result.caption)

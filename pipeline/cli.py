@@ -1,19 +1,24 @@
 """The `capsteer` command."""
 
+import errno
 import io
+import signal
 import sys
 
 import typer
 
 from capsteer.common.errors import UserError
 from capsteer.common.progress import say
+from capsteer.common.stopping import handled, stop
 from capsteer.pipeline.caption_command import caption
 from capsteer.pipeline.doctor import doctor
+from capsteer.pipeline.download import download
 from capsteer.pipeline.feature_commands import export_features, show_regions
 from capsteer.pipeline.init_command import init
 from capsteer.pipeline.stage_commands import STAGE_HELP, path, stage_command, status
 from capsteer.pipeline.text_commands import chunks, diff, levels
 from capsteer.pipeline.tool_commands import recipes, score
+from capsteer.pipeline.upkeep_commands import gc, verify
 
 app = typer.Typer(
     help="From photos and captions to captioners that can be steered. A stage builds whatever it lacks.",
@@ -28,6 +33,9 @@ for command in (
     init,
     path,
     status,
+    verify,
+    gc,
+    download,
     caption,
     score,
     levels,
@@ -45,11 +53,15 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose the result
     try:
-        app(arguments, prog_name="capsteer")
+        with handled([signal.SIGTERM], stop):
+            app(arguments, prog_name="capsteer")
     except UserError as error:
         say(f"error: {error}")
         sys.exit(2)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        say(f"error: {place}{error.strerror or error}. Check the path, its permissions and the free space.")
+        remedy = "Check the path and its permissions."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "Free some space (`capsteer gc` lists old results); the same command then continues."
+        say(f"error: {place}{error.strerror or error}. {remedy}")
         sys.exit(2)

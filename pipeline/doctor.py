@@ -11,11 +11,13 @@ from capsteer.annotate.settings import TaggerName
 from capsteer.annotate.taggers import load_tagger
 from capsteer.common.errors import UserError
 from capsteer.common.layout import aligned
+from capsteer.evaluate.java import running
+from capsteer.evaluate.spice import corenlp_jars
 from capsteer.extract.rcnn.sources import HUB_CHECKPOINTS
 from capsteer.extract.settings import DEFAULT_WEIGHTS, FeatureSettings
 from capsteer.pipeline.options import DEFAULT_WORK, Work
 
-REQUIRED = ("torch", "torchvision", "transformers", "timm", "h5py", "pyarrow", "pycocoevalcap")
+REQUIRED = ("torch", "torchvision", "transformers", "timm", "h5py", "pyarrow", "distributed", "pycocoevalcap")
 
 
 def doctor(work: Work = DEFAULT_WORK) -> None:
@@ -27,6 +29,8 @@ def doctor(work: Work = DEFAULT_WORK) -> None:
         _check("textblob tagger", _tagger, "textblob"),
         _check("spacy tagger", _tagger, "spacy", optional=True),
         _check("detr weights", _weights, DEFAULT_WEIGHTS["detr"], FeatureSettings().backbone, optional=True),
+        _check("java, for METEOR", _java, optional=True),
+        _check("CoreNLP, for SPICE", lambda: str(corenlp_jars("")[0].parent), optional=True),
         _check("detectron2", _detectron2, optional=True),
         _check("faster-rcnn-vg weights", _weights, DEFAULT_WEIGHTS["faster-rcnn-vg"], optional=True),
     ]
@@ -66,6 +70,11 @@ def _device() -> str:
 def _tagger(name: TaggerName) -> str:
     load_tagger(name)([["a", "dog"]])
     return metadata.version(name)
+
+
+def _java() -> str:
+    with running("Java", ["-version"], 30) as jvm:
+        return (jvm.finish() + jvm.errors.read_text(errors="replace")).partition("\n")[0]
 
 
 def _detectron2() -> str:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from capsteer.common.layout import aligned
 from capsteer.extract.boxes import GivenBoxes, parse_box
-from capsteer.pipeline import api
+from capsteer.pipeline import building
 from capsteer.pipeline.feature_stage import photo_paths
 from capsteer.pipeline.options import DEFAULT_WORK, Data, Device, Overrides, RecipeOption, Work, make_job
 from capsteer.pipeline.recipe import DEFAULT_RECIPE, load_recipe
@@ -28,7 +28,7 @@ def export_features(
 
     job = make_job(recipe, data, work, overrides, device)
     exporting.check_export(file_format, out)
-    folders = {label: step.folder for label, step in api.build(job, ["features"]).items() if step.folder}
+    folders = {label: step.folder for label, step in building.build(job, ["features"]).items() if step.folder}
     exporting.export_features(FeatureStore(folders["features"]), photo_paths(job, folders), file_format, out)
     print(out)
 

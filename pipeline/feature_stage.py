@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from capsteer.annotate.corpus import locate_photos, photo_files
+from capsteer.annotate.corpus import locate_photos, photo_files, photo_places
 from capsteer.annotate.grounding import BOXES
 from capsteer.common.errors import UserError
 from capsteer.common.files import value_digest
@@ -26,12 +26,17 @@ def features_stage(job: Job) -> Stage:
     return _stage(job, job.recipe.features)
 
 
+def has_boxes(job: Job) -> bool:
+    """Whether the corpus has boxes, and the job a detector to pool them."""
+    return job.recipe.corpus.format == "entities" and job.recipe.features.detector != "imported"
+
+
 def box_features_stage(job: Job) -> Stage:
     """The same extractor on the corpus's own boxes, which the pointer model reads."""
     stage = _stage(job, job.recipe.features.model_copy(update={"boxes": FROM_CORPUS}))
 
     def outside(inputs: Folders) -> dict[str, str]:
-        if job.recipe.corpus.format != "entities" or job.recipe.features.detector == "imported":
+        if not has_boxes(job):
             raise UserError(
                 "The region-pointer model needs photos, a detector, and captions whose phrases are tied to "
                 "boxes (corpus.format=entities). Start from the recipe flickr8k-entities."
@@ -61,10 +66,14 @@ def photo_paths(job: Job, inputs: Folders) -> dict[str, Path]:
 
 
 def _extract_inputs(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[str, str]:
-    photos = photo_paths(job, inputs)
+    def of_photos() -> str:
+        photos = photo_paths(job, inputs)
+        return value_digest([list(photos), job.photo_digests.of_files(photos, "checking photos")])
+
+    places = photo_places(job.recipe.corpus, job.data_folder(inputs), inputs["corpus"])
     extractor = identity(settings, job.digests.of)
     found = {
-        "photos": value_digest([list(photos), job.digests.of_files(photos, "checking photos")]),
+        "photos": job.digests.of_set(places, of_photos),
         "weights": value_digest({name: extractor[name] for name in FILE_SETTINGS if name in extractor}),
     }
     found |= {
@@ -77,15 +86,18 @@ def _extract(job: Job, settings: FeatureSettings, build: Build) -> Outcome:
     from capsteer.extract.features import extract_features
 
     photos = photo_paths(job, build.inputs)
+    digests = job.photo_digests.of_files(photos, "checking photos")
+    job.save_digests()  # before the hours in which this process may be killed
     return extract_features(
         settings,
         photos,
         job.work / FEATURE_CACHE,
         build.out,
         boxes=_given_boxes(job, settings, build.inputs),
-        digests=job.digests.of_files(photos, "checking photos"),
+        digests=digests,
         device=job.device,
         force=build.forced,
+        cluster=job.cluster,
     )
 
 

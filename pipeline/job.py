@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from capsteer.common.errors import UserError
+from capsteer.common.pools import EMBEDDED, Cluster
 from capsteer.pipeline.digests import Digests
 from capsteer.pipeline.recipe import Recipe
 from capsteer.pipeline.runner import Folders
@@ -16,6 +17,8 @@ class Job:
     data: Path | None
     work: Path
     device: str = "auto"
+    cluster: Cluster = EMBEDDED  # extracts and annotates
+    devices: int = 1  # processes that train
 
     def __post_init__(self) -> None:
         if self.recipe.scenes and self.data:
@@ -31,6 +34,15 @@ class Job:
     @cached_property
     def digests(self) -> Digests:
         return Digests(self.work / "digests.json")
+
+    @cached_property
+    def photo_digests(self) -> Digests:
+        """Apart, because they are many, and a cached run needs none."""
+        return Digests(self.work / "photo-digests.json")
+
+    def save_digests(self) -> None:
+        self.digests.save()
+        self.photo_digests.save()
 
     def data_folder(self, inputs: Folders) -> Path:
         return self.data or inputs["scenes"]

@@ -1,11 +1,13 @@
 """The stages that train, run and score a model. Like all stages, they import their work when they run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import get_args
 
 from capsteer.annotate.annotations import ANNOTATIONS, FREQUENCIES, SCHEME, VOCABULARY
 from capsteer.annotate.corpus import CAPTIONS
-from capsteer.common.settings import Outcome
+from capsteer.common.settings import Outcome, Settings
 from capsteer.evaluate.files import PREDICTIONS, REQUEST, VARIATIONS
 from capsteer.evaluate.metrics import installed_java_metrics
 from capsteer.evaluate.protocols import evaluate_predictions
@@ -14,6 +16,7 @@ from capsteer.pipeline.feature_stage import BOX_FEATURES, FROM_CORPUS
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipe import Recipe
 from capsteer.pipeline.runner import Build, Folders, Stage
+from capsteer.train.readiness import check_trainable
 from capsteer.train.settings import MODEL_CARD, WEIGHTS, ModelStage
 
 MODEL_STAGES: tuple[str, ...] = get_args(ModelStage)
@@ -28,6 +31,10 @@ def lineage(recipe: Recipe, model: str) -> list[str]:
     """The training stages that lead to a model, and its own."""
     start = getattr(recipe.section(model), "start", None)
     return [*lineage(recipe, start), model] if start else [model]
+
+
+def _deciding(*sections: Settings) -> set[str]:
+    return {name for section in sections for name in type(section).model_fields} - {"save_seconds"}
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,8 @@ class ModelStages:
         """By label: the stages that train the model, and those that run and score it."""
         first, *later = lineage(self.recipe, model)
         features = self.recipe.features
-        has_boxes = features.boxes == FROM_CORPUS and features.detector != "imported"
-        source = BOX_FEATURES if first == "train-pointer" and not has_boxes else "features"
+        pooled = features.boxes == FROM_CORPUS and features.detector != "imported"
+        source = BOX_FEATURES if first == "train-pointer" and not pooled else "features"
         label = self.label(model)
         return {
             self.label(first): self._cross_entropy(first, source),
@@ -69,10 +76,12 @@ class ModelStages:
             from capsteer.train.stages import train_cross_entropy
 
             inputs = build.inputs["annotate"], build.inputs[features]
-            return train_cross_entropy(model, settings, *inputs, build.out, self.job.device)
+            return self._train(partial(train_cross_entropy, model, settings, *inputs, build.out), build)
 
         reads = {"annotate": [ANNOTATIONS, VOCABULARY, SCHEME], features: [EXTRACTOR]}
-        return Stage(name, 2, run, {model.section: model, name: settings}, reads=reads, resumes=True)
+        sections = {model.section: model, name: settings}
+        checks = {"annotate": partial(check_trainable, model)}
+        return Stage(name, 2, run, sections, _deciding(model, settings), reads, checks=checks, resumes=True)
 
     def _on_samples(self, name: str, features: str) -> Stage:
         settings = self.recipe.section(name)
@@ -82,10 +91,17 @@ class ModelStages:
             from capsteer.train.stages import train_on_samples
 
             inputs = build.inputs[start], build.inputs["annotate"], build.inputs[features]
-            return train_on_samples(settings, *inputs, build.out, self.job.device)
+            return self._train(partial(train_on_samples, settings, *inputs, build.out), build)
 
         reads = {"annotate": [ANNOTATIONS, FREQUENCIES], features: [EXTRACTOR], start: [WEIGHTS, MODEL_CARD]}
-        return Stage(name, 2, run, {name: settings}, reads=reads, resumes=True)
+        return Stage(name, 2, run, {name: settings}, _deciding(settings), reads, resumes=True)
+
+    def _train(self, task: Callable[[str], Outcome], build: Build) -> Outcome:
+        from capsteer.train.launching import train_together
+        from capsteer.train.resuming import adopt
+
+        adopt(build.earlier, build.out)
+        return train_together(task, self.job.device, self.job.devices, build.out)
 
     def _predict(self, model: str, features: str) -> Stage:
         settings = self.recipe.predict

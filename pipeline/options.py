@@ -21,6 +21,15 @@ Models = Annotated[
     ),
 ]
 Device = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
+Workers = Annotated[
+    int, Option("--workers", min=0, max=256, help="Extract and annotate in so many local Dask workers.")
+]
+Scheduler = Annotated[
+    str, Option("--scheduler", metavar="ADDRESS", help="Extract and annotate on this Dask cluster.")
+]
+Devices = Annotated[
+    int, Option("--devices", min=1, max=64, help="Train in so many processes, each with its own GPU if any.")
+]
 Force = Annotated[bool, Option("--force", help="Run this stage again even if it is cached.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would run, and change nothing.")]
 Strict = Annotated[

@@ -39,11 +39,35 @@ class ReportSettings(Settings):
     photos: int = Field(default=12, ge=1, le=60)
 
 
+class PublicFile(Settings):
+    url: str = Field(pattern=r"^https?://")
+    gives: list[str] = Field(min_length=1)  # its name in the data folder, or what to unpack of it
+    unpack: bool = False
+    sha256: str = Field(default="", pattern=r"^([0-9a-f]{64})?$")
+
+    @model_validator(mode="after")
+    def _stays_in_the_data_folder(self) -> Self:
+        if any(
+            not Path(name).parts or Path(name).is_absolute() or ".." in Path(name).parts
+            for name in self.gives
+        ):
+            raise ValueError("Make `gives` name paths inside the data folder")
+        if len(self.gives) > 1 and not self.unpack:
+            raise ValueError("Give a file one name, or set unpack = true")
+        return self
+
+
+class DownloadSettings(Settings):
+    files: list[PublicFile] = []
+    by_hand: list[str] = []  # what must be asked for, and where
+
+
 class Recipe(Settings):
     model_config = ConfigDict(alias_generator=_section_name)
 
     description: str = ""
     scenes: SceneSettings | None = None  # when present, the data is generated
+    download: DownloadSettings = DownloadSettings()
     corpus: CorpusSettings = CorpusSettings()
     features: FeatureSettings = FeatureSettings()
     annotate: AnnotateSettings = AnnotateSettings()

@@ -2,15 +2,16 @@
 
 import shutil
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from capsteer.common.errors import some_of
 from capsteer.common.files import value_digest
-from capsteer.common.locks import locked
+from capsteer.common.locks import in_use, locked
 from capsteer.common.progress import say
 from capsteer.common.settings import Outcome, Settings
 from capsteer.pipeline import cache
@@ -25,6 +26,7 @@ class Build:
     inputs: Folders
     out: Path
     forced: bool = False
+    earlier: Sequence[Path] = ()  # where a damaged or shorter run of it may lie, the furthest first
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,10 @@ class Stage:
     keyed: Collection[str] | None = None  # the settings that decide its result, if not all do
     reads: Mapping[str, Sequence[str]] = field(default_factory=dict)  # files, by the stage that wrote them
     outside: Callable[[Folders], dict[str, str]] = lambda _: {}  # digests of inputs outside the work folder
-    resumes: bool = False
+    checks: Mapping[str, Callable[[Path], None]] = field(
+        default_factory=dict
+    )  # of an input, once it is built
+    resumes: bool = False  # its own section has `epochs`, and a run with fewer is the start of this one
     quick: bool = False  # a dry run builds it in a temporary folder, to learn the keys that follow
 
     def setting_values(self, keyed_only: bool = False) -> dict[str, Any]:
@@ -48,6 +53,16 @@ class Stage:
             if self.keyed is None or name in self.keyed
         }
 
+    def key(self, inputs: Mapping[str, str]) -> str:
+        return value_digest([self.name, self.version, self.setting_values(keyed_only=True), inputs])
+
+    def with_fewer_epochs(self) -> Iterator["Stage"]:
+        own: Any = self.settings[self.name]
+        for epochs in range(own.epochs - 1, 0, -1):
+            yield replace(
+                self, settings={**self.settings, self.name: own.model_copy(update={"epochs": epochs})}
+            )
+
 
 @dataclass(frozen=True)
 class Step:
@@ -58,6 +73,7 @@ class Step:
     reason: str = ""
     folder: Path | None = None
     manifest: cache.Manifest | None = None
+    earlier: Sequence[Path] = ()  # as in Build
 
     def __str__(self) -> str:
         return f"{self.label}: {self.state}" + (f" ({self.reason})" if self.reason else "")
@@ -70,18 +86,24 @@ class Runner:
     def build(self, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
         """Bring the targets up to date. `force` applies to the targets alone."""
         steps: dict[str, Step] = {}
-        for label in in_order(self.stages, targets):
-            forced = force and label in targets
-            step, record = self._inspect(label, steps, forced)
-            if step.state != "cached":
-                assert step.folder
-                with locked(step.folder):
-                    # Another process may have built it while this one waited.
-                    step = self._look_up(label, record, forced)
-                    if step.state != "cached":
-                        step = self._run(step, record, self._inputs(label, steps), forced)
-            say(str(step))
-            steps[label] = step
+        labels = in_order(self.stages, targets)
+        with ExitStack() as held:
+            for label in labels:
+                forced = force and label in targets
+                record = self._record(label, steps)
+                folder = cache.result_folder(self.work, record["stage"], record["key"])
+                held.enter_context(in_use(folder))
+                step = self._look_up(label, record, forced)
+                if step.state != "cached":
+                    with locked(folder):
+                        # Another process may have built it while this one waited.
+                        step = self._look_up(label, record, forced)
+                        if step.state != "cached":
+                            step = self._run(step, record, self._inputs(label, steps), forced)
+                say(str(step))
+                steps[label] = step
+                for check in filter(None, (self.stages[later].checks.get(label) for later in labels)):
+                    check(folder)
         return steps
 
     def plan(self, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
@@ -94,7 +116,7 @@ class Runner:
                 if lacking := [name for name in stage.reads if not known[name].manifest]:
                     steps[label] = Step(label, "waits", f"runs if {' or '.join(lacking)} gives a new result")
                     continue
-                steps[label], _ = self._inspect(label, known, force and label in targets)
+                steps[label] = self._look_up(label, self._record(label, known), force and label in targets)
                 if stage.quick and not steps[label].manifest:
                     out = Path(scratch, stage.name)
                     out.mkdir()
@@ -105,7 +127,7 @@ class Runner:
     def _inputs(self, label: str, steps: Mapping[str, Step]) -> Folders:
         return {name: folder for name in self.stages[label].reads if (folder := steps[name].folder)}
 
-    def _inspect(self, label: str, steps: Mapping[str, Step], forced: bool) -> tuple[Step, cache.Manifest]:
+    def _record(self, label: str, steps: Mapping[str, Step]) -> cache.Manifest:
         stage = self.stages[label]
         inputs = stage.outside(self._inputs(label, steps))
         for source, files in stage.reads.items():
@@ -115,15 +137,14 @@ class Runner:
             name = self.stages[source].name
             name = source if sum(self.stages[other].name == name for other in stage.reads) > 1 else name
             inputs |= {f"{name}/{file}": manifest["files"][file]["sha256"] for file in files}
-        record = {
+        return {
             "stage": stage.name,
             "label": label,
             "stage_version": stage.version,
-            "key": value_digest([stage.name, stage.version, stage.setting_values(keyed_only=True), inputs]),
+            "key": stage.key(inputs),
             "settings": stage.setting_values(),
             "inputs": inputs,
         }
-        return self._look_up(label, record, forced), record
 
     def _look_up(self, label: str, record: cache.Manifest, forced: bool) -> Step:
         folder = cache.result_folder(self.work, record["stage"], record["key"])
@@ -141,7 +162,15 @@ class Runner:
             reason = f"{name} is missing or damaged"
         else:
             return Step(label, "cached", "", folder, manifest)
-        return Step(label, "would run", reason, folder)
+        return Step(
+            label, "would run", reason, folder, earlier=[] if forced else self._earlier(label, record)
+        )
+
+    def _earlier(self, label: str, record: cache.Manifest) -> list[Path]:
+        stage = self.stages[label]
+        runs = [stage, *stage.with_fewer_epochs()] if stage.resumes else []
+        folders = (cache.result_folder(self.work, stage.name, run.key(record["inputs"])) for run in runs)
+        return [place for folder in folders for place in (folder, cache.private_folder(folder))]
 
     def _run(self, step: Step, record: cache.Manifest, inputs: Folders, forced: bool) -> Step:
         assert step.folder
@@ -151,7 +180,7 @@ class Runner:
             shutil.rmtree(private, ignore_errors=True)
         private.mkdir(exist_ok=True)
         started = time.monotonic()
-        outcome = stage.run(Build(inputs, private, forced))
+        outcome = stage.run(Build(inputs, private, forced, step.earlier))
         seconds = round(time.monotonic() - started, 1)
         manifest = cache.seal(private, {**record, "seconds": seconds, **asdict(outcome)})
         cache.publish(private, step.folder)

@@ -2,24 +2,29 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument
 
-from capsteer.pipeline import api
+from capsteer.common.pools import Cluster
+from capsteer.pipeline import building
 from capsteer.pipeline.display import result_lines
 from capsteer.pipeline.options import (
     DEFAULT_WORK,
     AsJson,
     Data,
     Device,
+    Devices,
     DryRun,
     Force,
     Models,
     Overrides,
     RecipeOption,
+    Scheduler,
     Strict,
     Work,
+    Workers,
     make_job,
 )
 from capsteer.pipeline.recipe import DEFAULT_RECIPE
@@ -54,15 +59,19 @@ def stage_command(name: str) -> Callable[..., None]:
         force: Force = False,
         dry_run: DryRun = False,
         strict: Strict = False,
+        workers: Workers = 0,
+        scheduler: Scheduler = "",
+        devices: Devices = 1,
     ) -> None:
-        job = api.with_report_of(make_job(recipe, data, work, overrides, device, strict), models or ())
-        targets = api.targets_of(job, "report" if name == "demo" else name, models or ())
+        job = building.with_report_of(make_job(recipe, data, work, overrides, device, strict), models or ())
+        job = replace(job, cluster=Cluster(workers, scheduler), devices=devices)
+        targets = building.targets_of(job, "report" if name == "demo" else name, models or ())
         if dry_run:
-            print(*api.plan(job, targets, force).values(), sep="\n")
+            print(*building.plan(job, targets, force).values(), sep="\n")
             return
-        folders = {
-            label: step.folder for label, step in api.build(job, targets, force).items() if step.folder
-        }
+        with building.leading(job):
+            steps = building.build(job, targets, force)
+        folders = {label: step.folder for label, step in steps.items() if step.folder}
         print(*result_lines(name, folders, targets), sep="\n")
 
     return command
@@ -79,9 +88,10 @@ def path(
     strict: Strict = False,
 ) -> None:
     """Print the folder of a stage's result."""
-    job = api.with_report_of(make_job(recipe, data, work, overrides, device, strict), models or ())
+    job = building.with_report_of(make_job(recipe, data, work, overrides, device, strict), models or ())
     print(
-        *[api.finished_folder(job, target) for target in api.targets_of(job, stage, models or ())], sep="\n"
+        *[building.finished_folder(job, target) for target in building.targets_of(job, stage, models or ())],
+        sep="\n",
     )
 
 
@@ -95,7 +105,7 @@ def status(
 ) -> None:
     """Show which stages are cached, and why the others would run."""
     job = make_job(recipe, data, work, overrides)
-    steps = api.plan(job, api.targets_of(job, "evaluate", models or ())).values()
+    steps = building.plan(job, building.targets_of(job, "evaluate", models or ())).values()
     if not as_json:
         print(*steps, sep="\n")
         return

@@ -16,9 +16,14 @@ from capsteer.common.files import value_digest
 from capsteer.common.settings import Outcome
 from capsteer.pipeline.feature_stage import BOX_FEATURES, box_features_stage, features_stage
 from capsteer.pipeline.job import Job
-from capsteer.pipeline.model_stages import MODEL_STAGES, ModelStages
+from capsteer.pipeline.model_stages import MODEL_STAGES, PER_MODEL_STAGES, ModelStages
 from capsteer.pipeline.report_stage import ablation_rows, report_rows, report_stages
 from capsteer.pipeline.runner import Build, Folders, Stage
+
+STAGE_NAMES = (
+    *("scenes", "corpus", "features", "tag", "count", "annotate"),
+    *(*MODEL_STAGES, *PER_MODEL_STAGES, "report", "ablation"),
+)
 
 
 def stage_graph(job: Job) -> dict[str, Stage]:
@@ -70,7 +75,7 @@ def _tag(job: Job) -> Stage:
     return Stage(
         "tag",
         1,
-        lambda build: tag_corpus(job.recipe.annotate, build.inputs["corpus"], build.out),
+        lambda build: tag_corpus(job.recipe.annotate, build.inputs["corpus"], build.out, job.cluster),
         {"annotate": job.recipe.annotate},
         keyed=["tokenizer", "tagger"],
         reads={"corpus": [CAPTIONS]},
@@ -96,7 +101,7 @@ def _annotate(job: Job) -> Stage:
 
     def run(build: Build) -> Outcome:
         corpus, tagged, counted = (build.inputs[name] for name in ("corpus", "tag", "count"))
-        return annotate_corpus(settings, corpus, tagged, counted, build.out)
+        return annotate_corpus(settings, corpus, tagged, counted, build.out, job.cluster)
 
     boxes = [BOXES] if job.recipe.corpus.format == "entities" else []
     reads = {"corpus": [IMAGES, NOTES, *boxes], "tag": [TAGS], "count": [VOCABULARY, FREQUENCIES]}

@@ -37,6 +37,15 @@ class Batch:
     tokens: Tensor  # (N, T), closed by END
     references: list[list[list[int]]]  # of each photo, or of each region sequence; the over-long ones too
     group: np.ndarray  # (N,), each caption's references
+    seeds: Sequence[int] = ()  # one for each photo's samples, which then depend on no batch mate
+
+    def chances(self, steps: int) -> Tensor:
+        """(T, N) random numbers, for sampling."""
+        if not self.seeds:
+            return torch.rand(steps, len(self.tokens))
+        counts = zip(self.seeds, self.requests.photo.bincount().tolist(), strict=True)
+        parts = [np.random.default_rng(seed).random((steps, count), np.float32) for seed, count in counts]
+        return torch.from_numpy(np.concatenate(parts, 1))
 
     def repeat(self, times: int) -> "Batch":
         """With each caption so many times."""

@@ -1,7 +1,8 @@
 """Captions for new photos, from a model folder alone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -48,50 +49,65 @@ class PhotoCaption:
     chunks: list[Chunk] = field(default_factory=list)  # from a pointer model
 
 
-def caption_photos(
-    model: Path,
-    photos: Sequence[Path],
-    request: Levels,
-    beam: int = 2,
-    device: str = "auto",
-    features: FeatureSettings | None = None,
-    strict: bool = False,
-    regions: Sequence[Entity] = (),
-) -> Iterator[PhotoCaption]:
-    """`request` gives levels by signal, such as {"length": 10, "tense": "ing"}.
+class PhotoCaptioner:
+    """A model folder, loaded. `features` replaces its detector, for moved weights or imported features."""
 
-    `features` replaces the model's own detector, for moved weights or a model of imported features.
-    `regions` are what a pointer model describes, in order; without them it takes the detector's surest.
-    """
-    for path in photos:
-        if not path.is_file():
-            raise UserError(f"{path} is not a file. Give the path of a photo.")
-    checkpoint = Checkpoint.load(model, pick_device(device))
-    if regions and not checkpoint.model.points:
-        raise UserError(f"{model} is not steered by regions. Leave --box out, or use --model train-pointer.")
-    _levels(checkpoint, request, len(regions))  # refuse before the detector is loaded
+    def __init__(self, model: Path, device: str = "auto", features: FeatureSettings | None = None) -> None:
+        self.folder, self.device = model, device
+        self.checkpoint = Checkpoint.load(model, pick_device(device))
+        self.features = features or self.checkpoint.card.features
 
-    detector, controls = (
-        detectors.load_detector(features or checkpoint.card.features, device),
-        checkpoint.controls,
-    )
-    for path in photos:
-        photo, entities = open_photo(path), regions
+    @cached_property
+    def detector(self) -> Detector:
+        return detectors.load_detector(self.features, self.device)
+
+    def caption(
+        self,
+        photo: Path | str,
+        levels: Levels | None = None,
+        regions: Sequence[Entity] = (),
+        beam: int = 2,
+        strict: bool = False,
+    ) -> PhotoCaption:
+        """`levels` are by signal, such as {"length": 10, "tense": "ing"}.
+
+        `regions` are what a pointer model describes, in order, each a list of boxes. Without them it takes
+        the detector's surest.
+        """
+        checkpoint, controls, path, request = (
+            self.checkpoint,
+            self.checkpoint.controls,
+            Path(photo),
+            levels or {},
+        )
+        check_photos([path])
+        if regions and not checkpoint.model.points:
+            raise UserError(
+                f"{self.folder} is not steered by regions. Leave --box out, or use --model train-pointer."
+            )
+        _levels(checkpoint, request, len(regions))  # refuse before the detector is loaded
+
+        image = open_photo(path)
         if checkpoint.model.points and not regions:
-            entities = _surest_regions(detector, photo, path, _room(checkpoint, request))
-        inputs = _inputs(checkpoint, detector, photo, path, entities)
-        levels = _levels(checkpoint, request, len(entities))
-        asked = Request(levels, tuple(range(1, len(entities) + 1)))
+            regions = _surest_regions(self.detector, image, path, _room(checkpoint, request))
+        inputs = _inputs(checkpoint, self.detector, image, path, regions)
+        asked = Request(_levels(checkpoint, request, len(regions)), tuple(range(1, len(regions) + 1)))
         [written] = generate(checkpoint, [inputs], [[asked]], Search(beam, "auto", strict))
-        described = written._replace(chunk_ends=written.chunk_ends[: len(entities)]).chunks()
-        chunks = zip(described, [*entities, []], strict=True) if checkpoint.model.points else ()
-        yield PhotoCaption(
+        described = written._replace(chunk_ends=written.chunk_ends[: len(regions)]).chunks()
+        chunks = zip(described, [*regions, []], strict=True) if checkpoint.model.points else ()
+        return PhotoCaption(
             str(path),
             join_words(written.words),
-            controls.describe(levels),
+            controls.describe(asked.levels),
             controls.describe(controls.label([written.words])[0].tolist()),
             [Chunk(join_words(words), list(boxes)) for words, boxes in chunks if words or boxes],
         )
+
+
+def check_photos(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if not path.is_file():
+            raise UserError(f"{path} is not a file. Give the path of a photo.")
 
 
 def _room(checkpoint: Checkpoint, request: Levels) -> int:

@@ -46,16 +46,22 @@ def _redraw(model: Captioner, share: float, outputs: Tensor, tokens: Tensor) -> 
 
 
 def sample(
-    model: Captioner, context: Context, rules: Rules, temperature: float = 1.0, skip_ended: bool | None = None
+    model: Captioner,
+    context: Context,
+    rules: Rules,
+    temperature: float = 1.0,
+    skip_ended: bool | None = None,
+    chances: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Tokens (N, T), and the outputs (N, T, D) that they were drawn from, with their gradients.
 
     A caption that has not ended at the last step has no END. Ended captions are skipped on the CPU alone,
-    because a GPU would be waited for at each step to learn which they are.
+    because a GPU would be waited for at each step to learn which they are. `chances` (T, N) are the random
+    numbers to draw with.
     """
     count, device = len(context), context.device
     skip_ended = device.type == "cpu" if skip_ended is None else skip_ended
-    chances = torch.rand(rules.steps, count, device=device)
+    chances = torch.rand(rules.steps, count, device=device) if chances is None else send(chances, device)
     live = torch.arange(count, device=device)
     state, reading = model.initial_state(context), Reading.start(count, device)
     tokens, outputs, places = [], [], []

@@ -1,38 +1,41 @@
-"""The one training loop. It runs any objective, keeps the best validated weights, and resumes."""
+"""The one training loop. It runs any objective, keeps the best validated weights, and resumes.
 
-import json
-import pickle
+All randomness follows from the seed, the epoch and the step, so a resumed run equals an unbroken one.
+"""
+
+import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.tensorboard import SummaryWriter
 
-from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.common.ahead import prepare_ahead
-from capsteer.common.devices import autocast
-from capsteer.common.errors import UserError
-from capsteer.common.files import FORMAT_VERSION, atomic_path, check_version, damaged
+from capsteer.common.errors import UserError, some_of
 from capsteer.common.progress import progress, say
-from capsteer.evaluate.files import LOG
+from capsteer.common.resources import require_space
+from capsteer.common.stopping import stops_put_off
 from capsteer.train.batches import Batch, make_batch
 from capsteer.train.checkpoints import Checkpoint
-from capsteer.train.models.base import Captioner
+from capsteer.train.logs import announce, write_logs
 from capsteer.train.objectives import Objective
+from capsteer.train.resuming import RESUME, Figures, Standing
 from capsteer.train.schedules import learning_rate
 from capsteer.train.settings import LoopSettings
 from capsteer.train.splits import Photos
+from capsteer.train.team import Team
+from capsteer.train.updating import Updater
 from capsteer.train.validation import CRITERION
 
-RESUME = "resume.pt"
 BATCHES_AHEAD = 2
 STEPS_BETWEEN_CHECKS = 50  # a look at the loss waits for the GPU
+COPIES_ON_DISK = 9  # the best weights, and an old and a new save of weights, best weights and Adam's two
 
-Figures = dict[str, float]
+Group = Sequence[int]  # a step's photos, by their place in the split
 
 
 def fit(
@@ -44,124 +47,132 @@ def fit(
     out: Path,
 ) -> Figures:
     """Train, save the best epoch's model in `out`, and return that epoch's figures."""
-    model = checkpoint.model
-    optimiser = make_optimiser(model, settings)
-    log: list[Figures] = []
-    best_weights: dict[str, Any] = {}
-    if (out / RESUME).exists():
-        state = _load_state(out / RESUME)
-        model.load_state_dict(state["model"])
-        optimiser.load_state_dict(state["optimiser"])
-        log, best_weights = state["log"], state["best"]
-        say(f"  resuming after epoch {len(log)}")
+    model, team = checkpoint.model, Team.current()
+    if team.size > settings.batch_photos:
+        raise UserError(
+            f"{team.size} processes cannot share a batch of {settings.batch_photos} photos. "
+            "Raise the stage's batch_photos, or use fewer."
+        )
+    size = sum(weight.nbytes for weight in model.parameters())
+    require_space(out, size * (COPIES_ON_DISK - 4 * (out / RESUME).exists()), "Training")
+    update = Updater(model, objective, settings, team)
+    standing = Standing.restore(out, model, update.optimiser)
+    team.gather(None)  # all have read the save before one replaces or moves it
+    run, first_epoch = _Run(checkpoint, update, photos, standing, out), standing.epoch
 
-    for epoch in range(len(log) + 1, settings.epochs + 1):
+    while standing.epoch <= settings.epochs:
+        run.train_epoch(estimate=standing.epoch == first_epoch)
         started = time.monotonic()
-        scores = [earlier[CRITERION] for earlier in log]
-        figures = _train_epoch(checkpoint, objective, optimiser, settings, photos, scores) | validate()
-        if all(figures[CRITERION] > score for score in scores):
-            best_weights = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
-        log.append({"epoch": epoch, **figures, "seconds": round(time.monotonic() - started, 1)})
-        state = {"model": model.state_dict(), "optimiser": optimiser.state_dict(), "best": best_weights}
-        with atomic_path(out / RESUME) as temporary, temporary.open("wb") as file:
-            torch.save({"format_version": FORMAT_VERSION, "log": log, **state}, file)
-        _report(log, settings.epochs, out)
+        validated = validate()
+        seconds = round(standing.totals.pop("seconds") + time.monotonic() - started, 1)
+        means = {name: total / standing.step for name, total in standing.totals.items()}
+        if all(validated[CRITERION] > earlier[CRITERION] for earlier in standing.log):
+            standing.best = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
+        standing.log.append({"epoch": standing.epoch, **means, **validated, "seconds": seconds})
+        standing.step, standing.totals = 0, {}
+        run.save()
+        announce(standing.log[-1], settings.epochs)
+        if team.writes:
+            write_logs(standing.log, out)
 
-    _write_log(log, out)
-    checkpoint.save(out, best_weights)
-    return max(log, key=lambda figures: figures[CRITERION])
-
-
-def _train_epoch(
-    checkpoint: Checkpoint,
-    objective: Objective,
-    optimiser: torch.optim.Optimizer,
-    settings: LoopSettings,
-    photos: Photos,
-    scores: Sequence[float],
-) -> Figures:
-    """One more epoch, after those whose validation scores are given."""
-    # All randomness follows from seed and epoch, so a resumed run equals an unbroken one.
-    epoch = len(scores) + 1
-    random = np.random.default_rng([settings.seed, epoch])
-    torch.manual_seed(int(random.integers(2**62)))
-    order = [photos.annotated[index] for index in random.permutation(len(photos.annotated))]
-    groups = [
-        order[start : start + settings.batch_photos] for start in range(0, len(order), settings.batch_photos)
-    ]
-
-    def prepare(chosen: Sequence[AnnotatedPhoto]) -> Batch:
-        limit = checkpoint.card.model.max_words
-        return make_batch(chosen, photos.features, checkpoint.vocabulary, limit, checkpoint.device)
-
-    model = checkpoint.model.train()
-    history = defaultdict(list)
-    with progress(f"epoch {epoch}/{settings.epochs}", len(order)) as advance:
-        for step, (chosen, batch) in enumerate(prepare_ahead(groups, prepare, BATCHES_AHEAD), 1):
-            for group in optimiser.param_groups:
-                group["lr"] = learning_rate(settings, scores, len(scores) * len(groups) + step)
-            for name, value in train_step(
-                model, objective, optimiser, settings, batch.result(), epoch
-            ).items():
-                history[name].append(value)
-            if step % STEPS_BETWEEN_CHECKS == 0 or step == len(groups):
-                _check_finite(history["loss"][-STEPS_BETWEEN_CHECKS:], epoch)
-            advance(len(chosen))
-    return {name: float(np.mean([float(value) for value in values])) for name, values in history.items()}
+    if team.writes:
+        write_logs(standing.log, out)
+        checkpoint.save(out, standing.best)
+    return max(standing.log, key=lambda figures: figures[CRITERION])
 
 
-def _check_finite(losses: list[torch.Tensor], epoch: int) -> None:
-    if not torch.stack(losses).isfinite().all():
-        raise UserError(f"The loss stopped being finite in epoch {epoch}. Lower the learning_rate.")
+@dataclass(frozen=True)
+class _Run:
+    checkpoint: Checkpoint
+    update: Updater
+    photos: Photos
+    standing: Standing
+    out: Path
+
+    def train_epoch(self, estimate: bool) -> None:
+        """The epoch's remaining steps. It saves at their end, so a stop in validation loses none."""
+        settings, team, standing = self.update.settings, self.update.team, self.standing
+        order = np.random.default_rng([settings.seed, standing.epoch]).permutation(len(self.photos.annotated))
+        groups = [
+            order[start : start + settings.batch_photos].tolist()
+            for start in range(0, len(order), settings.batch_photos)
+        ]
+        scores = [earlier[CRITERION] for earlier in standing.log]
+        remaining, unchecked = groups[standing.step :], []
+        checked = saved = time.monotonic()
+        title = f"epoch {standing.epoch}/{settings.epochs}"
+
+        with stops_put_off() as signals, progress(title, sum(map(len, remaining))) as advance:
+            for group, batch in prepare_ahead(remaining, self._prepare, BATCHES_AHEAD):
+                standing.step += 1
+                step = len(scores) * len(groups) + standing.step
+                torch.manual_seed(_seed(settings.seed, step, team.rank))
+                rate, counts = learning_rate(settings, scores, step), bool(team.share(group))
+                unchecked.append(self.update(batch.result(), rate, standing.epoch, counts))
+                advance(len(group))
+
+                # Members must agree on when to save and stop, whichever of them got the signal.
+                overdue = time.monotonic() - saved >= settings.save_seconds
+                stops, clocks = zip(*team.gather((max(signals, default=0), overdue)), strict=True)
+                saving = any(stops) or any(clocks) or standing.step == len(groups)
+                if saving or len(unchecked) == STEPS_BETWEEN_CHECKS:
+                    seconds, checked = time.monotonic() - checked, time.monotonic()
+                    self._add_up(unchecked, groups, seconds)
+                    if estimate and not saving:
+                        left = (settings.epochs * len(groups) - step) * seconds / len(unchecked)
+                        say(f"  training will take about {timedelta(seconds=round(left))}, validation aside")
+                        estimate = False
+                    unchecked.clear()
+                if saving:
+                    self._check_weights(groups)
+                    self.save()
+                    saved = time.monotonic()
+                if any(stops):
+                    signals.append(max(stops))
+                    team.gather(None)  # no member leaves before the save is whole
+                    say(
+                        f"  saved at step {standing.step:,} of {title}; the same command continues from there"
+                    )
+                    break
+
+    def save(self) -> None:
+        if self.update.team.writes:
+            self.standing.save(self.out, self.checkpoint.model, self.update.optimiser)
+
+    def _prepare(self, group: Group) -> Batch:
+        own, checkpoint = self.update.team.share(group) or group[:1], self.checkpoint
+        photos, limit = [self.photos.annotated[place] for place in own], checkpoint.card.model.max_words
+        batch = make_batch(photos, self.photos.features, checkpoint.vocabulary, limit, checkpoint.device)
+        return replace(batch, seeds=[_seed(self.update.settings.seed, self.standing.epoch, p) for p in own])
+
+    def _add_up(self, steps: Sequence[dict[str, Any]], groups: Sequence[Group], seconds: float) -> None:
+        """Add the latest steps' figures to the epoch's."""
+        own = [{name: float(value) for name, value in figures.items()} for figures in steps]
+        totals, first = self.standing.totals, self.standing.step - len(steps) + 1
+        for step, parts in enumerate(zip(*self.update.team.gather(own), strict=True), first):
+            for name in parts[0]:
+                totals[name] = totals.get(name, 0.0) + sum(part[name] for part in parts)
+            if not math.isfinite(totals["loss"]):
+                raise self._diverged("The loss", step, groups)
+        totals["seconds"] = totals.get("seconds", 0.0) + seconds
+
+    def _check_weights(self, groups: Sequence[Group]) -> None:
+        """A finite loss can still have an infinite gradient."""
+        if not all(weight.isfinite().all() for weight in self.checkpoint.model.parameters()):
+            raise self._diverged("The weights", self.standing.step, groups)
+
+    def _diverged(self, what: str, step: int, groups: Sequence[Group]) -> UserError:
+        if self.standing.best and self.update.team.writes:
+            self.checkpoint.save(self.out, self.standing.best)
+        ids = some_of((self.photos.annotated[place].image_id for place in groups[step - 1]), 100)
+        kept = f" The best model so far, and the last good save, are in {self.out}." * bool(
+            self.standing.best
+        )
+        return UserError(
+            f"{what} stopped being finite at step {step:,} of epoch {self.standing.epoch}, on the photos "
+            f"{ids}.{kept} Lower the stage's learning_rate, or set its precision to float32."
+        )
 
 
-def make_optimiser(model: Captioner, settings: LoopSettings) -> torch.optim.Optimizer:
-    betas = 0.9, settings.adam_beta2
-    return torch.optim.Adam(
-        model.parameters(), settings.learning_rate, betas, settings.adam_epsilon, fused=True
-    )
-
-
-def train_step(
-    model: Captioner,
-    objective: Objective,
-    optimiser: torch.optim.Optimizer,
-    settings: LoopSettings,
-    batch: Batch,
-    epoch: int = 1,
-) -> dict[str, Any]:
-    """Update the model on one batch. The loss is returned as a tensor, so that a GPU is not waited for."""
-    with autocast(batch.features.device, settings.precision):
-        loss, figures = objective(model, batch, epoch)
-    optimiser.zero_grad()
-    loss.backward()
-    if settings.clip:
-        torch.nn.utils.clip_grad_value_(model.parameters(), settings.clip)
-    optimiser.step()
-    return {"loss": loss.detach(), **figures}
-
-
-def _load_state(path: Path) -> dict[str, Any]:
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
-        raise damaged(path) from None
-    check_version(path, state["format_version"])
-    return state
-
-
-def _report(log: list[Figures], epochs: int, out: Path) -> None:
-    figures = dict(log[-1])
-    epoch, seconds = int(figures.pop("epoch")), figures.pop("seconds")
-    left = f", about {(epochs - epoch) * seconds / 60:.1f} min left" if epoch < epochs else ""
-    shown = ", ".join(f"{name} {value:.3g}" for name, value in figures.items())
-    say(f"  epoch {epoch}/{epochs}: {shown} ({seconds:.0f} s{left})")
-    _write_log(log, out)
-    with SummaryWriter(str(out / "tensorboard")) as writer:
-        for name, value in figures.items():
-            writer.add_scalar(name, value, epoch)
-
-
-def _write_log(log: list[Figures], out: Path) -> None:
-    with atomic_path(out / LOG) as temporary:
-        temporary.write_text("".join(json.dumps(figures) + "\n" for figures in log))
+def _seed(*numbers: int) -> int:
+    return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0])

@@ -23,6 +23,7 @@ from capsteer.train.schedules import redrawn_share
 from capsteer.train.settings import CrossEntropySettings
 
 Figures = dict[str, float | Tensor]  # a tensor may stay on its device until the log is written
+TOKENS = "tokens"  # the figure that says how many the loss is a mean of
 
 
 class Objective(Protocol):
@@ -41,11 +42,12 @@ class CrossEntropy:
         real = batch.tokens != PAD
         log_p = model.log_probabilities(_rows_at(outputs, real))
         right = _of_tokens(log_p, batch.tokens[real])
+        figures: Figures = {TOKENS: len(right)}
         if not (smoothing := self.settings.label_smoothing):
-            return -right.mean(), {}
+            return -right.mean(), figures
         on_right, on_each_wrong = 1 - smoothing, smoothing / (log_p.shape[1] - 1)
         entropy = -on_right * math.log(on_right) - smoothing * math.log(on_each_wrong)
-        return -(on_right * right + on_each_wrong * (log_p.sum(1) - right)).mean() - entropy, {}
+        return -(on_right * right + on_each_wrong * (log_p.sum(1) - right)).mean() - entropy, figures
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class PolicyGradient:
         memory = model.encode(batch.features, batch.mask)
         context = model.condition(memory, batch.requests)
         rules = Rules.open(context, self.max_words, model.points)
-        tokens, outputs = sample(model, context, rules, self.temperature)
+        tokens, outputs = sample(model, context, rules, self.temperature, chances=batch.chances(rules.steps))
         tokens = tokens.cpu()  # the one wait for a GPU: rewards and tags are computed on the host
         assessment = self.assess(tokens, batch)
         missed = (assessment.levels != batch.requests.levels).any(1)
@@ -98,6 +100,7 @@ class PolicyGradient:
     @staticmethod
     def figures(samples: Samples, advantage: Tensor, relabelled: float) -> Figures:
         return {
+            TOKENS: int((samples.tokens != PAD).sum()),
             "reward": 100 * float(samples.assessment.cider.mean()),
             "control_precision": 100 - _percent(samples.missed),
             "relabelled": relabelled,

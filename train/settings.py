@@ -10,6 +10,7 @@ ModelStage = Literal["train-xe", "train-rl", "train-sat", "finetune", "train-poi
 
 MODEL_CARD = "model.json"
 WEIGHTS = "model.safetensors"
+MOST_EPOCHS = 10_000
 
 
 class CaptionerSettings(Settings):
@@ -57,7 +58,8 @@ class PointerSettings(CaptionerSettings):
 
 
 class LoopSettings(Settings):
-    epochs: int = Field(default=30, ge=1)
+    epochs: int = Field(default=30, ge=1, le=MOST_EPOCHS)
+    save_seconds: float = Field(default=300, ge=0)
     batch_photos: int = Field(default=10, ge=1)
     learning_rate: float = Field(default=2e-4, gt=0, le=10)
     decay: float = Field(default=0.8, gt=0, le=1)
@@ -80,7 +82,7 @@ class CrossEntropySettings(LoopSettings):
 
 
 class PointerTrainingSettings(CrossEntropySettings):
-    epochs: int = Field(default=300, ge=1)
+    epochs: int = Field(default=300, ge=1, le=MOST_EPOCHS)
     batch_photos: int = Field(default=20, ge=1)
     learning_rate: float = Field(default=1e-5, gt=0, le=10)
     decay: float = Field(default=1.0, gt=0, le=1)
@@ -94,7 +96,7 @@ class PointerTrainingSettings(CrossEntropySettings):
 class PolicySettings(LoopSettings):
     """Of the objectives that learn from their own samples."""
 
-    epochs: int = Field(default=20, ge=1)
+    epochs: int = Field(default=20, ge=1, le=MOST_EPOCHS)
     learning_rate: float = Field(default=5e-6, gt=0, le=10)
     decay: float = Field(default=1.0, gt=0, le=1)
     samples: int = Field(default=1, ge=1, le=100)
@@ -110,12 +112,12 @@ class SelfAnnotatedSettings(PolicySettings):
 
 class ReinforceSettings(PolicySettings):
     start: Literal["train-xe", "train-pointer"] = "train-xe"
-    epochs: int = Field(default=25, ge=1)
+    epochs: int = Field(default=25, ge=1, le=MOST_EPOCHS)
 
 
 class FinetuneSettings(PolicySettings):
     start: Literal["train-xe", "train-sat", "train-pointer"] = "train-sat"
-    epochs: int = Field(default=5, ge=1)
+    epochs: int = Field(default=5, ge=1, le=MOST_EPOCHS)
     alignment_weight: float = Field(default=1.0, ge=0)
 
 

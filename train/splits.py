@@ -5,11 +5,11 @@ from pathlib import Path
 
 from capsteer.annotate.annotations import AnnotatedPhoto, read_scheme, read_split
 from capsteer.annotate.signals import Controls
-from capsteer.common.errors import UserError
 from capsteer.common.settings import Split
 from capsteer.extract.store import FeatureStore
 from capsteer.train.batches import Features
 from capsteer.train.entities import EntityStore
+from capsteer.train.readiness import check_split_size
 from capsteer.train.settings import CaptionerSettings, PointerSettings
 
 
@@ -26,9 +26,5 @@ def load_photos(annotations: Path, split: Split, model: CaptionerSettings, store
         isinstance(model, PointerSettings),
     )
     photos = [photo for photo in read_split(annotations, split, controls, points) if photo.image_id in store]
-    if len(photos) < 2:
-        raise UserError(
-            f"The {split} split needs at least 2 photos, and has {len(photos)}. Add photos, or assign "
-            "some to it with a 'split' column or a split list."
-        )
+    check_split_size(split, len(photos))
     return Photos(photos, EntityStore(store, photos) if points else store)

@@ -9,7 +9,6 @@ import torch
 
 from capsteer.annotate.annotations import FREQUENCIES, read_scheme, read_vocabulary
 from capsteer.annotate.ngrams import DocumentFrequencies
-from capsteer.annotate.vocabulary import SPECIAL_WORDS
 from capsteer.common.devices import pick_device
 from capsteer.common.errors import UserError
 from capsteer.common.files import read_document
@@ -20,6 +19,7 @@ from capsteer.train.checkpoints import Checkpoint, ModelCard
 from capsteer.train.generation import Search
 from capsteer.train.loop import fit
 from capsteer.train.objectives import CrossEntropy, Objective, Reinforce, SelfAnnotated
+from capsteer.train.readiness import check_trainable
 from capsteer.train.rewards import Assessor
 from capsteer.train.settings import (
     CrossEntropySettings,
@@ -42,6 +42,7 @@ def train_cross_entropy(
     out: Path,
     device: str = "auto",
 ) -> Outcome:
+    check_trainable(model, annotations)
     store, scheme = FeatureStore(features), read_scheme(annotations)
     photos = load_photos(annotations, "train", model, store)
     levels = Counter(levels for photo in photos.annotated for levels in photo.levels)
@@ -53,13 +54,6 @@ def train_cross_entropy(
         commonest_levels=list(levels.most_common(1)[0][0]),
         words=read_vocabulary(annotations).words,
     )
-    if len(card.words) == len(SPECIAL_WORDS):
-        raise UserError(f"No training word occurs {scheme.min_count} times. Lower annotate.min_count.")
-    if "length" in model.controls and model.max_words <= scheme.length_edges[-1]:
-        raise UserError(
-            f"{model.section}.max_words is {model.max_words}, so no caption can reach the length level "
-            f"above {scheme.length_edges[-1]}. Raise it, or change annotate.length_edges."
-        )
     torch.manual_seed(settings.seed)
     checkpoint = Checkpoint.untrained(card)
     checkpoint.model.to(pick_device(device))

@@ -9,13 +9,17 @@ from capsteer.evaluate.control import control_precision
 from capsteer.train.checkpoints import Checkpoint
 from capsteer.train.generation import Search, generate_for_photos, reference_requests
 from capsteer.train.splits import Photos
+from capsteer.train.team import Team
 
 CRITERION = "val_cider"
 
 
 def validate(checkpoint: Checkpoint, photos: Photos, search: Search) -> dict[str, float]:
-    requests = list(map(reference_requests, photos.annotated))
-    captions = [written.words for written in generate_for_photos(checkpoint, photos, requests, search)]
+    """A team's members each caption their own photos, and all score the whole."""
+    requests, team = list(map(reference_requests, photos.annotated)), Team.current()
+    own = Photos(list(team.share(photos.annotated)), photos.features)
+    parts = team.gather(generate_for_photos(checkpoint, own, team.share(requests), search))
+    captions = [written.words for part in parts for written in part]
     references = [
         [photo.tokens[index] for index in photo.peers(caption)]
         for photo in photos.annotated

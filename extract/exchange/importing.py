@@ -79,7 +79,7 @@ def _copy_to_shards(
             content = _content(regions)
             if image_id not in seen:
                 seen[image_id] = entry.place, content
-                writer.add(image_id, regions)
+                writer.add({image_id: regions})
             elif seen[image_id][1] == content:
                 repeats += 1
             else:

@@ -51,6 +51,8 @@ def test_recipes_and_doctor(cli):
         "flickr30k-entities",
         "flickr8k",
         "flickr8k-entities",
+        "flickr8k-joint",
+        "flickr8k-small",
         "photos",
         "sample",
     ]

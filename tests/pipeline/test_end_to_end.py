@@ -100,12 +100,12 @@ def test_the_report_in_a_browser(cli, demo, width):
 
 
 def test_the_wheel_holds_every_module_and_recipe(tmp_path):
-    pytest.importorskip("setuptools", minversion="70.1")
+    pytest.importorskip("setuptools", minversion="77")
     source = tmp_path / "source"
     for name in FOLDERS:
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     expected = {f"capsteer/{path.relative_to(source)}" for path in source.rglob("*") if path.is_file()}
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     build = ["-m", "pip", "wheel", "--quiet", "--no-deps", "--no-build-isolation", "-w", tmp_path, source]
     subprocess.run([sys.executable, *build], check=True)

@@ -129,6 +129,7 @@ def test_equation_6_pushes_the_worse_sample_down_and_keeps_the_levels_asked_for(
     assert model.table.grad[LONG].tolist() == gradient(BAD, -ADVANTAGE)
     assert figures == pytest.approx(
         {"reward": 375, "control_precision": 0, "relabelled": 0, "positive_advantage": 50, "bad_endings": 0}
+        | {"tokens": 5}
     )
 
 

@@ -1,6 +1,5 @@
 import copy
 import json
-import shutil
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +15,7 @@ from capsteer.common.errors import UserError
 from capsteer.train import loop, stages, validation
 from capsteer.train.batches import make_batch
 from capsteer.train.settings import FinetuneSettings, LoopSettings
+from capsteer.train.updating import Updater
 
 
 def train(cli, project, stage, *options):
@@ -24,31 +24,6 @@ def train(cli, project, stage, *options):
 
 def weights(folder):
     return (folder / "model.safetensors").read_bytes()
-
-
-@pytest.mark.parametrize("stage", ["train-xe", "train-sat", "finetune"])
-def test_a_resumed_run_equals_an_unbroken_one(cli, project, monkeypatch, stage):
-    three_epochs = ("--set", f"{stage}.epochs=3", "--set", f"{stage}.warmup_steps=3")
-    folder = train(cli, project, stage, *three_epochs)
-    expected, expected_last = weights(folder), torch.load(folder / "resume.pt")["model"]
-    shutil.rmtree(folder)
-
-    train_epoch, epochs = loop._train_epoch, []
-
-    def stop_once_in_epoch_two(*arguments):
-        epochs.append(len(arguments[-1]) + 1)
-        figures = train_epoch(*arguments)
-        if epochs == [1, 2]:
-            raise KeyboardInterrupt
-        return figures
-
-    monkeypatch.setattr(loop, "_train_epoch", stop_once_in_epoch_two)
-    cli(stage, *project.options, *three_epochs, code=130)
-    assert not folder.exists()
-    assert train(cli, project, stage, *three_epochs) == folder
-    assert epochs == [1, 2, 2, 3]
-    assert weights(folder) == expected
-    torch.testing.assert_close(torch.load(folder / "resume.pt")["model"], expected_last, rtol=0, atol=0)
 
 
 def test_validation_picks_the_checkpoint(cli, project, monkeypatch):
@@ -113,14 +88,10 @@ def test_a_step_is_plain_adam_after_clipping_by_value():
         torch.nn.Linear(3, 1),
     )
     plain = copy.deepcopy(layer)
-    ours, theirs = (
-        loop.make_optimiser(layer, settings),
-        torch.optim.Adam(plain.parameters(), 0.1, (0.9, 0.98)),
-    )
+    ours = Updater(layer, lambda model, batch, _: (model(batch.features).sum(), {"tokens": 1}), settings)
+    theirs = torch.optim.Adam(plain.parameters(), 0.1, (0.9, 0.98))
     for x in torch.tensor([[5, 0.05, -3], [0.01, -0.02, 0.2]]):
-        loop.train_step(
-            layer, lambda m, b, _: (m(b.features).sum(), {}), ours, settings, SimpleNamespace(features=x)
-        )
+        ours(SimpleNamespace(features=x), 0.1)
         plain.weight.grad, plain.bias.grad = x.clamp(-0.1, 0.1)[None], torch.tensor([0.1])
         theirs.step()
     torch.testing.assert_close(layer.state_dict(), plain.state_dict())

@@ -1,0 +1,39 @@
+"""Ctrl-C and SIGTERM: both unwind the stack, and training puts them off until it has saved."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+
+def stop(number: int, *_: object) -> NoReturn:
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
+@contextmanager
+def handled(numbers: Sequence[int], handler: Callable[[int, Any], object]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # only that one gets signals
+        numbers = ()
+    earlier = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, previous in earlier.items():
+            signal.signal(number, signal.SIG_DFL if previous is None else previous)
+
+
+@contextmanager
+def stops_put_off() -> Iterator[list[int]]:
+    """Yields the signals received so far. The first takes effect on leaving; a second Ctrl-C, at once."""
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:
+            stop(number)
+        received.append(number)
+
+    with handled([signal.SIGINT, signal.SIGTERM], note):
+        yield received
+    if received:
+        stop(received[0])

@@ -1,0 +1,57 @@
+"""The processes that train one model together. Without torch.distributed, a team has one member."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> "Team":
+        joined = distributed.is_available() and distributed.is_initialized()
+        return cls(distributed.get_rank(), distributed.get_world_size()) if joined else cls()
+
+    @property
+    def writes(self) -> bool:
+        return self.rank == 0
+
+    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        """This member's part. The parts are consecutive, and may be empty."""
+        return items[len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size]
+
+    def gather(self, item: Item) -> list[Item]:
+        """Every member's item, by rank. It travels between hosts, so no GPU is waited for."""
+        if self.size == 1:
+            return [item]
+        items: list[Any] = [None] * self.size
+        distributed.all_gather_object(items, item)
+        return items
+
+    def averaging(self, module: nn.Module) -> nn.Module:
+        """The module, with its gradients averaged over the team."""
+        if self.size == 1:
+            return module
+        on_gpu = next(module.parameters()).is_cuda
+        group = distributed.new_group(backend="nccl") if on_gpu else None
+        return DistributedDataParallel(module, process_group=group, broadcast_buffers=False)
+
+
+ALONE = Team()
+
+
+def own_device(name: str, local_rank: int) -> str:
+    """The device of a team's member on its machine."""
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return "cpu"
+    first = int(name.partition(":")[2] or 0)
+    return f"cuda:{first + local_rank}"
