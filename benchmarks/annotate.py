@@ -9,11 +9,10 @@ import os
 import shutil
 import sys
 import time
-import zipfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pycocoevalcap.spice
+from coco_captions import CAPTION_FILES, caption_file
 
 
 def timed(title: str, *options: object) -> None:
@@ -32,9 +31,8 @@ def main() -> None:
     data, runs = Path(sys.argv[1]), sys.argv[2:] or ["textblob", "spacy", "entities"]
     with TemporaryDirectory() as name:
         coco = Path(name)
-        with zipfile.ZipFile(Path(pycocoevalcap.spice.__file__).parent / "spice-1.0.jar") as jar:
-            for file in ("captions_train2014.json", "captions_val2014.json"):
-                (coco / file).write_bytes(jar.read(f"coco/annotations/{file}"))
+        for file in CAPTION_FILES:
+            (coco / file).write_bytes(caption_file(file))
         for path in (data / "coco").glob("karpathy_*.txt"):
             shutil.copy(path, coco)
         for run in runs:

@@ -7,14 +7,12 @@ words changed, the samples. Run it with nothing else busy.
 """
 
 import json
-import zipfile
 from collections import Counter
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import pycocoevalcap.spice
 import torch
+from coco_captions import caption_file
 from pycocoevalcap.cider.cider_scorer import CiderScorer
 from steps import CAPTIONS, FEATURES, PHOTOS, RECIPES, REGIONS, STEPS
 from timing import DEVICE, best_seconds, hardware
@@ -24,6 +22,7 @@ from capsteer.annotate.ngrams import DocumentFrequencies
 from capsteer.annotate.signals import Controls
 from capsteer.annotate.tokens import ptb_tokens
 from capsteer.annotate.vocabulary import END, PAD, Vocabulary
+from capsteer.common.resources import keep_freed_memory
 from capsteer.evaluate.cider import cider_d
 from capsteer.pipeline.recipe import load_recipe
 from capsteer.train.batches import make_batch
@@ -33,9 +32,8 @@ from capsteer.train.rewards import Assessor
 from capsteer.train.updating import Updater
 
 
-def coco_captions() -> list[list[list[str]]]:
-    with zipfile.ZipFile(Path(pycocoevalcap.spice.__file__).parent / "spice-1.0.jar") as jar:
-        annotations = json.loads(jar.read("coco/annotations/captions_train2014.json"))["annotations"]
+def training_captions() -> list[list[list[str]]]:
+    annotations = json.loads(caption_file("captions_train2014.json"))["annotations"]
     photos: dict[int, list[list[str]]] = {}
     for entry in annotations:
         photos.setdefault(entry["image_id"], []).append(ptb_tokens(entry["caption"]))
@@ -43,7 +41,8 @@ def coco_captions() -> list[list[list[str]]]:
 
 
 def main() -> None:
-    captions, recipe = coco_captions(), load_recipe("coco", ["train-sat.precision=float32"])
+    keep_freed_memory()
+    captions, recipe = training_captions(), load_recipe("coco", ["train-sat.precision=float32"])
     vocabulary = Vocabulary.from_counts(Counter(w for group in captions for c in group for w in c), 5)
     frequencies = DocumentFrequencies.count([list(map(vocabulary.encode, group)) for group in captions])
     controls = Controls.from_settings(recipe.annotate)

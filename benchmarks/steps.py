@@ -19,6 +19,7 @@ from capsteer.annotate.ngrams import DocumentFrequencies
 from capsteer.annotate.signals import Controls
 from capsteer.annotate.vocabulary import SPECIAL_WORDS, Vocabulary
 from capsteer.common.devices import autocast
+from capsteer.common.resources import keep_freed_memory
 from capsteer.pipeline.recipe import load_recipe
 from capsteer.train.batches import Batch, make_batch
 from capsteer.train.checkpoints import ARCHITECTURES
@@ -89,6 +90,7 @@ def main() -> None:
     parser.add_argument("--only", choices=RECIPES)
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     arguments = parser.parse_args()
+    keep_freed_memory()  # as training does; the peer gains from it too
     rate, batch = multiply_rate(getattr(torch, arguments.precision)), generated_batch()
     print(f"{hardware()}, {arguments.precision}, {rate / 1e9:,.0f} GFLOP/s")
     for architecture in [arguments.only] if arguments.only else RECIPES:

@@ -1,10 +1,10 @@
 import os
-import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from coco_captions import CAPTION_FILES, caption_file
 from hypothesis import settings
 from PIL import Image
 
@@ -41,12 +41,9 @@ def real_data():
 @pytest.fixture(scope="session")
 def coco_captions(tmp_path_factory):
     """A folder with COCO's two 2014 caption files, which pycocoevalcap ships inside a jar."""
-    import pycocoevalcap.spice
-
     folder = tmp_path_factory.mktemp("coco")
-    with zipfile.ZipFile(Path(pycocoevalcap.spice.__file__).parent / "spice-1.0.jar") as jar:
-        for name in ("captions_train2014.json", "captions_val2014.json"):
-            (folder / name).write_bytes(jar.read(f"coco/annotations/{name}"))
+    for name in CAPTION_FILES:
+        (folder / name).write_bytes(caption_file(name))
     return folder
 
 

@@ -25,6 +25,7 @@ from capsteer.common.settings import Outcome
 from capsteer.train.team import Team, own_device
 
 Task = Callable[[str], Outcome]  # of a device
+STDOUT = 1
 WAIT_FOR_WORK = timedelta(days=30)  # rank 0 may first extract features; a dead rank is noticed at once
 
 
@@ -44,7 +45,7 @@ def train_together(task: Task, device: str, devices: int, out: Path) -> Outcome:
 @contextmanager
 def torchrun_team(device: str) -> Iterator[None]:
     """The block runs on rank 0. The other ranks work for it, and exit when it ends."""
-    distributed.init_process_group("gloo", timeout=WAIT_FOR_WORK)
+    _join()
     try:
         if distributed.get_rank():
             _follow(device, int(os.environ.get("LOCAL_RANK", 0)))
@@ -158,5 +159,17 @@ def _meet(meeting: Path, rank: int, size: int, threads: int) -> None:
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ[variable] = loopback
-    store = distributed.FileStore(str(meeting), size)
-    distributed.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=WAIT_FOR_WORK)
+    _join(store=distributed.FileStore(str(meeting), size), rank=rank, world_size=size)
+
+
+def _join(**where: Any) -> None:
+    """Gloo announces its connections on standard output, which is kept for results."""
+    sys.stdout.flush()
+    results = os.dup(STDOUT)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), STDOUT)
+        distributed.init_process_group("gloo", timeout=WAIT_FOR_WORK, **where)
+    finally:
+        os.dup2(results, STDOUT)
+        os.close(results)

@@ -52,7 +52,7 @@ def test_torchrun_matches_one_process_under_every_objective(cli, project):
     command = [*TORCHRUN, "--nproc-per-node=2", "--no-python", CAPSTEER, "ablation", *options]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
-    assert len(result.stdout.splitlines()) == result.stderr.count("train-xe: built") == 1
+    assert len(result.stdout.splitlines()) == result.stderr.count("\ntrain-xe: built") == 1
     assert len(alone) == 6
     assert_same(take_runs(project.work), alone)
 
