@@ -80,7 +80,7 @@ def _references(models: Sequence[Model], papers: Papers) -> Table:
     columns = [*(("one_reference", name) for name in SIX), *((name,) for name in SIX), *CONTROL]
     return _table(
         "scores",
-        "Scores",
+        "Against the references",
         ["model", *(heading(column[-1]) for column in columns)],
         _rows(models, papers, columns),
         "Each reference asks for one caption at its own levels, which is scored against that reference alone "
