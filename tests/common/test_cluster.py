@@ -43,7 +43,10 @@ def cluster(tmp_path_factory):
 
         def start(*arguments):
             command = [DASK, *arguments, *LOOPBACK, f"--scheduler-file={file}"]
-            process = stack.enter_context(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL))
+            sharing = os.environ | {"OMP_WAIT_POLICY": "PASSIVE"}  # both workers' threads share the cores
+            process = stack.enter_context(
+                subprocess.Popen(command, cwd=folder, env=sharing, stderr=subprocess.DEVNULL)
+            )
             stack.callback(process.kill)
             return process
 

@@ -224,8 +224,8 @@ def test_every_objective_trains_every_weight(model, real_batch, objective, bfloa
 def test_a_step_reads_nothing_from_its_device_but_the_samples(model, real_batch, objective, monkeypatch):
     """Tensors on the meta device have no values, so any look at one would raise."""
 
-    def sample_then_fetch(*arguments):
-        tokens, outputs = decoding.sample(*arguments)
+    def sample_then_fetch(*arguments, **options):
+        tokens, outputs = decoding.sample(*arguments, **options)
         return torch.nn.functional.pad(real_batch.tokens, (0, tokens.shape[1] - 3)), outputs
 
     monkeypatch.setattr(objectives, "sample", sample_then_fetch)
