@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ from capsteer.pipeline.recipe import load_recipe
 from capsteer.train.batches import Batch, make_batch
 from capsteer.train.checkpoints import ARCHITECTURES
 from capsteer.train.decoding import beam_search
+from capsteer.train.models import products
 from capsteer.train.objectives import CrossEntropy, Objective, Reinforce
 from capsteer.train.rewards import Assessment, Assessor
 from capsteer.train.rules import Rules
@@ -79,7 +81,8 @@ def our_steps(architecture: str, batch: Batch, precision: str) -> Steps:
 
 
 def operations(work: Callable[[], object]) -> int:
-    with FlopCounterMode(display=False) as counter:
+    """The counter does not know oneDNN's products."""
+    with mock.patch.object(products, "HAS_ONEDNN", False), FlopCounterMode(display=False) as counter:
         work()
     return counter.get_total_flops()
 

@@ -12,6 +12,7 @@ from capsteer.train.models import layers
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, Rows
 from capsteer.train.models.layers import ATTENTION_DROPOUT_SHARE, GATE_DROPOUT_SHARE, Attention, Norm
+from capsteer.train.models.products import Linear
 from capsteer.train.models.unrolling import StepLinear
 from capsteer.train.settings import ModelSettings
 
@@ -23,10 +24,10 @@ class Refiner(nn.Module):
         super().__init__()
         self.heads = heads
         self.norm = Norm(width)
-        self.projection = nn.Linear(width, 3 * width)
+        self.projection = Linear(width, 3 * width)
         self.attention = Attention(dropout * ATTENTION_DROPOUT_SHARE)
         self.gate = nn.Sequential(
-            nn.Dropout(dropout * GATE_DROPOUT_SHARE), nn.Linear(2 * width, 2 * width), nn.GLU()
+            nn.Dropout(dropout * GATE_DROPOUT_SHARE), Linear(2 * width, 2 * width), nn.GLU()
         )
         self.dropout = nn.Dropout(dropout * ATTENTION_DROPOUT_SHARE)
 
@@ -47,7 +48,7 @@ class AoANet(Captioner):
             Refiner(width, self.heads, dropout) for _ in range(settings.refiner_layers)
         )
         self.region_norm = Norm(width)
-        self.keys_and_values = nn.Linear(width, 2 * width)
+        self.keys_and_values = Linear(width, 2 * width)
 
         self.embed_words = layers.WordEmbedding(settings, words)
         self.word_gates = StepLinear(width, 4 * width)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from capsteer.annotate.vocabulary import PAD
 from capsteer.train.models.context import Context, Reading, Requests, Rows, assign_seats, send, spread
 from capsteer.train.models.layers import ControlEmbedding
+from capsteer.train.models.products import Linear
 from capsteer.train.models.unrolling import unrolled
 
 # From the previous outputs (N, D) and the tokens (N,) that would be read next, the tokens to read instead.
@@ -24,7 +25,7 @@ class Captioner(nn.Module, ABC):
     def __init__(self, width: int, words: int, levels: Sequence[int]) -> None:
         super().__init__()
         self.embed_levels = ControlEmbedding(levels, width)
-        self.output = nn.Linear(width, words)
+        self.output = Linear(width, words)
 
     @abstractmethod
     def encode(self, features: Tensor, mask: Tensor) -> Rows:

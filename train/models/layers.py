@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from capsteer.train.models.context import Context, Reading
+from capsteer.train.models.products import Linear
 from capsteer.train.models.unrolling import StepEmbedding
 from capsteer.train.settings import ModelSettings
 
@@ -50,7 +51,7 @@ class RegionEmbedding(nn.Sequential):
             if settings.normalize_features
             else nn.Identity(),
             FeatureDropout(settings.feature_dropout),
-            nn.Linear(feature_size, settings.width),
+            Linear(feature_size, settings.width),
             nn.ReLU(),
             nn.Dropout(settings.dropout),
         )

@@ -14,6 +14,7 @@ from capsteer.train.entities import GEOMETRY
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, Rows
 from capsteer.train.models.layers import FeatureDropout, lstm_cell
+from capsteer.train.models.products import Linear
 from capsteer.train.models.unrolling import StepEmbedding, StepLinear
 from capsteer.train.settings import PointerSettings
 
@@ -33,15 +34,15 @@ class RegionPointer(Captioner):
             FeatureDropout(settings.feature_dropout),
             nn.Dropout(settings.dropout),
         )
-        self.first_hidden, self.first_cell = (nn.Linear(feature_size, 2 * width) for _ in range(2))
+        self.first_hidden, self.first_cell = (Linear(feature_size, 2 * width) for _ in range(2))
         self.embed_words = StepEmbedding(words, width)
         if settings.positions:
             self.embed_positions = nn.Embedding(settings.max_words + 1, width)
             self.embed_regions_left = nn.Embedding(COUNTED_REGIONS + 1, width)
-        self.alpha = nn.Linear(width, 1)
+        self.alpha = Linear(width, 1)
         # Alpha is a scalar, so it can weigh the two parts of equation 2 after they are projected.
         self.word_gates = StepLinear(width, 4 * width, bias=False)
-        self.region_gates = nn.Linear(feature_size + GEOMETRY, 4 * width, bias=False)
+        self.region_gates = Linear(feature_size + GEOMETRY, 4 * width, bias=False)
         self.lower_gates = StepLinear(width, 4 * width)
         self.upper_gates = StepLinear(2 * width, 4 * width)
         for layer in self.modules():

@@ -15,6 +15,7 @@ from capsteer.train.models import layers
 from capsteer.train.models.base import Captioner, Redraw
 from capsteer.train.models.context import Context, Reading, Rows, send, spread
 from capsteer.train.models.layers import ATTENTION_DROPOUT_SHARE, Attention, Norm, split_heads
+from capsteer.train.models.products import Linear
 from capsteer.train.models.unrolling import StepEmbedding, StepLinear
 from capsteer.train.settings import ModelSettings
 
@@ -48,7 +49,7 @@ class EncoderLayer(Block):
 class DecoderLayer(Block):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__(width, heads, dropout)
-        self.keys_and_values = _xavier(nn.Linear(width, 2 * width), 2)
+        self.keys_and_values = _xavier(Linear(width, 2 * width), 2)
         self.query = nn.Sequential(Norm(width), _xavier(StepLinear(width, width)))
         self.photo_out = _xavier(StepLinear(width, width))
 

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from capsteer.train.models.products import linear, weight_gradient
+
 
 class StepLayer(nn.Module):
     tape: "_Tape | None" = None
@@ -28,10 +30,10 @@ class StepLayer(nn.Module):
 
 class StepLinear(StepLayer, nn.Linear):
     def compute(self, x: Tensor, *weights: Tensor) -> Tensor:
-        return functional.linear(x, *weights)
+        return linear(x, *weights)
 
     def weight_gradients(self, x: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
-        of_weight = gradient.T @ x.to(gradient.dtype)
+        of_weight = weight_gradient(x, gradient)
         return (of_weight,) if self.bias is None else (of_weight, gradient.sum(0))
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from capsteer.train.models import layers
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, Rows
+from capsteer.train.models.products import Linear
 from capsteer.train.models.unrolling import StepLinear
 from capsteer.train.settings import ModelSettings
 
@@ -24,7 +25,7 @@ class UpDown(Captioner):
         self.embed_words = layers.WordEmbedding(settings, words)
 
         # The attention LSTM's matrix is cut by how often each part of its input changes.
-        self.photo_gates = nn.Linear(width, 4 * width)
+        self.photo_gates = Linear(width, 4 * width)
         self.word_gates = StepLinear(width, 4 * width, bias=False)
         self.state_gates = StepLinear(2 * width, 4 * width, bias=False)
         self.language_gates = StepLinear(3 * width, 4 * width)
@@ -32,9 +33,9 @@ class UpDown(Captioner):
             width, self.photo_gates, self.word_gates, self.state_gates, self.language_gates
         )
 
-        self.keys = nn.Linear(width, settings.attention_width)
+        self.keys = Linear(width, settings.attention_width)
         self.query = StepLinear(width, settings.attention_width)
-        self.score = nn.Linear(settings.attention_width, 1, bias=False)  # softmax would cancel a bias
+        self.score = Linear(settings.attention_width, 1, bias=False)  # softmax would cancel a bias
         self.dropout = nn.Dropout(settings.dropout)
 
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
