@@ -10,9 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 LARGE = 512 * 512  # weights; below it, compiling a kernel for each new shape costs more than it saves
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith(
-    "AVX"
-)
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 
 
 class Linear(nn.Linear):
@@ -48,9 +46,8 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _times_transposed(
-            weight, x
-        ).T.contiguous()  # oneDNN repacks its second factor, so the small one
+        # oneDNN repacks its second factor at each call, so that must be the small one.
+        return _times_transposed(weight, x).T.contiguous()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
