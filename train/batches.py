@@ -74,11 +74,21 @@ def make_batch(
                 references.append([])
             references[group].append(vocabulary.encode(words))
             if len(words) <= max_words:
-                ids = vocabulary.encode(words, photo.chunk_ends[caption] if photo.regions else ())
-                kept.append((row, request, ids, group))
+                kept.append((row, request, _targets(photo, caption, vocabulary), group))
     rows, asked, tokens, group_of = zip(*kept, strict=True)
     features, mask = pad_regions([store[photo.image_id] for photo in photos], device)
     return Batch(features, mask, stack_requests(rows, asked), _padded(tokens), references, np.array(group_of))
+
+
+def log_frequencies(photos: Sequence[AnnotatedPhoto], vocabulary: Vocabulary) -> Tensor:
+    """Of each token in the captions, with one added to its count."""
+    ids = [_targets(photo, caption, vocabulary) for photo in photos for caption in range(len(photo.tokens))]
+    counts = 1 + np.bincount(np.concatenate(ids), minlength=len(vocabulary))
+    return torch.from_numpy(np.log(counts / counts.sum())).float()
+
+
+def _targets(photo: AnnotatedPhoto, caption: int, vocabulary: Vocabulary) -> list[int]:
+    return vocabulary.encode(photo.tokens[caption], photo.chunk_ends[caption] if photo.regions else ())
 
 
 def request_of(photo: AnnotatedPhoto, caption: int) -> Request:

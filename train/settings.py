@@ -75,6 +75,7 @@ class LoopSettings(Settings):
 
 
 class CrossEntropySettings(LoopSettings):
+    frequency_bias: bool = False
     label_smoothing: float = Field(default=0.2, ge=0, lt=1)
     scheduled_sampling: float = Field(default=0.5, ge=0, le=1)
     scheduled_sampling_rise: float = Field(default=0.05, ge=0, le=1)

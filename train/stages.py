@@ -15,6 +15,7 @@ from capsteer.common.files import read_document
 from capsteer.common.settings import Outcome
 from capsteer.extract.settings import EXTRACTOR
 from capsteer.extract.store import FeatureStore
+from capsteer.train.batches import log_frequencies
 from capsteer.train.checkpoints import Checkpoint, ModelCard
 from capsteer.train.generation import Search
 from capsteer.train.loop import fit
@@ -56,6 +57,8 @@ def train_cross_entropy(
     )
     torch.manual_seed(settings.seed)
     checkpoint = Checkpoint.untrained(card)
+    if settings.frequency_bias:
+        checkpoint.model.output.bias.data = log_frequencies(photos.annotated, checkpoint.vocabulary)
     checkpoint.model.to(pick_device(device))
     return _train(checkpoint, CrossEntropy(settings), settings, photos, annotations, store, out)
 

@@ -13,7 +13,7 @@ from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.annotate.vocabulary import SPECIAL_WORDS, Vocabulary
 from capsteer.common.errors import UserError
 from capsteer.train import loop, stages, validation
-from capsteer.train.batches import make_batch
+from capsteer.train.batches import log_frequencies, make_batch
 from capsteer.train.settings import FinetuneSettings, LoopSettings
 from capsteer.train.updating import Updater
 
@@ -44,6 +44,21 @@ def test_long_captions_are_left_out_not_cut_and_stay_references():
     )
     assert (batch.tokens.tolist(), batch.requests.levels.tolist()) == ([[5, 5, 2]], [[0]])
     assert batch.references == [[[5, 5, 5, 2], [5, 5, 2]]]
+
+
+def test_log_frequencies_count_the_end_token_and_add_one():
+    photo = AnnotatedPhoto("a", ["a#0", "a#1"], [["dog"] * 3, ["dog", "emu"]], [(1,), (0,)])
+    found = log_frequencies([photo], Vocabulary([*SPECIAL_WORDS, "dog"]))
+    torch.testing.assert_close(found.exp(), torch.tensor([1, 1, 3, 2, 1, 5]) / 13)
+
+
+def test_the_frequency_bias_lowers_the_first_loss(cli, project):
+    still = "--set=train-xe.epochs=1", "--set=train-xe.learning_rate=1e-9"
+    plain, biased = (
+        json.loads((train(cli, project, "train-xe", *still, option) / "log.jsonl").read_text())["loss"]
+        for option in ("--set=train-xe.frequency_bias=false", "--set=train-xe.frequency_bias=true")
+    )
+    assert biased < plain - 0.3
 
 
 def test_each_objective_starts_from_the_weights_alone_and_logs_its_figures(cli, project):
