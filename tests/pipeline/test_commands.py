@@ -53,6 +53,8 @@ def test_recipes_and_doctor(cli):
         "flickr8k-entities",
         "flickr8k-joint",
         "flickr8k-small",
+        "flickr8k-transformer",
+        "flickr8k-updown",
         "photos",
         "sample",
     ]
