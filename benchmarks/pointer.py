@@ -41,7 +41,7 @@ def prepare(source: Path, scratch: Path) -> list[Path]:
     measure("annotate", recipe, data, work)
     corpus = api.run("corpus", recipe, data=data, work=work)
     rows = zip(*read_columns(corpus / BOXES, "image_id", "width", "height"), strict=True)
-    write_photos(data / "images", ((f"{Path(name).stem}.jpg", (w, h)) for name, w, h in rows))
+    write_photos(data / "images", ((f"{Path(name).stem}.jpg", (int(w), int(h))) for name, w, h in rows))
     measure("features", recipe, data, work)
     return [api.run(stage, recipe, data=data, work=work) for stage in ("annotate", "features")]
 
