@@ -1,0 +1,174 @@
+"""Every release's commands, settings and names still work, and so does the work folder that it wrote.
+
+The expected values are the release's own output, written by snapshots.py. They are never written again.
+"""
+
+import json
+import subprocess
+import tarfile
+import tomllib
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+import snapshots
+
+from capsteer.common.tables import read_table
+from capsteer.pipeline import api
+
+HERE = Path(__file__).parent
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+class Release:
+    def __init__(self, folder):
+        self.folder = folder
+        self.results = self.pin("results")
+        self.corrected = set(tomllib.loads((folder / "corrections.toml").read_text())["stages"])
+
+    def pin(self, name):
+        return json.loads((self.folder / f"{name}.json").read_text())
+
+    def is_current(self, result):
+        """Whether no correction touches a result, or any result that it was made from."""
+        manifests = {
+            path.parent: json.loads(path.read_text()) for path in Path("work").glob("*/*/manifest.json")
+        }
+        own = manifests[Path("work", result)]
+        sources = [
+            folder.relative_to("work")
+            for folder, other in manifests.items()
+            for name, file in other["files"].items()
+            if file["sha256"] in (own["inputs"].get(f"{other[by]}/{name}") for by in ("stage", "label"))
+        ]
+        return own["stage"] not in self.corrected and all(map(self.is_current, set(sources)))
+
+
+@pytest.fixture(params=["19bd732"])
+def release(request):
+    return Release(HERE / request.param)
+
+
+@pytest.fixture
+def work(release, tmp_path, monkeypatch):
+    """The release's work folder, unpacked beside its recipe in the current folder."""
+    monkeypatch.chdir(tmp_path)
+    with tarfile.open(release.folder / "work.tar.xz") as archive:
+        archive.extractall(filter="data")
+    Path("recipe.toml").write_bytes((release.folder / "recipe.toml").read_bytes())
+    return tmp_path / "work"
+
+
+def test_commands_keep_their_options_and_defaults(release):
+    today = snapshots.commands()
+    for command, options in release.pin("commands").items():
+        assert options.items() <= today[command].items(), command
+
+
+def test_make_targets_remain(release):
+    targets = release.pin("targets")
+    planned = subprocess.run(["make", "-n", *targets], cwd=HERE.parents[1], capture_output=True, text=True)
+    assert planned.returncode == 0, planned.stderr
+    for target in set(targets) - {"env", "test", "lint"}:
+        assert f"capsteer {target}" in planned.stdout
+
+
+def test_recipes_keep_their_keys_and_values(release):
+    pinned, today = release.pin("recipes"), snapshots.recipes()
+    assert pinned.pop("defaults").items() <= today["defaults"].items()
+    assert pinned == {name: today[name] for name in pinned}
+
+
+def test_python_names_import_and_take_the_same_arguments(release):
+    pytest.importorskip("detectron2")
+    for module, names in release.pin("python").items():
+        for name, signature in names.items():
+            today = snapshots.parameters(reduce(getattr, name.split("."), import_module(module)))
+            earlier = signature.split()
+            assert {each.rstrip("=") for each in earlier} <= {each.rstrip("=") for each in today}, name
+            required = [each for each in today if not each.endswith("=")]
+            assert set(required) <= set(earlier), f"{module}.{name} needs a new argument"
+            # Settings take keywords alone, so their order is free.
+            if not module.endswith(("settings", "recipe")):
+                in_order = [each.rstrip("=") for each in today[: len(earlier)]]
+                assert in_order == [each.rstrip("=") for each in earlier], f"{module}.{name}"
+
+
+def test_extractors_keep_their_fingerprints_and_keys(release, work):
+    assert snapshots.extractors() == release.results["extractors"]
+
+
+def test_the_work_folder_is_whole(cli, work):
+    cli("verify", "--recipe", "recipe.toml")
+    next(work.glob("features/*/*.h5")).write_bytes(b"")
+    cli("verify", "--recipe", "recipe.toml", code=1)
+
+
+def test_nothing_runs_again(release, work):
+    before = {path: path.stat().st_mtime_ns for path in work.glob("*/*/*")}
+    for name, (stage, settings) in snapshots.MODELS.items():
+        pinned = release.results["models"][name]
+        for wanted, result in ((stage, "folder"), ("predict", "predictions"), ("evaluate", "scores")):
+            if release.is_current(pinned[result]):
+                assert snapshots.run(wanted, settings, model=stage) == work / pinned[result]
+    if release.is_current(release.results["report"]):
+        assert snapshots.run("report", {}) == work / release.results["report"]
+    assert snapshots.run("features", snapshots.IMPORTED) == work / release.results["imported"]
+    snapshots.run("features", {})
+    assert {path: path.stat().st_mtime_ns for path in work.glob("*/*/*")} == before
+
+
+def test_a_lost_store_is_gathered_from_the_cache_of_photos(release, work):
+    store = snapshots.run("features", {})
+    extractor = (store / "extractor.json").read_bytes()
+    (store / "index.parquet").unlink()
+    assert snapshots.run("features", {}) == store
+    assert json.loads((store / "manifest.json").read_text())["counts"] == {"photos": 30, "extracted": 0}
+    assert (store / "extractor.json").read_bytes() == extractor
+
+
+def test_feature_stores_open_and_are_what_the_photos_give_today(release, work):
+    stored, imported = (api.open_features(snapshots.run("features", s)) for s in ({}, snapshots.IMPORTED))
+    fresh = api.open_features(snapshots.run("features", {}, work="another"))
+    assert len(stored) == len(imported) == len(fresh) == 30
+    for photo in stored:
+        assert photo.features.equal(imported[photo.image_id].features)
+        # The whole photo, since rounding may choose another of two equally sure objects.
+        np.testing.assert_allclose(fresh[photo.image_id].features[0], photo.features[0], atol=5e-3, rtol=2e-3)
+
+
+@pytest.mark.parametrize("name", snapshots.MODELS)
+def test_models_write_the_same_captions(release, work, name):
+    from capsteer.train.predict import predict_split
+    from capsteer.train.settings import PredictSettings
+
+    pinned = release.results["models"][name]
+    assert snapshots.new_captions(work / pinned["folder"]) == pinned["captions"]
+
+    features = snapshots.run("features", {"features.boxes": "corpus"} if name == "pointer" else {})
+    folders = work / pinned["folder"], snapshots.run("annotate", {}), features
+    predict_split(PredictSettings(precision="float32"), *folders, Path(), "cpu")
+    for table in ("predictions.parquet", "variations.parquet"):
+        written, earlier = (read_table(folder / table) for folder in (Path(), work / pinned["predictions"]))
+        assert written["caption"].to_pylist() == earlier["caption"].to_pylist()
+
+
+@pytest.mark.parametrize("name", snapshots.MODELS)
+def test_a_fixed_seed_gives_the_same_losses(release, work, name):
+    """Of the first two epochs, after which the rounding of other processors has grown."""
+    stage, settings = snapshots.MODELS[name]
+    pinned = release.results["models"][name]
+    expected = pinned["losses"][:2]
+    losses = snapshots.losses(
+        snapshots.run(stage, {**settings, f"{stage}.epochs": len(expected)}, force=True)
+    )
+    assert (losses == pytest.approx(expected, abs=2e-3)) or not release.is_current(pinned["folder"]), losses
+
+
+def test_a_finished_run_continues(release, work, capsys):
+    earlier = release.results["models"]["aoanet"]["losses"]
+    longer = snapshots.run("train-xe", {"train-xe.epochs": len(earlier) + 1})
+    assert f"resuming after {len(earlier)} epochs" in capsys.readouterr().err
+    assert snapshots.losses(longer)[:-1] == earlier
