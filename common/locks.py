@@ -1,24 +1,36 @@
-"""Locks that keep two commands from building the same thing, and `gc` from taking what one is using."""
+"""Locks that keep two commands from building the same thing, and `gc` from taking what one is using.
 
-import fcntl
+They are `flock` locks, which end with their process. Some Lustre and NFS mounts have none. There a lock is a
+file that names its holder, and filelock removes it if that process, on the same machine, has ended.
+"""
+
+import errno
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from capsteer.common.progress import say
+
+NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+A_MOMENT = 0.2  # seconds; the try that removes a dead holder's file does not yet take the lock
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold the lock of a folder, which need not exist yet."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(_beside(folder, "lock"))
+    lock = _writing_lock(folder)
     try:
-        lock.acquire(timeout=0)
+        lock.acquire(timeout=A_MOMENT)
     except Timeout:
-        say(f"  waiting for another capsteer that is writing {folder}")
+        advice = f"; if that has ended, delete {lock.lock_file}" if isinstance(lock, SoftFileLock) else ""
+        say(f"  waiting for another capsteer that is writing {folder}{advice}")
         lock.acquire()
     try:
         yield
@@ -32,7 +44,12 @@ def in_use(folder: Path) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):  # a folder that cannot be written can still be read
             folder.parent.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context(_beside(folder, "use").open("a+")), fcntl.LOCK_SH)
+            if _has_flock(folder.parent):
+                _flock(stack.enter_context(_beside(folder, "use").open("a+")), shared=True)
+            else:
+                stack.enter_context(SoftFileLock(_beside(folder, f"user-{uuid.uuid4().hex}")))
+                # `if_idle` may have listed the users just before. It holds this until it is done.
+                _pass_through(SoftFileLock(_beside(folder, "removing")))
         yield
 
 
@@ -41,13 +58,50 @@ def if_idle(folder: Path) -> Iterator[bool]:
     """Whether no command writes or uses the folder. If so, none starts to before the block ends."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(_beside(folder, "lock"), timeout=0))
-            use = stack.enter_context(_beside(folder, "use").open("a+"))
-            fcntl.flock(use, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(_writing_lock(folder).acquire(timeout=A_MOMENT))
+            if _has_flock(folder.parent):
+                _flock(stack.enter_context(_beside(folder, "use").open("a+")), shared=False)
+            else:
+                stack.enter_context(SoftFileLock(_beside(folder, "removing"), timeout=A_MOMENT))
+                for user in folder.parent.glob(_beside(folder, "user-*").name):
+                    stack.enter_context(SoftFileLock(user, timeout=A_MOMENT))
             idle = True
         except (Timeout, BlockingIOError):
             idle = False
         yield idle
+
+
+def _pass_through(lock: BaseFileLock) -> None:
+    try:
+        lock.acquire(timeout=5)
+    except Timeout:
+        say(f"  waiting for `capsteer gc`; if that has ended, delete {lock.lock_file}")
+        lock.acquire()
+    lock.release()
+
+
+def _writing_lock(folder: Path) -> BaseFileLock:
+    if _has_flock(folder.parent):
+        return FileLock(_beside(folder, "lock"))
+    return SoftFileLock(_beside(folder, "writer"))
+
+
+def _has_flock(folder: Path) -> bool:
+    if not find_spec("fcntl"):
+        return False
+    try:
+        with TemporaryFile(dir=folder) as probe:
+            _flock(probe, shared=True)
+    except OSError as error:
+        return error.errno not in NO_FLOCK
+    return True
+
+
+def _flock(file: IO, shared: bool) -> None:
+    """Wait for a shared lock, or take an exclusive one if it is free."""
+    import fcntl  # Windows has none
+
+    fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def _beside(folder: Path, suffix: str) -> Path:
