@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from ipaddress import ip_address
 from multiprocessing.connection import wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,6 +28,11 @@ from capsteer.train.team import Team, own_device
 Task = Callable[[str], Outcome]  # of a device
 STDOUT = 1
 WAIT_FOR_WORK = timedelta(days=30)  # rank 0 may first extract features; a dead rank is noticed at once
+SECONDS_TO_LEAVE = 30
+CHOOSE_INTERFACE = (
+    "On each machine, set GLOO_SOCKET_IFNAME to the network interface that joins them, such as eth0; "
+    "`ip address` lists them."
+)
 
 
 def train_together(task: Task, device: str, devices: int, out: Path) -> Outcome:
@@ -45,14 +51,41 @@ def train_together(task: Task, device: str, devices: int, out: Path) -> Outcome:
 @contextmanager
 def torchrun_team(device: str) -> Iterator[None]:
     """The block runs on rank 0. The other ranks work for it, and exit when it ends."""
-    _join()
-    try:
-        if distributed.get_rank():
-            _follow(device, int(os.environ.get("LOCAL_RANK", 0)))
-            sys.exit(0)
-        yield
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    if local_rank == 0:
+        pick_device(device)  # it warns of a missed GPU, which a silent rank would not
+        if advice := _interface_advice():
+            say(f"warning: {advice}")
+    with _losses_explained():
+        _join()
+    # After an error no rank destroys the group, as NCCL would wait for the others. torchrun ends them.
+    if distributed.get_rank():
+        _follow(device, local_rank)
+        sys.exit(0)
+    yield
+    _dismiss()
+
+
+def _interface_advice() -> str:
+    """What to set if several machines train, and Gloo would listen where the others cannot reach it."""
+    if not _spans_machines() or "GLOO_SOCKET_IFNAME" in os.environ:
+        return ""
+    host = socket.gethostname()
+    with suppress(OSError):  # Gloo takes the loopback interface for a name without an address
+        if not ip_address(socket.gethostbyname(host)).is_loopback:
+            return ""
+    return f"{host} has no address that other machines can reach under that name. {CHOOSE_INTERFACE}"
+
+
+def _spans_machines() -> bool:
+    size = os.environ.get("WORLD_SIZE")
+    return os.environ.get("LOCAL_WORLD_SIZE", size) != size
+
+
+def _dismiss() -> None:
+    """Have all ranks destroy the group together. If only some do, NCCL waits for the rest for ever."""
+    with _losses_explained():
         distributed.broadcast_object_list([None, None])
-    finally:
         distributed.destroy_process_group()
 
 
@@ -69,6 +102,7 @@ def _follow(device: str, local_rank: int) -> None:
             order: list[Any] = [None, None]
             distributed.broadcast_object_list(order)
             if not order[0]:
+                distributed.destroy_process_group()
                 return
             with fall_silent():
                 _take_part(order[0], order[1], device, local_rank)
@@ -91,9 +125,10 @@ def _losses_explained() -> Iterator[None]:
     except RuntimeError as error:
         if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():
             raise
+        advice = f" If they have never met: {CHOOSE_INTERFACE}" if _spans_machines() else ""
         raise UserError(
             "Another training process has ended, or cannot be reached. Run the command again to continue "
-            f"from the last save. PyTorch said: {str(error).splitlines()[0]}"
+            f"from the last save.{advice} PyTorch said: {str(error).splitlines()[0]}"
         ) from None
 
 
@@ -118,13 +153,24 @@ def _local_team(device: str, size: int) -> Iterator[None]:
             with _losses_explained():
                 _meet(meeting, 0, size, each)
             yield
+            _dismiss()
+            for process in others:
+                process.join(SECONDS_TO_LEAVE)
         finally:
-            for process in filter(lambda process: process.pid, others):
+            for process in filter(lambda process: process.is_alive(), others):
                 process.kill()  # they write nothing
                 process.join()
             if distributed.is_initialized():
-                distributed.destroy_process_group()
+                _abandon(device)
             torch.set_num_threads(threads)
+
+
+def _abandon(device: str) -> None:
+    """Leave a group whose other ranks have gone, so that this process can make a new one."""
+    if own_device(device, 0) == "cpu":
+        distributed.destroy_process_group()  # Gloo waits for nobody
+    else:
+        distributed.distributed_c10d._abort_process_group()
 
 
 def _local_member(meeting: Path, rank: int, size: int, device: str, threads: int) -> None:

@@ -1,6 +1,7 @@
 """Training in two processes, against training in one."""
 
 import json
+import multiprocessing
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,9 @@ import psutil
 import pytest
 import torch
 
+from capsteer.common.errors import UserError
 from capsteer.pipeline.verifying import result_folders
+from capsteer.train import launching
 from capsteer.train.team import Team
 
 CAPSTEER = str(Path(sys.executable).with_name("capsteer"))
@@ -99,6 +102,52 @@ def test_a_lost_rank_is_reported_and_only_loopback_is_used(cli, project):
     assert addresses == {"127.0.0.1"}
     assert (leader.returncode, "Another training process has ended" in error) == (2, True)
     assert "would run (unfinished)" in cli("train-xe", *options, "--dry-run").out
+
+
+def test_all_ranks_leave_the_group_together(tmp_path):
+    with launching._local_team("cpu", 2):
+        [other] = multiprocessing.active_children()
+        assert launching.train_together(str, "cpu", 2, tmp_path) == "cpu"
+    assert other.exitcode == 0  # it was not killed
+    assert Team.current().size == 1
+
+
+def test_after_an_error_a_group_of_gpus_is_aborted_and_not_destroyed(monkeypatch):
+    destroy, calls = torch.distributed.destroy_process_group, []
+    monkeypatch.setattr(torch.distributed, "destroy_process_group", lambda: calls.append("destroy"))
+    assert torch.distributed.distributed_c10d._abort_process_group
+    monkeypatch.setattr(
+        torch.distributed.distributed_c10d, "_abort_process_group", lambda: calls.append("abort") or destroy()
+    )
+    with pytest.raises(ZeroDivisionError), launching._local_team("cuda", 2):
+        raise ZeroDivisionError
+    assert (calls, multiprocessing.active_children()) == (["abort"], [])
+
+
+@pytest.mark.parametrize(
+    ("address", "variables", "warned", "advised"),
+    [
+        ("127.0.1.1", {}, True, True),
+        ("192.0.2.1", {}, False, True),
+        ("127.0.1.1", {"GLOO_SOCKET_IFNAME": "eth0"}, False, True),
+        ("127.0.1.1", {"LOCAL_WORLD_SIZE": "4"}, False, False),
+    ],
+)
+def test_machines_that_cannot_meet_are_told_of_the_interface(
+    monkeypatch, capsys, address, variables, warned, advised
+):
+    def fail(*_, **__):
+        raise RuntimeError("Gloo connectFullMesh failed")
+
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
+    for name, value in ({"RANK": "0", "WORLD_SIZE": "4", "LOCAL_WORLD_SIZE": "2"} | variables).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("socket.gethostbyname", lambda _: address)
+    monkeypatch.setattr(torch.distributed, "init_process_group", fail)
+    with pytest.raises(UserError) as error, launching.torchrun_team("cpu"):
+        pass
+    assert ("GLOO_SOCKET_IFNAME" in capsys.readouterr().err) == warned
+    assert ("GLOO_SOCKET_IFNAME" in str(error.value)) == advised
 
 
 def test_shares_hold_each_item_once():
