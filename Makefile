@@ -7,6 +7,8 @@ WORK :=
 SET :=
 MODEL :=
 ARGS :=
+# For `make env` on a login node without a GPU: the CUDA version that nvidia-smi shows on the compute nodes.
+CUDA :=
 
 PREFIX := $(if $(filter /%,$(VENV)),,$(CURDIR)/)$(VENV)
 READY := $(VENV)/.ready
@@ -46,26 +48,41 @@ lint: $(READY)
 
 env: $(READY)
 
-CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+# The redirection makes Make 4.2.1 use a shell, without which it does not find `command`.
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
 # PyTorch's generic CPU build multiplies matrices about twice as fast as the MKL one on AMD processors.
 CPU_BUILDS := python=3.12 'detectron2=0.6=cpu*' 'pytorch=*=cpu_generic*'
 CUDA_BUILDS := python=3.11 'detectron2=0.6=cuda*' 'pytorch=*=cuda*'
-BUILDS = $(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),$(CUDA_BUILDS),$(CPU_BUILDS))
+# .created remembers the CUDA switch, so that a later update on the login node keeps the CUDA builds.
+BUILT_FOR := $(shell cat $(call quote,$(VENV)/.created) 2>/dev/null)
+FOR_CUDA := $(or $(value CUDA),$(BUILT_FOR))
+HAS_GPU = $(or $(FOR_CUDA),$(shell nvidia-smi -L 2>/dev/null | grep GPU))
 # A wheel such as pyarrow would load the system's older C++ library, after which conda's PyTorch cannot be imported.
 LOAD_CONDA_CXX := import ctypes, sys; ctypes.CDLL(sys.prefix + "/lib/libstdc++.so.6")
+
+ifneq ($(and $(wildcard $(VENV)/conda-meta),$(wildcard $(VENV)/.created),$(filter-out $(BUILT_FOR),$(FOR_CUDA))),)
+$(error $(VENV) was not built with this CUDA switch. Delete it, and run the command again)
+endif
+
+PACKAGES = sed -n '/^dependencies:/,$$s/^  - //p' environment.yml | tr -d ' '
+# conda offers CUDA builds only where it sees a driver, or is told of one.
+INSTALL = $(if $(FOR_CUDA),CONDA_OVERRIDE_CUDA=$(call quote,$(FOR_CUDA))) xargs \
+	$(CONDA) $(if $(wildcard $(VENV)/conda-meta),install,create) --yes --quiet \
+	--prefix $(call quote,$(PREFIX)) --override-channels --channel conda-forge
+INSTALL_FOR_GPU = $(PACKAGES) | $(INSTALL) $(CUDA_BUILDS) || { \
+	echo "warning: conda gave no CUDA build of detectron2, which only features.detector=detectron2 needs. pip installs PyTorch instead." >&2; \
+	$(PACKAGES) | grep -vE '^(detectron2|pytorch|torchvision)' | $(INSTALL) python=3.11; }
 
 $(VENV)/.created: environment.yml
 ifeq ($(CONDA),)
 	python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capsteer needs Python 3.11 or newer")'
 	python3 -m venv $(VENV)
 else
-	sed -n '/^dependencies:/,$$s/^  - //p' environment.yml | tr -d ' ' | xargs \
-		$(CONDA) $(if $(wildcard $(VENV)/conda-meta),install,create) --yes --quiet \
-		--prefix $(call quote,$(PREFIX)) --override-channels --channel conda-forge $(BUILDS)
+	$(if $(HAS_GPU),@$(INSTALL_FOR_GPU),$(PACKAGES) | $(INSTALL) $(CPU_BUILDS))
 	if [ -e $(VENV)/lib/libstdc++.so.6 ]; then echo $(call quote,$(LOAD_CONDA_CXX)) \
 		> "$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/conda_libstdcxx.pth"; fi
 endif
-	@touch $@
+	@echo $(call quote,$(FOR_CUDA)) > $@
 
 $(READY): $(VENV)/.created pyproject.toml
 	$(VENV)/bin/python -m pip install --quiet --editable '.[dev]'

@@ -1,0 +1,61 @@
+"""`make env`, with stand-ins for the tools that it calls."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+MICROMAMBA = """#!/bin/sh
+echo "[$CONDA_OVERRIDE_CUDA] $*" >> calls
+case "$*" in *=cuda*) [ -e unsolvable ] && exit 1;; esac
+mkdir -p .venv/conda-meta .venv/bin
+ln -sf /bin/true .venv/bin/python
+"""
+
+
+@pytest.fixture
+def make_env(tmp_path):
+    for name in ("Makefile", "environment.yml", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    for name, script in (("micromamba", MICROMAMBA), ("nvidia-smi", "#!/bin/sh\ncat gpus")):
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+
+    def run(*arguments, code=0):
+        (tmp_path / "calls").write_text("")
+        command, variables = [shutil.which("make"), "env", *arguments], {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+        result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert result.returncode == code, result.stderr
+        return (tmp_path / "calls").read_text().splitlines(), result.stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("gpus", "build"), [("", "detectron2=0.6=cpu*"), ("GPU 0: X", "detectron2=0.6=cuda*")]
+)
+def test_the_driver_decides_the_builds(make_env, tmp_path, gpus, build):
+    (tmp_path / "gpus").write_text(gpus)
+    [call], _ = make_env()
+    assert call.startswith("[] create") and build in call
+
+
+def test_a_login_node_gets_cuda_builds_and_keeps_them(make_env, tmp_path):
+    [call], _ = make_env("CUDA=12.9")
+    assert call.startswith("[12.9] create") and "pytorch=*=cuda*" in call
+    [update], _ = make_env("--what-if=environment.yml")
+    assert update.startswith("[12.9] install") and "pytorch=*=cuda*" in update
+
+
+def test_the_switch_is_never_ignored(make_env):
+    make_env()
+    assert "Delete it" in make_env("CUDA=12.9", code=2)[1]
+
+
+def test_if_conda_has_no_cuda_builds_pytorch_is_left_to_pip(make_env, tmp_path):
+    (tmp_path / "unsolvable").touch()
+    (_, second), said = make_env("CUDA=12.9")
+    assert "spacy" in second and "pytorch" not in second and "detectron2=" not in second
+    assert "pip installs PyTorch" in said
