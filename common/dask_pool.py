@@ -20,6 +20,7 @@ from capsteer.common import worker
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.pools import Cluster, Item, Pool, Result
 from capsteer.common.progress import say
+from capsteer.common.threads import usable_cores
 
 TASKS_A_WORKER = 2  # in flight: one running, and one ready
 RETRIES = 2
@@ -56,8 +57,7 @@ def connect(cluster: Cluster, shared: Path | None) -> Iterator["DaskPool"]:
 
 
 def _start_local(workers: int, stack: ExitStack) -> LocalCluster:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = str(max(1, cores // workers))
+    threads = str(max(1, len(usable_cores()) // workers))
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
     stack.callback(_restore_environment, dict(os.environ))  # Dask sets the workers' variables in this process
     stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ": limits}))

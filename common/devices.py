@@ -2,7 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import gettempdir
@@ -11,20 +13,58 @@ import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
 from capsteer.common.errors import UserError
+from capsteer.common.progress import say
 from capsteer.common.settings import Precision
+
+SMALL_MODEL = 1_000_000  # weights; below it, a second thread makes a training step no faster
 
 _claims: list[BaseFileLock] = []
 
 
 def pick_device(name: str = "auto") -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        _warn_of_missed_gpu()
+        return torch.device("cpu")
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", name):
         raise UserError(f"Unknown device '{name}'. Use --device auto, cpu, cuda or cuda:N.")
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise UserError(f"PyTorch sees no device '{name}'. Use --device cpu, or run `capsteer doctor`.")
+        advice = missed_gpu() or "Use --device cpu, or run `capsteer doctor`."
+        raise UserError(f"PyTorch sees no device '{name}'. {advice}")
     return device
+
+
+def missed_gpu() -> str:
+    """If NVIDIA's driver lists a GPU and PyTorch sees none: the likely cause and its remedy."""
+    if torch.cuda.is_available():
+        return ""
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    if not (gpu := re.search(r"^GPU \d+: (.+?)( \(UUID.*)?$", listed, re.MULTILINE)):
+        return ""
+    if not torch.version.cuda:
+        cause = (
+            "this PyTorch was built without CUDA. Delete .venv and run `make env` on this machine, or "
+            "`make env CUDA=VERSION` on a login node; with pip, install a CUDA build of torch and torchvision"
+        )
+    elif (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
+        cause = f"CUDA_VISIBLE_DEVICES is '{visible}'. Unset it, or ask the cluster for a GPU"
+    else:
+        cause = (
+            f"PyTorch, built for CUDA {torch.version.cuda}, cannot use it. Check that `nvidia-smi` shows "
+            "that CUDA version or a later one, and that CUDA_VISIBLE_DEVICES does not hide the GPU"
+        )
+    return f"The driver sees a GPU ({gpu[1]}), but {cause}."
+
+
+@cache
+def _warn_of_missed_gpu() -> None:
+    if cause := missed_gpu():
+        say(f"warning: running on the CPU. {cause} With --device cpu this is not shown.")
 
 
 @cache
@@ -42,6 +82,21 @@ def claim_device(name: str) -> str:
     raise UserError(
         f"all {torch.cuda.device_count()} GPUs are taken by other workers. Start one for each GPU."
     )
+
+
+@contextmanager
+def threads_for(model: torch.nn.Module) -> Iterator[None]:
+    """Run a small model on one thread, which no busy neighbour can keep waiting, unless the user chose."""
+    threads = torch.get_num_threads()
+    if (
+        sum(weight.numel() for weight in model.parameters()) < SMALL_MODEL
+        and "OMP_NUM_THREADS" not in os.environ
+    ):
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

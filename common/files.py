@@ -70,6 +70,11 @@ def damaged(path: Path) -> DamagedFileError:
     )
 
 
+def user_cache() -> Path:
+    """The folder for downloads that all of a user's work folders share."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capsteer").absolute()
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -18,7 +18,8 @@ class Settings(BaseModel):
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a stage did, and what it left out, by reason."""
+    """What a stage did, and what it left out, by reason. `details` are further fields of its manifest."""
 
     counts: dict[str, float] = field(default_factory=dict)
     skipped: dict[str, int] = field(default_factory=dict)
+    details: dict[str, str] = field(default_factory=dict)

@@ -10,6 +10,7 @@ LIBRARIES = (
     "pyarrow",
     "h5py",
     "torch",
+    "torchvision",
     "detectron2",
     "transformers",
     "timm",

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from capsteer.annotate.taggers import Tokens
+from capsteer.common.files import user_cache
 from capsteer.evaluate.java import UnavailableError, find_java, package_file, running
 from capsteer.evaluate.settings import EvaluateSettings
 
@@ -19,8 +20,7 @@ SECONDS_AN_EXAMPLE = 1  # it parses every caption before it answers
 
 
 def corenlp_jars(named: str) -> list[Path]:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capsteer")
-    folder = Path(named).expanduser().absolute() if named else cache
+    folder = Path(named).expanduser().absolute() if named else user_cache()
     for place in (folder, folder / ARCHIVE):
         if all((place / jar).is_file() for jar in JARS):
             return [place / jar for jar in JARS]

@@ -9,6 +9,7 @@ import torch
 from capsteer.common.ahead import prepare_ahead
 from capsteer.common.errors import UserError
 from capsteer.common.progress import say
+from capsteer.common.threads import adapt_spinning
 from capsteer.extract.regions import Detector, Regions, Resized
 
 DECODED_AHEAD = 32
@@ -40,6 +41,7 @@ def detect_batches(detector: Detector, batches: Iterable[Batch], size: int) -> I
     for batch in batches:
         keys = list(batch)
         while keys:
+            adapt_spinning(torch.get_num_threads())
             part = keys[:size]
             found = _detect_if_it_fits(detector, [batch[key] for key in part])
             if found is not None:

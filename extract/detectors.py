@@ -6,6 +6,7 @@ import numpy as np
 from PIL.Image import Image
 
 from capsteer.common.errors import UserError
+from capsteer.common.threads import adapt_spinning
 from capsteer.extract.regions import Detector, Regions, Resized
 from capsteer.extract.settings import FeatureSettings
 
@@ -16,14 +17,16 @@ def load_detector(settings: FeatureSettings, device: str = "auto") -> Detector:
             "Imported features bring no detector for new photos. Name the one that made them, such as "
             "--set features.detector=faster-rcnn-vg, and give a model as --model DIR."
         )
+    import torch
+
     from capsteer.common.devices import pick_device
 
     chosen = pick_device(device)
+    adapt_spinning(torch.get_num_threads())
     if settings.detector == "detr":
         from capsteer.extract.detr import DetrDetector
 
         return DetrDetector(settings, chosen)
-    require_detectron2()
     from capsteer.extract.rcnn.detector import RcnnDetector
 
     return RcnnDetector(settings, chosen)
@@ -32,8 +35,8 @@ def load_detector(settings: FeatureSettings, device: str = "auto") -> Detector:
 def require_detectron2() -> None:
     if not find_spec("detectron2"):
         raise UserError(
-            "Faster R-CNN needs detectron2, which pip cannot install. Put micromamba, mamba or conda on the "
-            "PATH, delete .venv and run `make env`; or use --set features.detector=detr."
+            "Your own Faster R-CNN configurations need detectron2, which pip cannot install. Put micromamba, "
+            "mamba or conda on the PATH, delete .venv and run `make env`."
         )
 
 

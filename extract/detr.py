@@ -5,11 +5,9 @@ that DETR has no class for), and then the objects, surest first.
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import timm
 import torch
 from PIL import Image
 from torch import Tensor
@@ -18,12 +16,13 @@ from torchvision.ops import box_convert, roi_align
 from transformers import DetrForObjectDetection
 from transformers.utils import logging
 
-from capsteer.extract.hub import loading
+from capsteer.extract import backbone_config, hub
+from capsteer.extract.backbone import feature_maps, load_backbone, normalise
 from capsteer.extract.precision import exact_float32, network_dtype
 from capsteer.extract.regions import NO_LABEL, ClassNames, Labels, Regions, Resized
 from capsteer.extract.settings import FeatureSettings
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN, IMAGENET_STD = backbone_config.IMAGENET_MEAN, backbone_config.IMAGENET_STD
 
 
 class DetrDetector:
@@ -35,17 +34,15 @@ class DetrDetector:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         weights = settings.weights_or_default
-        with loading("features.weights", weights):
-            loaded: Any = DetrForObjectDetection.from_pretrained(weights, output_loading_info=True)
+        with hub.loading("features.weights", weights):
+            source = hub.local_folder(weights) or weights
+            loaded: Any = DetrForObjectDetection.from_pretrained(source, output_loading_info=True)
             detr, report = loaded
             if report["missing_keys"]:
                 raise ValueError(f"it lacks the tensor {min(report['missing_keys'])}.")
-        with loading("features.backbone", settings.backbone):
-            source = "local-dir" if Path(settings.backbone).is_dir() else "hf-hub"
-            backbone: Any = timm.create_model(f"{source}:{settings.backbone}", pretrained=True)
         self.detr, self.backbone = (
             network.eval().to(device=device, memory_format=torch.channels_last)
-            for network in (detr, backbone)
+            for network in (detr, load_backbone(settings))
         )
         names = detr.config.id2label
         self.names = ClassNames([names[label] for label in range(len(names))], [])
@@ -57,12 +54,14 @@ class DetrDetector:
     @torch.inference_mode()
     def detect(self, photos: Sequence[Resized]) -> list[Regions]:
         pixels = torch.from_numpy(np.stack([photo.pixels for photo in photos])).to(self.device) / 255
-        pixels = (pixels - pixels.new_tensor(IMAGENET_MEAN)) / pixels.new_tensor(IMAGENET_STD)
-        pixels = pixels.permute(0, 3, 1, 2)
         half = self.dtype != torch.float32
         with exact_float32(), torch.autocast(self.device.type, self.dtype if half else None, enabled=half):
-            maps = self.backbone.forward_features(pixels).float().contiguous()
-            found = self.detr(pixel_values=pixels) if photos[0].boxes is None else None
+            maps = feature_maps(self.backbone, pixels, self.settings).float().contiguous()
+            found = (
+                self.detr(pixel_values=normalise(pixels, IMAGENET_MEAN, IMAGENET_STD))
+                if photos[0].boxes is None
+                else None
+            )
 
         if found is None:
             boxes = [maps.new_tensor(photo.boxes) / maps.new_tensor(photo.extent) for photo in photos]

@@ -11,10 +11,10 @@ from capsteer.common.settings import Outcome
 from capsteer.extract.boxes import GivenBoxes
 from capsteer.extract.failures import Failure, check_failures, list_failures
 from capsteer.extract.identity import fingerprint
-from capsteer.extract.rcnn.sources import local_vocabulary_files, with_vocabulary
+from capsteer.extract.rcnn.sources import local_vocabulary_files, name_classes
 from capsteer.extract.regions import ClassNames
 from capsteer.extract.settings import FeatureSettings
-from capsteer.extract.shards import read_shards
+from capsteer.extract.shards import engine_of, read_shards
 from capsteer.extract.store import LABELS, write_store
 from capsteer.extract.tasks import Extraction, Requests
 
@@ -67,10 +67,18 @@ def extract_features(
         skipped = list_failures(failures, len(photos), settings.max_failed_share, out)
         usable = {image_id: key for image_id, key in keys.items() if key not in failed}
         names = ClassNames(**read_document(cache / LABELS)) if usable else ClassNames([], [])
-        # Class names may have been put beside the weights since the photos were extracted.
-        names = with_vocabulary(names, {} if wanted else local_vocabulary_files(settings))
+        if not wanted:  # class names may have become available since the photos were extracted
+            names = name_classes(settings, names, local_vocabulary_files(settings))
         write_store(out, cache, shards, usable, settings, names, given_boxes=boxes is not None)
-    return Outcome({"photos": len(usable), "extracted": len(wanted) - len(failed)}, skipped)
+    return Outcome(
+        {"photos": len(usable), "extracted": len(wanted) - len(failed)}, skipped, _engines(settings, out)
+    )
+
+
+def _engines(settings: FeatureSettings, store: Path) -> dict[str, str]:
+    """The manifest's entry for a Faster R-CNN. A store's photos may come from several runs and machines."""
+    engines = set() if settings.detector == "detr" else set(map(engine_of, store.glob("*.h5")))
+    return {"engine": " and ".join(sorted(engines))} if engines else {}
 
 
 def _missing(path: Path) -> Failure:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from capsteer.common.files import file_digest, value_digest
+from capsteer.extract.backbone_config import was_misread
 from capsteer.extract.rcnn.sources import local_checkpoint, read_configs
 from capsteer.extract.settings import EXTRACTOR_VERSION, FeatureSettings
 
@@ -25,6 +26,8 @@ def identity(settings: FeatureSettings, digest: Callable[[Path], str] = file_dig
         else:
             files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
         values[name] = value_digest([digest(file) for file in files if file.is_file()])
+    if was_misread(settings):
+        values["backbone"] = [values["backbone"], "as its configuration says"]
     return values
 
 

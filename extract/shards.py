@@ -43,9 +43,9 @@ SCHEMA = pa.schema(
 class ShardWriter:
     """Gathers photos, and writes each full shard in the background while the next one fills."""
 
-    def __init__(self, folder: Path, seconds: float = math.inf) -> None:
-        """A killed process loses at most about so many seconds of work."""
-        self._folder, self._seconds = folder, seconds
+    def __init__(self, folder: Path, seconds: float = math.inf, engine: str = "") -> None:
+        """A killed process loses at most about so many seconds of work. Each shard names the `engine`."""
+        self._folder, self._seconds, self._engine = folder, seconds, engine
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._start_shard()
@@ -73,7 +73,7 @@ class ShardWriter:
     def _flush(self) -> None:
         self._wait()
         if self._pending:
-            self._writing = self._thread.submit(write_shard, self._folder, self._pending)
+            self._writing = self._thread.submit(write_shard, self._folder, self._pending, self._engine)
             self._start_shard()
 
     def _wait(self) -> None:
@@ -81,7 +81,7 @@ class ShardWriter:
             self._writing.result()
 
 
-def write_shard(folder: Path, photos: Mapping[str, Regions]) -> None:
+def write_shard(folder: Path, photos: Mapping[str, Regions], engine: str = "") -> None:
     regions = list(photos.values())
     counts = np.array([len(photo.features) for photo in regions])
     offsets = counts.cumsum() - counts
@@ -92,6 +92,8 @@ def write_shard(folder: Path, photos: Mapping[str, Regions]) -> None:
     content = io.BytesIO()  # HDF5 cannot close a file on a full disk, and may then crash
     with h5py.File(content, "w") as file:
         file.attrs["format_version"] = FORMAT_VERSION
+        if engine:
+            file.attrs["engine"] = engine
         shape = (counts.sum(), regions[0].features.shape[1])
         features = file.create_dataset("features", shape, np.float16, track_times=False)
         for offset, count, photo in zip(offsets, counts, regions, strict=True):
@@ -142,6 +144,12 @@ def is_sound(table: Path, features_too: bool = True) -> bool:
         )
     except DamagedFileError:
         return False
+
+
+def engine_of(path: Path) -> str:
+    """The engine that extracted a Faster R-CNN's shard. One that names none dates from detectron2 alone."""
+    with h5py.File(path, "r", locking=False) as file:
+        return file.attrs.get("engine", "detectron2")
 
 
 def map_features(path: Path) -> np.ndarray[Any, np.dtype[np.float16]]:

@@ -49,8 +49,11 @@ def write_store(
 
     # No imported format says how its boxes were made, and UNC's script regresses them after pooling.
     detected = settings.detector != "imported"
+    named = settings.deciding() | {"source"}
+    if settings.pixel_statistics != "backbone":
+        named.add("pixel_statistics")
     extractor = {
-        "settings": settings.model_dump(include=settings.deciding() | {"source"}),
+        "settings": settings.for_storing(named),
         "features_digest": value_digest([list(keys), rows["features_digest"].to_pylist()]),
         "given_boxes": given_boxes,
         "boxes_are_pooled": True if detected else None,

@@ -1,7 +1,9 @@
 """Extracting photos into the per-photo cache, in this process or on a cluster's workers."""
 
+import io
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import redirect_stderr
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -12,13 +14,14 @@ from capsteer.common import worker
 from capsteer.common.errors import UserError
 from capsteer.common.files import write_document
 from capsteer.common.pools import Pool
-from capsteer.common.progress import progress
+from capsteer.common.progress import progress, say
 from capsteer.common.resources import keep_freed_memory
 from capsteer.extract import detectors
 from capsteer.extract.batching import by_shape, decode_ahead, detect_batches
 from capsteer.extract.boxes import GivenBoxes
 from capsteer.extract.failures import Failure
 from capsteer.extract.photos import open_photo
+from capsteer.extract.rcnn.detector import RcnnDetector
 from capsteer.extract.regions import Detector, Resized
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.shards import ShardWriter
@@ -50,20 +53,28 @@ class Extraction:
         entries = [(key, (path.absolute(), boxes)) for key, (path, boxes) in requests.items()]
         tasks = [dict(entries[start : start + size]) for start in range(0, len(entries), size)]
         failed: dict[str, Failure] = {}
+        warned: set[str] = set()
         with progress("extracting features", len(requests)) as advance:
-            for task, failures in zip(tasks, pool.map(self._on_worker, tasks), strict=True):
+            for task, (failures, warnings) in zip(tasks, pool.map(self._on_worker, tasks), strict=True):
                 failed |= failures
+                for warning in sorted(warnings - warned):
+                    say(warning)
+                warned |= warnings
                 advance(len(task))
         return failed
 
-    def _on_worker(self, requests: Requests) -> dict[str, Failure]:
+    def _on_worker(self, requests: Requests) -> tuple[dict[str, Failure], set[str]]:
+        """The failures, and the warnings of loading the detector, which nobody would see on the worker."""
         from capsteer.common.devices import claim_device
 
         for path, _ in requests.values():
             if not path.is_file():  # the client has just read it
                 raise UserError(f"it cannot see {path}. {worker.REMEDY}")
         load = partial(detectors.load_detector, self.settings, claim_device(self.device))
-        return self._extract(worker.kept(repr(self), load), requests, lambda _: None)
+        with redirect_stderr(io.StringIO()) as said:
+            detector = worker.kept(repr(self), load)
+        warnings = {line for line in said.getvalue().splitlines() if line.startswith("warning:")}
+        return self._extract(detector, requests, lambda _: None), warnings
 
     def _extract(
         self, detector: Detector, requests: Requests, advance: Callable[[int], None]
@@ -88,7 +99,8 @@ class Extraction:
                     advance(1)
 
         size = self.settings.batch_photos or detector.batch_photos
-        with ShardWriter(self.cache, self.settings.save_seconds) as writer:
+        engine = detector.engine.name if isinstance(detector, RcnnDetector) else ""
+        with ShardWriter(self.cache, self.settings.save_seconds, engine) as writer:
             for found in detect_batches(detector, by_shape(readable(), size), size):
                 for key, regions in found.items():
                     if not np.isfinite(regions.features).all():

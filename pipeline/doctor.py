@@ -13,7 +13,8 @@ from capsteer.common.errors import UserError
 from capsteer.common.layout import aligned
 from capsteer.evaluate.java import running
 from capsteer.evaluate.spice import corenlp_jars
-from capsteer.extract.rcnn.sources import HUB_CHECKPOINTS
+from capsteer.extract.hub import cached_checkpoint
+from capsteer.extract.rcnn.downloads import cached_default_weights
 from capsteer.extract.settings import DEFAULT_WEIGHTS, FeatureSettings
 from capsteer.pipeline.options import DEFAULT_WORK, Work
 
@@ -26,13 +27,14 @@ def doctor(work: Work = DEFAULT_WORK) -> None:
     rows += [_check(name, _library, name) for name in REQUIRED]
     rows += [
         _check("device", _device),
+        _check("gpu", _gpu, optional=True),
         _check("textblob tagger", _tagger, "textblob"),
         _check("spacy tagger", _tagger, "spacy", optional=True),
         _check("detr weights", _weights, DEFAULT_WEIGHTS["detr"], FeatureSettings().backbone, optional=True),
         _check("java, for METEOR", _java, optional=True),
         _check("CoreNLP, for SPICE", lambda: str(corenlp_jars("")[0].parent), optional=True),
         _check("detectron2", _detectron2, optional=True),
-        _check("faster-rcnn-vg weights", _weights, DEFAULT_WEIGHTS["faster-rcnn-vg"], optional=True),
+        _check("faster-rcnn-vg weights", _visual_genome_weights, optional=True),
     ]
     nearest = next(folder for folder in (work.absolute(), *work.absolute().parents) if folder.exists())
     rows.append(["ok", "disk", f"{shutil.disk_usage(nearest).free / 1e9:.0f} GB free for {work}"])
@@ -60,11 +62,21 @@ def _device() -> str:
 
     from capsteer.common.devices import has_fast_bfloat16, pick_device
 
-    device = pick_device()
+    device = pick_device("cuda" if torch.cuda.is_available() else "cpu")
     name = (
         torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
     )
     return f"{name}; precision 'auto' is {'bfloat16' if has_fast_bfloat16(device) else 'float32'}"
+
+
+def _gpu() -> str:
+    import torch
+
+    from capsteer.common.devices import missed_gpu
+
+    if not torch.cuda.is_available():
+        raise UserError(missed_gpu() or "No NVIDIA GPU was found.")
+    return f"{torch.cuda.device_count()} found, with CUDA {torch.version.cuda}"
 
 
 def _tagger(name: TaggerName) -> str:
@@ -78,17 +90,25 @@ def _java() -> str:
 
 
 def _detectron2() -> str:
+    import torch
+
     from capsteer.extract.detectors import require_detectron2
+    from capsteer.extract.rcnn.engines import detectron2_fault
 
     require_detectron2()
-    import_module("capsteer.extract.rcnn.detector")
+    if fault := detectron2_fault(torch.device("cuda" if torch.cuda.is_available() else "cpu")):
+        raise UserError(f"It {fault}. faster-rcnn-vg runs without it.")
     return metadata.version("detectron2")
 
 
 def _weights(*repositories: str) -> str:
-    from huggingface_hub import try_to_load_from_cache
-
     for repository in repositories:
-        if not any(isinstance(try_to_load_from_cache(repository, name), str) for name in HUB_CHECKPOINTS):
+        if not cached_checkpoint(repository):
             raise UserError(f"{repository} will be downloaded from huggingface.co on first use.")
     return "downloaded"
+
+
+def _visual_genome_weights() -> str:
+    if not (path := cached_default_weights()):
+        raise UserError("They will be downloaded on first use.")
+    return str(path)

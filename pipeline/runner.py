@@ -4,7 +4,7 @@ import shutil
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -182,7 +182,8 @@ class Runner:
         started = time.monotonic()
         outcome = stage.run(Build(inputs, private, forced, step.earlier))
         seconds = round(time.monotonic() - started, 1)
-        manifest = cache.seal(private, {**record, "seconds": seconds, **asdict(outcome)})
+        done = {"seconds": seconds, "counts": outcome.counts, "skipped": outcome.skipped, **outcome.details}
+        manifest = cache.seal(private, record | done)
         cache.publish(private, step.folder)
         counts = [f"{name} {count:,}" for name, count in outcome.counts.items()]
         skipped = [f"skipped {count:,} {reason}" for reason, count in outcome.skipped.items()]

@@ -1,5 +1,9 @@
 import os
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from random import Random
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +12,9 @@ from coco_captions import CAPTION_FILES, caption_file
 from hypothesis import settings
 from PIL import Image
 
+from capsteer.common import fetching
 from capsteer.extract import detectors
+from capsteer.extract.rcnn.downloads import cached_default_weights
 from capsteer.extract.regions import ClassNames, Labels, Regions
 from capsteer.pipeline.cli import main
 
@@ -24,7 +30,7 @@ def pytest_runtest_makereport(item):
     if (
         report.skipped
         and os.environ.get(DATA_VARIABLE)
-        and not any(map(item.get_closest_marker, ("gpu", "spice")))
+        and not any(map(item.get_closest_marker, ("gpu", "spice", "weights")))
     ):
         report.outcome = "failed"
         report.longrepr = f"Skipped although {DATA_VARIABLE} is set: {report.longrepr}"
@@ -36,6 +42,57 @@ def real_data():
     if not os.environ.get(DATA_VARIABLE):
         pytest.skip(f"set {DATA_VARIABLE} to the folder of real data")
     return Path(os.environ[DATA_VARIABLE]).absolute()
+
+
+@pytest.fixture(scope="session")
+def published_weights():
+    """The real Visual Genome checkpoint. No test downloads it."""
+    weights = os.environ.get("CAPSTEER_TEST_WEIGHTS") or cached_default_weights()
+    if not weights:
+        pytest.skip("the Visual Genome weights are not downloaded, and CAPSTEER_TEST_WEIGHTS names no file")
+    return str(weights)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Serves `files` by name, or else `content`, on loopback, and notes where each answer started.
+
+    An answer breaks off after `limit` bytes. `refusals` holds the next answers' error codes, or None.
+    """
+    state = SimpleNamespace(content=Random(0).randbytes(3_000), files={}, limit=10**9, ranges=True)
+    vars(state).update(refusals=[], retry_after="", starts=[], requests=0)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            state.requests += 1
+            refusal = state.refusals.pop(0) if state.refusals else None
+            if refusal or "absent" in self.path:
+                self.send_response(refusal or 404)
+                self.send_header("Retry-After", state.retry_after)
+                return self.end_headers()
+            content = state.files.get(self.path[1:], state.content)
+            tag, size = f'"{hash(content)}"', len(content)
+            asked = re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", ""))
+            start = int(asked[1]) if asked and state.ranges and self.headers["If-Range"] == tag else 0
+            state.starts.append(start)
+            self.send_response(206 if start else 200)
+            self.send_header("ETag", tag)
+            self.send_header("Content-Length", size - start)
+            if start:
+                self.send_header("Content-Range", f"bytes {start}-{size - 1}/{size}")
+            self.end_headers()
+            self.wfile.write(content[start : start + state.limit])
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setattr(fetching, "PAUSE_SECONDS", 0)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, args=[0.01]).start()
+        state.url = f"http://127.0.0.1:{running.server_port}"
+        yield state
+        running.shutdown()
 
 
 @pytest.fixture(scope="session")

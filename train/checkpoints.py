@@ -18,7 +18,7 @@ from capsteer.annotate.vocabulary import Vocabulary
 from capsteer.common.errors import UserError
 from capsteer.common.files import FORMAT_VERSION, atomic_path, damaged, read_document, write_document
 from capsteer.common.settings import Settings
-from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.settings import DEFAULT_BACKBONE, FeatureSettings
 from capsteer.extract.store import FeatureStore
 from capsteer.train.models.aoanet import AoANet
 from capsteer.train.models.base import Captioner
@@ -53,9 +53,14 @@ class ModelCard(Settings):
                     f"{folder} has no {name}. Give the folder that `capsteer path train-sat` prints."
                 )
         try:
-            return cls(**read_document(folder / MODEL_CARD))
+            card = cls(**read_document(folder / MODEL_CARD))
         except ValidationError:
             raise damaged(folder / MODEL_CARD) from None
+        features = card.features
+        if features.backbone != DEFAULT_BACKBONE and "pixel_statistics" not in features.model_fields_set:
+            # Release 19bd732 trained it, and new photos must be read as its training photos were.
+            features = features.model_copy(update={"pixel_statistics": "imagenet"})
+        return card.model_copy(update={"features": features})
 
     def check_fits(self, folder: Path, annotations: Path, store: FeatureStore) -> None:
         """Refuse to train the model in `folder` further on data that means something else to it."""
@@ -99,7 +104,8 @@ class Checkpoint:
     def save(self, folder: Path, weights: dict[str, Any]) -> None:
         with atomic_path(folder / WEIGHTS) as temporary:
             temporary.write_bytes(save(weights, {"format_version": str(FORMAT_VERSION)}))
-        write_document(folder / MODEL_CARD, self.card.model_dump())
+        features = self.card.features.for_storing(set(FeatureSettings.model_fields))
+        write_document(folder / MODEL_CARD, self.card.model_dump() | {"features": features})
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

@@ -11,6 +11,7 @@ from capsteer.annotate.vocabulary import Chunked
 from capsteer.common.devices import autocast
 from capsteer.common.progress import progress
 from capsteer.common.settings import Precision
+from capsteer.common.threads import adapt_spinning
 from capsteer.train.batches import Request, pad_regions, request_of, stack_requests
 from capsteer.train.checkpoints import Checkpoint
 from capsteer.train.decoding import beam_search
@@ -36,6 +37,7 @@ def generate(
     search: Search,
 ) -> list[Chunked]:
     """A caption for every request of every photo, in order. A repeated request is searched once."""
+    adapt_spinning(torch.get_num_threads())
     model, device = checkpoint.model.eval(), checkpoint.device
     asked = [(photo, request) for photo, of_photo in enumerate(requests) for request in of_photo]
     distinct = list(dict.fromkeys(asked))

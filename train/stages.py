@@ -9,7 +9,7 @@ import torch
 
 from capsteer.annotate.annotations import FREQUENCIES, read_scheme, read_vocabulary
 from capsteer.annotate.ngrams import DocumentFrequencies
-from capsteer.common.devices import pick_device
+from capsteer.common.devices import pick_device, threads_for
 from capsteer.common.errors import UserError
 from capsteer.common.files import read_document
 from capsteer.common.settings import Outcome
@@ -114,7 +114,10 @@ def _train(
         raise UserError(f"Every training caption has over {limit} words. Raise {model.section}.max_words.")
     held_out = load_photos(annotations, "val", model, store)
     search = Search(settings.validation_beam, settings.precision)
-    best = fit(checkpoint, objective, settings, photos, partial(validate, checkpoint, held_out, search), out)
+    with threads_for(checkpoint.model):
+        best = fit(
+            checkpoint, objective, settings, photos, partial(validate, checkpoint, held_out, search), out
+        )
     return Outcome(
         {"best epoch": best["epoch"], "validation CIDEr-D": round(best[CRITERION], 1)},
         {f"captions over {limit} words": too_long} if too_long else {},

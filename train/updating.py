@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from capsteer.common.devices import autocast
+from capsteer.common.threads import adapt_spinning
 from capsteer.train.batches import Batch
 from capsteer.train.models.base import Captioner
 from capsteer.train.objectives import TOKENS, Figures, Objective
@@ -41,6 +42,7 @@ class Updater:
         A member without photos of its own passes any batch, which then `counts` for nothing.
         The loss is returned as a tensor, so that a GPU is not waited for.
         """
+        adapt_spinning(torch.get_num_threads())
         self.model.train()
         with autocast(batch.features.device, self.settings.precision):
             loss, figures = self._loss(batch, epoch)

@@ -53,7 +53,7 @@ def _regions(file: h5py.File, name: str, place: str) -> Regions | None:
 
 def write_hdf5(path: Path, photos: Iterable[tuple[str, Regions]], classes: int) -> None:
     """A store keeps each region's best class alone, so every other probability is written as 0."""
-    with h5py.File(path, "w") as file:
+    with h5py.File(path, "w", locking=False) as file:
         for name, regions in photos:
             file[f"{name}_features"] = regions.features.astype(np.float32)
             if has_boxes(regions):

@@ -46,7 +46,8 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
             stored = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can fail in any way
         raise UserError(
-            f"{path} cannot be read as a checkpoint: {_cause(path, error)}. Download it again."
+            f"{path} cannot be read as a checkpoint: {_cause(path, error)}. Download it again; if "
+            "capsteer downloaded it, delete it first."
         ) from None
 
     if isinstance(stored, Mapping) and "blobs" in stored:

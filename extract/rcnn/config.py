@@ -6,21 +6,22 @@ import detectron2
 from detectron2.config import CfgNode, get_cfg
 
 from capsteer.common.errors import UserError
+from capsteer.extract.rcnn import visual_genome
 from capsteer.extract.rcnn.sources import read_configs
 from capsteer.extract.settings import FeatureSettings
 
 MODEL_ZOO = Path(detectron2.__file__).parent / "model_zoo" / "configs"
 VISUAL_GENOME = {
-    "MODEL.PIXEL_MEAN": [102.9801, 115.9465, 122.7717],
+    "MODEL.PIXEL_MEAN": list(visual_genome.PIXEL_MEAN),
     "MODEL.RESNETS.DEPTH": 101,
-    "MODEL.ANCHOR_GENERATOR.SIZES": [[64, 128, 256, 512]],
-    "MODEL.RPN.CONV_DIMS": [512],
-    "MODEL.RPN.PRE_NMS_TOPK_TEST": 6000,
-    "MODEL.RPN.POST_NMS_TOPK_TEST": 300,
-    "MODEL.ROI_HEADS.NUM_CLASSES": 1600,
+    "MODEL.ANCHOR_GENERATOR.SIZES": [list(visual_genome.ANCHOR_SIZES)],
+    "MODEL.RPN.CONV_DIMS": [visual_genome.RPN_WIDTH],
+    "MODEL.RPN.PRE_NMS_TOPK_TEST": visual_genome.CANDIDATES,
+    "MODEL.RPN.POST_NMS_TOPK_TEST": visual_genome.PROPOSALS,
+    "MODEL.ROI_HEADS.NUM_CLASSES": visual_genome.OBJECTS,
     "MODEL.ROI_BOX_HEAD.POOLER_TYPE": "ROIPool",
-    "INPUT.MIN_SIZE_TEST": 600,
-    "INPUT.MAX_SIZE_TEST": 1000,
+    "INPUT.MIN_SIZE_TEST": visual_genome.SHORT_SIDE,
+    "INPUT.MAX_SIZE_TEST": visual_genome.LONG_SIDE,
 }
 C4 = {
     "MODEL.META_ARCHITECTURE": "GeneralizedRCNN",

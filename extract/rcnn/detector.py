@@ -5,21 +5,19 @@ B photos, H and W their resized height and width, P proposals, F values a region
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from detectron2.data import MetadataCatalog
-from detectron2.structures import Boxes, ImageList
 from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from capsteer.extract.precision import exact_float32, network_dtype
-from capsteer.extract.rcnn import selection
-from capsteer.extract.rcnn.config import make_config
+from capsteer.extract.rcnn import selection, visual_genome
+from capsteer.extract.rcnn.engines import choose_engine
 from capsteer.extract.rcnn.folding import fold
-from capsteer.extract.rcnn.network import VISUAL_GENOME_ATTRIBUTES, load_network
-from capsteer.extract.rcnn.sources import find_checkpoint, vocabulary_files, with_vocabulary
+from capsteer.extract.rcnn.sources import find_checkpoint, name_classes, vocabulary_files
 from capsteer.extract.regions import ClassNames, Labels, Regions, Resized
 from capsteer.extract.settings import FeatureSettings
 
@@ -41,17 +39,25 @@ class RcnnDetector:
     def __init__(self, settings: FeatureSettings, device: torch.device) -> None:
         self.settings, self.device = settings, device
         self.batch_photos = 8 if device.type == "cuda" else 1  # one photo keeps every core busy
-        self.config = make_config(settings)
+        make_engine = choose_engine(settings, device)
         checkpoint = find_checkpoint(settings.weights_or_default)
-        self.network = load_network(self.config, checkpoint, settings.detector == "faster-rcnn-vg").to(device)
-        self.names = with_vocabulary(self._default_names(), vocabulary_files(checkpoint))
+        self.engine = make_engine(settings, checkpoint)
+        self.network = self.engine.network.to(device)
+        attributes = list(map(str, range(visual_genome.ATTRIBUTES if self.network.attributes else 0)))
+        numbered = ClassNames(self.engine.object_names, attributes)
+        self.names = name_classes(settings, numbered, vocabulary_files(checkpoint))
         # The RPN and the classifiers stay in float32: they cost little, and rounding would tie their scores.
         self.dtype = network_dtype(device, settings.precision)
         fold(self.network.backbone, self.dtype)
         fold(self.network.roi_heads.res5, self.dtype)
 
+    @property
+    def config(self) -> Any:
+        """detectron2's configuration, or None under another engine."""
+        return getattr(self.engine, "config", None)
+
     def resize(self, photo: Image.Image) -> np.ndarray:
-        short, long = self.config.INPUT.MIN_SIZE_TEST or min(photo.size), self.config.INPUT.MAX_SIZE_TEST
+        short, long = self.engine.short_side or min(photo.size), self.engine.long_side
         scale = min(short / min(photo.size), long / max(photo.size))
         width, height = (max(SMALLEST_SIDE, int(side * scale + 0.5)) for side in photo.size)
         return np.asarray(photo.resize((width, height), Image.Resampling.BILINEAR))
@@ -70,7 +76,7 @@ class RcnnDetector:
     def pool(self, photos: Sequence[Resized]) -> list[Pooled]:
         """Features and class probabilities of each photo's given boxes, or else of all its proposals."""
         pixels = torch.from_numpy(np.stack([photo.pixels for photo in photos])).to(self.device)
-        if self.config.INPUT.FORMAT == "BGR":
+        if self.engine.bgr:
             pixels = pixels.flip(-1)
         pixels = (pixels.permute(0, 3, 1, 2) - self.network.pixel_mean) / self.network.pixel_std
         with exact_float32():
@@ -80,36 +86,25 @@ class RcnnDetector:
                 boxes = self._propose(pixels, maps)
             else:
                 boxes = [pixels.new_tensor(photo.boxes * _scale(photo)) for photo in photos]
-            return list(map(self._pool_photo, maps[self.network.roi_heads.in_features[0]].split(1), boxes))
+            return list(map(self._pool_photo, maps[self.engine.pooled_map].split(1), boxes))
 
     def _propose(self, pixels: Tensor, maps: dict[str, Tensor]) -> list[Tensor]:
         height, width = pixels.shape[-2:]
-        proposals, _ = self.network.proposal_generator(
-            ImageList(pixels, [(height, width)] * len(pixels)), maps
-        )
         least = self.settings.min_regions
-        return [selection.topped_up(found.proposal_boxes.tensor, least, width, height) for found in proposals]
+        return [
+            selection.topped_up(boxes, least, width, height) for boxes in self.engine.propose(pixels, maps)
+        ]
 
     def _pool_photo(self, feature_map: Tensor, boxes: Tensor) -> Pooled:
         heads, feature_map = self.network.roi_heads, feature_map.contiguous()
         chunks = []
         for chunk in boxes.split(BOXES_PER_CHUNK[self.device.type]):
-            crops = heads.pooler([feature_map], [Boxes(chunk)]).to(
-                self.dtype, memory_format=torch.channels_last
-            )
+            crops = self.engine.crop(feature_map, chunk).to(self.dtype, memory_format=torch.channels_last)
             chunks.append(heads.res5(crops).mean((2, 3), dtype=torch.float32))
         features = torch.cat(chunks)
         logits = heads.box_predictor.cls_score(features)
         attributes = self.network.attributes and self.network.attributes(features, logits)
         return Pooled(boxes, features, logits.softmax(-1)[:, :-1], attributes)
-
-    def _default_names(self) -> ClassNames:
-        """The names that detectron2 knows for the training set, else ids."""
-        classes = self.config.MODEL.ROI_HEADS.NUM_CLASSES
-        known = [MetadataCatalog.get(name).get("thing_classes", ()) for name in self.config.DATASETS.TRAIN]
-        objects = next((names for names in known if len(names) == classes), range(classes))
-        attributes = range(VISUAL_GENOME_ATTRIBUTES if self.network.attributes else 0)
-        return ClassNames(list(map(str, objects)), list(map(str, attributes)))
 
 
 def confidences(photos: Sequence[Pooled]) -> list[Tensor]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from capsteer.common.errors import UserError, some_of
 
@@ -37,6 +37,16 @@ def rename(stored: Mapping[str, Tensor], path: Path) -> dict[str, Tensor]:
         for key, tensor in stored.items()
         if not any(fnmatchcase(key, pattern) for pattern in IGNORED)
     }
+
+
+def fill(network: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
+    """Copy the renamed tensors of the checkpoint at `path` into the network of either engine."""
+    places = {key: tensor for key, tensor in network.state_dict().items() if "num_batches_tracked" not in key}
+    if ANCHORS in tensors:  # they replace the generated ones, because the RPN was trained on them
+        places[ANCHORS] = network.get_buffer(ANCHORS)
+    check_fit(tensors, places, path)
+    for key, place in places.items():
+        place.copy_(tensors[key])
 
 
 def check_fit(tensors: Mapping[str, Tensor], wanted: Mapping[str, Tensor], path: Path) -> None:

@@ -1,48 +1,61 @@
-"""Building the network from stock detectron2 parts, and loading a checkpoint into it.
-
-P proposals, F values a region, C object classes.
-"""
+"""The detectron2 engine: the network from stock detectron2 parts, with a checkpoint loaded into it."""
 
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.data import MetadataCatalog
+from detectron2.layers import batched_nms
 from detectron2.modeling import GeneralizedRCNN, build_model
-from torch import Tensor, nn
-from torch.nn import functional
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.structures import Boxes, ImageList
+from torch import Tensor
 
 from capsteer.extract.rcnn import keys
+from capsteer.extract.rcnn.attributes import AttributeHead as AttributeHead
+from capsteer.extract.rcnn.attributes import attribute_head
 from capsteer.extract.rcnn.checkpoint_files import read_tensors
+from capsteer.extract.rcnn.config import make_config
+from capsteer.extract.rcnn.plain.resnet import CaffeStem
+from capsteer.extract.rcnn.visual_genome import ATTRIBUTES
+from capsteer.extract.settings import FeatureSettings
 
-VISUAL_GENOME_ATTRIBUTES = 400
+VISUAL_GENOME_ATTRIBUTES = ATTRIBUTES
 
 # detectron2 0.6 predates the argument, and means its default.
 warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
 
-class CaffeStem(nn.Module):
-    """Caffe's pooling has no padding and rounds up, which shifts the map by a pixel against detectron2's."""
+class Detectron2Engine:
+    name = "detectron2"
 
-    def __init__(self, conv1: nn.Module) -> None:
-        super().__init__()
-        self.conv1 = conv1
+    def __init__(self, settings: FeatureSettings, checkpoint: Path) -> None:
+        self.config = config = make_config(settings)
+        self.network = load_network(config, checkpoint, settings.detector == "faster-rcnn-vg")
+        self.bgr = config.INPUT.FORMAT == "BGR"
+        self.short_side, self.long_side = config.INPUT.MIN_SIZE_TEST, config.INPUT.MAX_SIZE_TEST
+        self.pooled_map = self.network.roi_heads.in_features[0]
+        classes = config.MODEL.ROI_HEADS.NUM_CLASSES
+        known = [MetadataCatalog.get(name).get("thing_classes", ()) for name in config.DATASETS.TRAIN]
+        objects = next((names for names in known if len(names) == classes), range(classes))
+        self.object_names = list(map(str, objects))
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return functional.max_pool2d(self.conv1(pixels).relu_(), 3, 2, ceil_mode=True)
+    def propose(self, pixels: Tensor, maps: Mapping[str, Tensor]) -> list[Tensor]:
+        photos = ImageList(pixels, [tuple(pixels.shape[-2:])] * len(pixels))
+        proposals, _ = self.network.proposal_generator(photos, maps)
+        return [found.proposal_boxes.tensor for found in proposals]
+
+    def crop(self, feature_map: Tensor, boxes: Tensor) -> Tensor:
+        return self.network.roi_heads.pooler([feature_map], [Boxes(boxes)])
 
 
-class AttributeHead(nn.Module):
-    def __init__(self, feature_size: int, classes: int, attributes: int) -> None:
-        super().__init__()
-        self.embedding = nn.Embedding(classes + 1, feature_size // 8)
-        self.hidden = nn.Linear(feature_size + feature_size // 8, feature_size // 4)
-        self.scores = nn.Linear(feature_size // 4, attributes + 1)
-
-    def forward(self, features: Tensor, class_logits: Tensor) -> Tensor:
-        """Probabilities of the attributes, from features (P, F) and logits (P, C + 1). Background is last."""
-        joined = torch.cat([features, self.embedding(class_logits.argmax(-1))], -1)
-        return self.scores(self.hidden(joined).relu())[:, :-1].softmax(-1)
+def try_operations(device: torch.device) -> None:
+    """Suppress and crop one box, which fails if this build of detectron2 does not suit the device."""
+    box = torch.tensor([[0.0, 0.0, 2.0, 2.0]], device=device)
+    batched_nms(box, box[:, 2], box[:, 0].long(), 0.5)
+    ROIPooler(1, [1.0], 0, "ROIPool")([box.new_zeros(1, 1, 2, 2)], [Boxes(box)])
 
 
 def load_network(config: CfgNode, checkpoint: Path, visual_genome: bool) -> GeneralizedRCNN:
@@ -52,17 +65,8 @@ def load_network(config: CfgNode, checkpoint: Path, visual_genome: bool) -> Gene
     network.attributes = None
     if visual_genome:
         _apply_caffe_geometry(network)
-        if any(key.startswith(keys.ATTRIBUTES) for key in tensors):
-            feature_size = network.roi_heads.box_predictor.cls_score.in_features
-            classes = config.MODEL.ROI_HEADS.NUM_CLASSES
-            network.attributes = AttributeHead(feature_size, classes, VISUAL_GENOME_ATTRIBUTES)
-
-    places = {key: tensor for key, tensor in network.state_dict().items() if "num_batches_tracked" not in key}
-    if keys.ANCHORS in tensors:  # detectron2 would discard them, although the RPN was trained on them
-        places[keys.ANCHORS] = network.get_buffer(keys.ANCHORS)
-    keys.check_fit(tensors, places, checkpoint)
-    for key, place in places.items():
-        place.copy_(tensors[key])
+        network.attributes = attribute_head(tensors, network.roi_heads.box_predictor.cls_score.in_features)
+    keys.fill(network, tensors, checkpoint)
     return network
 
 

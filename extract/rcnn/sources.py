@@ -1,44 +1,31 @@
 """Finding a Faster R-CNN's checkpoint, configuration and class names. Nothing here imports PyTorch."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.progress import say
 from capsteer.common.text import numbered_lines, read_text
-from capsteer.extract.hub import loading
+from capsteer.extract import hub
+from capsteer.extract.rcnn import downloads
+from capsteer.extract.rcnn.downloads import VOCABULARY_FILES
 from capsteer.extract.regions import ClassNames
-from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.settings import FeatureSettings, is_address
 
 CHECKPOINT_SUFFIXES = (".bin", ".pkl", ".pth", ".pt", ".safetensors")
-HUB_CHECKPOINTS = ("model.safetensors", "pytorch_model.bin")
-VOCABULARY_FILES = {
-    "objects": ("objects_vocab.txt", "objects.txt"),
-    "attributes": ("attributes_vocab.txt", "attributes.txt"),
-}
+HUB_CHECKPOINTS = hub.CHECKPOINTS
 BACKGROUND_NAMES = ("__background__", "__no_attribute__")
 
 
 def find_checkpoint(weights: str) -> Path:
-    """A local checkpoint, or one downloaded from the hub, with any vocabulary files beside it."""
+    """The checkpoint at a path, at an address or in a repository of the hub, downloaded if need be."""
+    if is_address(weights):
+        return downloads.from_address(weights)
     if Path(weights).exists():
         return local_checkpoint(Path(weights))
     if weights.endswith(CHECKPOINT_SUFFIXES) or weights.startswith(("/", ".", "~")):
         raise UserError(f"features.weights: {weights} does not exist. Check the path.")
-
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    with loading("features.weights", weights):
-        try:
-            path = hf_hub_download(weights, HUB_CHECKPOINTS[0])
-        except EntryNotFoundError:
-            path = hf_hub_download(weights, HUB_CHECKPOINTS[1])
-        for name in (name for names in VOCABULARY_FILES.values() for name in names):
-            with suppress(EntryNotFoundError):
-                hf_hub_download(weights, name)
-    return Path(path)
+    return downloads.default_weights() if weights == downloads.REPOSITORY else downloads.from_hub(weights)
 
 
 def local_checkpoint(path: Path) -> Path:
@@ -89,6 +76,15 @@ def local_vocabulary_files(settings: FeatureSettings) -> dict[str, Path]:
         settings.detector in ("faster-rcnn-vg", "detectron2") and weights.is_absolute() and weights.exists()
     )
     return vocabulary_files(local_checkpoint(weights)) if local else {}
+
+
+def name_classes(settings: FeatureSettings, names: ClassNames, files: dict[str, Path]) -> ClassNames:
+    """`names`, replaced by those in the files. Visual Genome's own fill in for classes that are still ids."""
+    names = with_vocabulary(names, files)
+    numbered = [kind for kind, of_kind in vars(names).items() if of_kind and all(map(str.isdigit, of_kind))]
+    if settings.detector != "faster-rcnn-vg" or not numbered:
+        return names
+    return with_vocabulary(names, downloads.published_vocabulary(numbered))
 
 
 def with_vocabulary(names: ClassNames, files: dict[str, Path]) -> ClassNames:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import close_session
 from PIL import Image
 from skimage import data
 
@@ -53,6 +54,14 @@ def test_given_boxes_get_the_features_of_the_same_boxes_when_found(detr, cat_on_
     given = detect_one(detr, cat_on_the_right, found.boxes[[0, 5]])
     np.testing.assert_allclose(given.features, found.features[[0, 5]], atol=1e-2)
     assert given.objects.ids.tolist() == [-1, -1]
+
+
+def test_cached_models_load_without_a_connection(detr, monkeypatch):
+    tried = []
+    close_session()  # or an open connection would be used again
+    monkeypatch.setattr("socket.socket.connect", lambda _, address: tried.append(address))
+    assert load_detector(SETTINGS, "cpu").names == detr.names
+    assert tried == []
 
 
 def test_a_folder_without_weights_names_the_setting(tmp_path):

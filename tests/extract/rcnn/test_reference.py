@@ -1,4 +1,4 @@
-"""The Visual Genome network against the outputs of airsplay/py-bottom-up-attention under seeded weights."""
+"""Both engines against the outputs of airsplay/py-bottom-up-attention under seeded weights."""
 
 import pickle
 import shutil
@@ -6,20 +6,32 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from seeded_weights import seeded_weights
 
 from capsteer.common.errors import UserError
 from capsteer.extract.detectors import detect_one, load_detector
 from capsteer.extract.photos import open_photo
+from capsteer.extract.rcnn.detector import confidences
 from capsteer.extract.regions import Resized
 from capsteer.extract.settings import FeatureSettings
-
-pytest.importorskip("detectron2")
-from capsteer.extract.rcnn.detector import confidences
 
 SMALL = {"short_side": 192, "proposals": 20}
 ANCHORS = "proposal_generator.anchor_generator.cell_anchors.0"
 PREDICTOR = "roi_heads.box_predictor."
+
+
+@pytest.fixture(scope="module", params=["detectron2", "torchvision"])
+def load(request):
+    pytest.importorskip(request.param)
+
+    def run(weights, device="cpu", precision="float32", **settings):
+        settings |= {"engine": request.param, "weights": str(weights), "precision": precision}
+        detector = load_detector(FeatureSettings(detector="faster-rcnn-vg", **settings), device)
+        assert detector.engine.name == request.param
+        return detector
+
+    return run
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +46,7 @@ def weights(reference):
 
 @pytest.fixture(scope="module")
 def checkpoints(weights, reference, tmp_path_factory):
-    """UNC's pickle alone, and Hugging Face's file in a folder with the class names."""
+    """UNC's pickle, and a folder with Hugging Face's file. The class names lie beside each."""
     unc, hub = tmp_path_factory.mktemp("unc") / "model.pkl", tmp_path_factory.mktemp("hub")
     unc.write_bytes(pickle.dumps({"model": weights, "__author__": "seeded"}))
     tensors = {key: torch.from_numpy(value) for key, value in weights.items()}
@@ -42,40 +54,34 @@ def checkpoints(weights, reference, tmp_path_factory):
     torch.save(tensors, hub / "pytorch_model.bin", _use_new_zipfile_serialization=False)
     for name in ("objects_vocab.txt", "attributes_vocab.txt"):
         shutil.copy(reference / name, hub)
+        shutil.copy(reference / name, unc.parent)
     yield {"pkl": unc, "bin": hub}
     shutil.rmtree(unc.parent)
     shutil.rmtree(hub)
 
 
 @pytest.fixture
-def load_changed(weights, monkeypatch, checkpoints):
+def load_changed(load, weights, monkeypatch, checkpoints):
     """Loads the seeded tensors with some replaced, or removed by None, without writing 260 MB each time."""
 
     def run(changes):
         changed = {
             key: torch.tensor(value) for key, value in (weights | changes).items() if value is not None
         }
-        monkeypatch.setattr("capsteer.extract.rcnn.network.read_tensors", lambda _: changed)
-        return load(checkpoints["pkl"], **SMALL)
+        monkeypatch.setattr(torch, "load", lambda *_, **__: changed)
+        return load(checkpoints["bin"], **SMALL)
 
     return run
 
 
 @pytest.fixture(scope="module")
-def small(checkpoints):
+def small(load, checkpoints):
     return load(checkpoints["bin"], **SMALL)
 
 
 @pytest.fixture(scope="module")
 def picture(reference):
     return open_photo(reference / "small.png")
-
-
-def load(weights, device="cpu", precision="float32", **settings):
-    settings = FeatureSettings(
-        detector="faster-rcnn-vg", weights=str(weights), precision=precision, **settings
-    )
-    return load_detector(settings, device)
 
 
 def pool(detector, photo, boxes=None):
@@ -111,11 +117,11 @@ def check_case(detector, reference, case):
 
 
 @pytest.mark.parametrize("layout", ["pkl", "bin"])
-def test_the_small_case_matches(checkpoints, reference, layout):
+def test_the_small_case_matches(load, checkpoints, reference, layout):
     check_case(load(checkpoints[layout], **SMALL), reference, "small")
 
 
-def test_the_full_case_matches_with_the_default_settings(checkpoints, reference):
+def test_the_full_case_matches_with_the_default_settings(load, checkpoints, reference):
     assert (check_case(load(checkpoints["pkl"]), reference, "full") >= 0.2).sum() == 42
 
 
@@ -149,12 +155,18 @@ def test_batch_mates_change_nothing(small, picture):
     np.testing.assert_allclose(together.features, alone.features, rtol=1e-3, atol=1e-3)
 
 
-def test_class_names_come_from_beside_the_weights(small, checkpoints):
+@pytest.mark.parametrize("size", [(1, 1), (5_000, 2), (3, 900)])
+def test_a_sliver_of_a_photo_still_gets_its_regions(small, size):
+    regions = detect_one(small, Image.linear_gradient("L").resize(size).convert("RGB"))
+    assert len(regions.boxes) >= 10 and np.isfinite(regions.features).all()
+    assert ((regions.boxes >= 0) & (regions.boxes <= size * 2)).all()
+
+
+def test_class_names_come_from_beside_the_weights(small):
     assert (small.names.objects[:2], small.names.attributes[:2]) == (
         ["yolk", "goal"],
         ["gray", "multi colored"],
     )
-    assert load(checkpoints["pkl"]).names.objects[:2] == ["0", "1"]
 
 
 def test_the_attribute_head_and_the_anchors_are_optional(load_changed, weights, picture, reference):
@@ -200,7 +212,7 @@ def test_a_tensor_that_does_not_fit_is_named(load_changed, changes, message):
         pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.skipif("not torch.cuda.is_available()")]),
     ],
 )
-def test_bfloat16_stays_close_to_float32(checkpoints, picture, reference, device):
+def test_bfloat16_stays_close_to_float32(load, checkpoints, picture, reference, device):
     known = np.load(reference / "small.npz")
     detector = load(checkpoints["pkl"], device, "bfloat16", **SMALL)
     ours = pool(detector, picture, known["given_boxes"]).features.cpu()
@@ -210,5 +222,5 @@ def test_bfloat16_stays_close_to_float32(checkpoints, picture, reference, device
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-def test_the_small_case_matches_on_cuda(checkpoints, reference):
+def test_the_small_case_matches_on_cuda(load, checkpoints, reference):
     check_case(load(checkpoints["pkl"], "cuda", **SMALL), reference, "small")

@@ -1,0 +1,40 @@
+"""What a backbone's config.json says about its features' identity. Nothing here imports PyTorch.
+
+Release 19bd732 fed every backbone ImageNet's statistics and read every map channels-first. The backbones that
+it misread get another fingerprint, so that their wrong features are not reused. All others keep theirs.
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from capsteer.extract import hub
+from capsteer.extract.settings import DEFAULT_BACKBONE, FeatureSettings
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CHANNELS_LAST = re.compile(
+    r"swin_|swinv2_(?!cr_)|mambaout|sequencer|sam2_hiera|hieradet|qwen3_vit|deepseek_vit"
+)
+
+
+def was_misread(settings: FeatureSettings) -> bool:
+    """Whether these settings gave other features in release 19bd732."""
+    if settings.detector != "detr" or settings.backbone == DEFAULT_BACKBONE:
+        return False
+    config = _read_config(settings.backbone)
+    own = config.get("pretrained_cfg", config)  # older repositories have one flat table
+    statistics = tuple(own.get("mean", IMAGENET_MEAN)), tuple(own.get("std", IMAGENET_STD))
+    normalised_otherwise = statistics != (IMAGENET_MEAN, IMAGENET_STD)
+    if normalised_otherwise and settings.pixel_statistics == "backbone":
+        return True
+    return bool(CHANNELS_LAST.match(config.get("architecture", "")))
+
+
+def _read_config(backbone: str) -> dict[str, Any]:
+    """Empty if it cannot be had. The backbone will not load then, but a stored result may be used."""
+    try:
+        path = Path(backbone, hub.CONFIG) if Path(backbone).is_dir() else hub.small_file(backbone, hub.CONFIG)
+        return dict(json.loads(path.read_bytes()))
+    except Exception:  # loading the backbone reports the same fault, with a remedy
+        return {}
