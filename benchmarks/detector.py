@@ -1,9 +1,13 @@
-"""Times the Visual Genome Faster R-CNN beside plain detectron2. Run it with nothing else busy.
+"""Times the Visual Genome Faster R-CNN under both engines, beside plain detectron2.
+
+Run it with nothing else busy.
 
 python benchmarks/detector.py DETECTOR_REFERENCE [--jpegs FOLDER]
 """
 
 import argparse
+import shutil
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
@@ -11,7 +15,7 @@ from unittest import mock
 import numpy as np
 import torch
 from seeded_weights import seeded_weights
-from timing import DEVICE, best_seconds, hardware, multiply_rate
+from timing import DEVICE, best_seconds, hardware, multiply_rate, seconds_of
 from torch.utils.flop_counter import FlopCounterMode
 
 from capsteer.common.devices import has_fast_bfloat16
@@ -23,6 +27,8 @@ from capsteer.extract.rcnn.detector import RcnnDetector
 from capsteer.extract.rcnn.network import load_network
 from capsteer.extract.regions import Resized
 from capsteer.extract.settings import FeatureSettings
+
+ROUNDS = 5
 
 
 def plain_features(network: torch.nn.Module, pixels: np.ndarray) -> torch.Tensor:
@@ -48,17 +54,26 @@ def compare(settings: FeatureSettings, reference: Path) -> None:
     print(f"{operations / 1e12:.2f} TFLOP a photo\nplain detectron2, float32: {plain:.3f} s")
 
     for precision in ["float32", "bfloat16"] if has_fast_bfloat16(DEVICE) else ["float32"]:
-        detector = RcnnDetector(settings.model_copy(update={"precision": precision}), DEVICE)
-        [pooled] = detector.pool([Resized(photo.size, np.asarray(photo), known["proposals"])])
-        ours, theirs = pooled.features.cpu(), torch.from_numpy(known["features"])
-        seconds = best_seconds(lambda detector=detector: detectors.detect_one(detector, photo))
-        rate = multiply_rate(detector.dtype)
-        print(
-            f"capsteer, {precision}: {seconds:.3f} s, {plain / seconds:.2f}x plain, "
-            f"{operations / seconds / rate:.0%} of {rate / 1e9:,.0f} GFLOP/s; worst region: "
-            f"relative error {((ours - theirs).norm(dim=1) / theirs.norm(dim=1)).max():.1e}, "
-            f"cosine {torch.cosine_similarity(ours, theirs).min():.5f}"
-        )
+        engines = {
+            engine: RcnnDetector(
+                settings.model_copy(update={"precision": precision, "engine": engine}), DEVICE
+            )
+            for engine in ("detectron2", "torchvision")
+        }
+        # The engines take turns, so that a change in the machine's speed meets both.
+        runs = [partial(detectors.detect_one, detector, photo) for detector in engines.values()]
+        rounds = [[seconds_of(run) for run in runs] for _ in range(ROUNDS)]
+        rate = multiply_rate(getattr(torch, precision))
+        for (engine, detector), times in zip(engines.items(), zip(*rounds, strict=True), strict=True):
+            [pooled] = detector.pool([Resized(photo.size, np.asarray(photo), known["proposals"])])
+            ours, theirs, seconds = pooled.features.cpu(), torch.from_numpy(known["features"]), min(times)
+            print(
+                f"{engine} engine, {precision}: {seconds:.3f} s (slowest {max(times):.3f}), "
+                f"{plain / seconds:.2f}x plain, "
+                f"{operations / seconds / rate:.0%} of {rate / 1e9:,.0f} GFLOP/s; worst region: "
+                f"relative error {((ours - theirs).norm(dim=1) / theirs.norm(dim=1)).max():.1e}, "
+                f"cosine {torch.cosine_similarity(ours, theirs).min():.5f}"
+            )
 
 
 def jpeg_to_store(settings: FeatureSettings, jpegs: Path, scratch: Path) -> None:
@@ -81,6 +96,8 @@ def main() -> None:
             {key: torch.from_numpy(value) for key, value in seeded_weights(arguments.reference).items()},
             weights,
         )
+        for names in arguments.reference.glob("*_vocab.txt"):
+            shutil.copy(names, scratch)
         settings = FeatureSettings(detector="faster-rcnn-vg", weights=str(weights))
         compare(settings, arguments.reference)
         if arguments.jpegs:

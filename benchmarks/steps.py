@@ -21,34 +21,52 @@ from capsteer.annotate.signals import Controls
 from capsteer.annotate.vocabulary import SPECIAL_WORDS, Vocabulary
 from capsteer.common.devices import autocast
 from capsteer.common.resources import keep_freed_memory
+from capsteer.common.settings import Precision
 from capsteer.pipeline.recipe import load_recipe
 from capsteer.train.batches import Batch, make_batch
 from capsteer.train.checkpoints import ARCHITECTURES
 from capsteer.train.decoding import beam_search
+from capsteer.train.entities import GEOMETRY
 from capsteer.train.models import products
+from capsteer.train.models.base import Captioner
 from capsteer.train.objectives import CrossEntropy, Objective, Reinforce
 from capsteer.train.rewards import Assessment, Assessor
 from capsteer.train.rules import Rules
 from capsteer.train.updating import Updater
 
 PHOTOS, CAPTIONS, REGIONS, FEATURES, WORDS, STEPS = 10, 5, 36, 2048, 9487, 16
+ENTITIES = 8  # of a photo, about as in Flickr30k Entities
 RECIPES = {"aoanet": "coco", "updown": "coco-updown", "transformer": "coco-transformer"}
 VOCABULARY = Vocabulary([*SPECIAL_WORDS, *(f"w{number}" for number in range(WORDS))])
 
 Steps = dict[str, Callable[[], object]]
 
 
-def generated_batch() -> Batch:
+def generated_batch(
+    device: torch.device = DEVICE, count: int = PHOTOS, signals: int = 2, points: bool = False
+) -> Batch:
+    """For a pointer model, each caption describes three regions, and a photo's captions the same three."""
     random = np.random.default_rng(0)
     photos = []
-    for number in range(PHOTOS):
+    for number in range(count):
         tokens = [
             [f"w{w}" for w in random.integers(WORDS, size=random.integers(8, 17))] for _ in range(CAPTIONS)
         ]
-        levels = [tuple(random.integers(5, size=2).tolist()) for _ in tokens]
-        photos.append(AnnotatedPhoto(str(number), [], tokens, levels))
-    store = {photo.image_id: random.random((REGIONS, FEATURES)) for photo in photos}
-    return make_batch(photos, store, VOCABULARY, STEPS, DEVICE)
+        levels = [tuple(random.integers(5, size=signals).tolist()) for _ in tokens]
+        chunks = ([[2, 5, 8]] * CAPTIONS, [(1, 2, 3)] * CAPTIONS) if points else ()
+        photos.append(AnnotatedPhoto(str(number), [], tokens, levels, *chunks))
+    shape = (1 + ENTITIES, FEATURES + GEOMETRY) if points else (REGIONS, FEATURES)
+    store = {photo.image_id: random.random(shape) for photo in photos}
+    return make_batch(photos, store, VOCABULARY, STEPS, device)
+
+
+@torch.no_grad()
+def search(model: Captioner, batch: Batch, precision: Precision) -> torch.Tensor:
+    """One caption for each photo, from a beam of 2."""
+    with autocast(batch.features.device, precision):
+        firsts = batch.requests.pick(torch.arange(len(batch.features)) * CAPTIONS)
+        context = model.eval().condition(model.encode(batch.features, batch.mask), firsts)
+        return beam_search(model, context, Rules.open(context, STEPS - 1, model.points), 2)
 
 
 @dataclass(frozen=True)
@@ -66,17 +84,10 @@ def our_steps(architecture: str, batch: Batch, precision: str) -> Steps:
         # An untrained model never ends a caption, and this rate leaves it so.
         return partial(Updater(model, objective, recipe.train_xe), batch, 1e-9)
 
-    @torch.no_grad()
-    def search() -> torch.Tensor:
-        with autocast(DEVICE, recipe.train_xe.precision):
-            firsts = batch.requests.pick(torch.arange(PHOTOS) * CAPTIONS)
-            context = model.eval().condition(model.encode(batch.features, batch.mask), firsts)
-            return beam_search(model, context, Rules.open(context, STEPS - 1), 2)
-
     return {
         "cross-entropy": train(CrossEntropy(recipe.train_xe)),
         "RL without reward": train(Reinforce(rewards, STEPS - 1)),
-        "beam 2": search,
+        "beam 2": partial(search, model, batch, recipe.train_xe.precision),
     }
 
 

@@ -10,27 +10,29 @@ from capsteer.common.devices import pick_device
 DEVICE = pick_device()
 
 
-def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        if DEVICE.type == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - started)
-    return min(times)
+def seconds_of(work: Callable[[], object], device: torch.device = DEVICE) -> float:
+    """Until the device has finished it."""
+    started = time.perf_counter()
+    work()
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter() - started
 
 
-def multiply_rate(dtype: torch.dtype) -> float:
+def best_seconds(work: Callable[[], object], repeats: int = 3, device: torch.device = DEVICE) -> float:
+    return min(seconds_of(work, device) for _ in range(repeats))
+
+
+def multiply_rate(dtype: torch.dtype, device: torch.device = DEVICE, side: int = 4096) -> float:
     """Operations a second: the better of BLAS and of a 1x1 convolution, which runs in another library."""
-    side = 4096
-    a, b = torch.randn(2, side, side, device=DEVICE).to(dtype)
-    rows, kernel = a.view(1, 64, 64, side).permute(0, 3, 1, 2), b.view(side, side, 1, 1)
-    seconds = min(best_seconds(lambda: a @ b, 5), best_seconds(lambda: torch.conv2d(rows, kernel), 5))
-    return 2 * side**3 / seconds
+    a, b = torch.randn(2, side, side, device=device).to(dtype)
+    rows, kernel = a.view(1, 64, -1, side).permute(0, 3, 1, 2), b.view(side, side, 1, 1)
+    products = lambda: a @ b, lambda: torch.conv2d(rows, kernel)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return 2 * side**3 / min(best_seconds(product, 5, device) for product in products)
 
 
-def hardware() -> str:
-    return (
-        torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
-    )
+def hardware(device: torch.device = DEVICE) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"CPU, {torch.get_num_threads()} threads"
