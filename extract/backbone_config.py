@@ -7,7 +7,6 @@ it misread get another fingerprint, so that their wrong features are not reused.
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 from capsteer.extract import hub
 from capsteer.extract.settings import DEFAULT_BACKBONE, FeatureSettings
@@ -22,19 +21,19 @@ def was_misread(settings: FeatureSettings) -> bool:
     """Whether these settings gave other features in release 19bd732."""
     if settings.detector != "detr" or settings.backbone == DEFAULT_BACKBONE:
         return False
-    config = _read_config(settings.backbone)
+    try:
+        architecture, statistics = _read_config(settings.backbone)
+    except Exception:  # loading the backbone reports the same fault, but a stored result may still be used
+        return False
+    if statistics != (IMAGENET_MEAN, IMAGENET_STD) and settings.pixel_statistics == "backbone":
+        return True
+    return bool(CHANNELS_LAST.match(architecture))
+
+
+def _read_config(backbone: str) -> tuple[str, tuple[tuple[float, ...], ...]]:
+    """The backbone's architecture, and the mean and deviation of its pixels."""
+    path = Path(backbone, hub.CONFIG) if Path(backbone).is_dir() else hub.small_file(backbone, hub.CONFIG)
+    config = json.loads(path.read_bytes())
     own = config.get("pretrained_cfg", config)  # older repositories have one flat table
     statistics = tuple(own.get("mean", IMAGENET_MEAN)), tuple(own.get("std", IMAGENET_STD))
-    normalised_otherwise = statistics != (IMAGENET_MEAN, IMAGENET_STD)
-    if normalised_otherwise and settings.pixel_statistics == "backbone":
-        return True
-    return bool(CHANNELS_LAST.match(config.get("architecture", "")))
-
-
-def _read_config(backbone: str) -> dict[str, Any]:
-    """Empty if it cannot be had. The backbone will not load then, but a stored result may be used."""
-    try:
-        path = Path(backbone, hub.CONFIG) if Path(backbone).is_dir() else hub.small_file(backbone, hub.CONFIG)
-        return dict(json.loads(path.read_bytes()))
-    except Exception:  # loading the backbone reports the same fault, with a remedy
-        return {}
+    return str(config["architecture"]), statistics
