@@ -19,6 +19,7 @@ from timing import DEVICE, best_seconds, hardware, multiply_rate, seconds_of
 from torch.utils.flop_counter import FlopCounterMode
 
 from capsteer.common.devices import has_fast_bfloat16
+from capsteer.common.resources import keep_freed_memory
 from capsteer.extract import detectors
 from capsteer.extract.features import extract_features
 from capsteer.extract.photos import open_photo
@@ -89,6 +90,7 @@ def main() -> None:
     parser.add_argument("reference", type=Path)
     parser.add_argument("--jpegs", type=Path, help="also time the whole stage on this folder's photos")
     arguments = parser.parse_args()
+    keep_freed_memory()  # as the stage does; plain detectron2 gains from it too
     print(hardware())
     with TemporaryDirectory() as scratch:
         weights = Path(scratch, "seeded.bin")
