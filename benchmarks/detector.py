@@ -14,6 +14,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from gpu_meter import relative_error
 from seeded_weights import seeded_weights
 from timing import DEVICE, best_seconds, hardware, multiply_rate, seconds_of
 from torch.utils.flop_counter import FlopCounterMode
@@ -72,7 +73,7 @@ def compare(settings: FeatureSettings, reference: Path) -> None:
                 f"{engine} engine, {precision}: {seconds:.3f} s (slowest {max(times):.3f}), "
                 f"{plain / seconds:.2f}x plain, "
                 f"{operations / seconds / rate:.0%} of {rate / 1e9:,.0f} GFLOP/s; worst region: "
-                f"relative error {((ours - theirs).norm(dim=1) / theirs.norm(dim=1)).max():.1e}, "
+                f"relative error {relative_error(ours, theirs):.1e}, "
                 f"cosine {torch.cosine_similarity(ours, theirs).min():.5f}"
             )
 

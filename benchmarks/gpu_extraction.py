@@ -16,6 +16,7 @@ from capsteer.extract import detectors
 from capsteer.extract.features import extract_features
 from capsteer.extract.photos import open_photo
 from capsteer.extract.rcnn.detector import RcnnDetector
+from capsteer.extract.rcnn.visual_genome import ATTRIBUTES, OBJECTS
 from capsteer.extract.regions import Resized
 from capsteer.extract.settings import FeatureSettings
 
@@ -58,7 +59,7 @@ def check(meter: Meter, fast: RcnnDetector, photo: Resized) -> None:
 def run(meter: Meter, scratch: Path) -> None:
     print("\nFaster R-CNN")
     torch.save(generated_weights(), scratch / "seeded.bin")
-    for kind, count in (("objects", 1600), ("attributes", 400)):  # or the real names would be downloaded
+    for kind, count in (("objects", OBJECTS), ("attributes", ATTRIBUTES)):  # or real names would be fetched
         (scratch / f"{kind}.txt").write_text("".join(f"{kind} {number}\n" for number in range(count)))
     settings = FeatureSettings(
         detector="faster-rcnn-vg",

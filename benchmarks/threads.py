@@ -16,8 +16,10 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from capsteer.common.threads import usable_cores
+
 CAPSTEER = Path(sys.executable).with_name("capsteer")
-CORES = len(os.sched_getaffinity(0))
+CORES = len(usable_cores())
 POLICIES = {
     "default": {},
     "one thread": {"OMP_NUM_THREADS": "1"},

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from capsteer.common.devices import pick_device
+from capsteer.extract.precision import exact_float32
 
 DEVICE = pick_device()
 
@@ -28,7 +29,7 @@ def multiply_rate(dtype: torch.dtype, device: torch.device = DEVICE, side: int =
     a, b = torch.randn(2, side, side, device=device).to(dtype)
     rows, kernel = a.view(1, 64, -1, side).permute(0, 3, 1, 2), b.view(side, side, 1, 1)
     products = lambda: a @ b, lambda: torch.conv2d(rows, kernel)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with exact_float32():
         return 2 * side**3 / min(best_seconds(product, 5, device) for product in products)
 
 

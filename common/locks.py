@@ -26,12 +26,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Hold the lock of a folder, which need not exist yet."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = _writing_lock(folder)
-    try:
-        lock.acquire(timeout=A_MOMENT)
-    except Timeout:
-        advice = f"; if that has ended, delete {lock.lock_file}" if isinstance(lock, SoftFileLock) else ""
-        say(f"  waiting for another capsteer that is writing {folder}{advice}")
-        lock.acquire()
+    _acquire(lock, A_MOMENT, f"another capsteer that is writing {folder}")
     try:
         yield
     finally:
@@ -49,7 +44,9 @@ def in_use(folder: Path) -> Iterator[None]:
             else:
                 stack.enter_context(SoftFileLock(_beside(folder, f"user-{uuid.uuid4().hex}")))
                 # `if_idle` may have listed the users just before. It holds this until it is done.
-                _pass_through(SoftFileLock(_beside(folder, "removing")))
+                removing = SoftFileLock(_beside(folder, "removing"))
+                _acquire(removing, 5, "`capsteer gc`")
+                removing.release()
         yield
 
 
@@ -71,13 +68,14 @@ def if_idle(folder: Path) -> Iterator[bool]:
         yield idle
 
 
-def _pass_through(lock: BaseFileLock) -> None:
+def _acquire(lock: BaseFileLock, silent_seconds: float, holder: str) -> None:
+    """Take the lock, and name its holder if the wait is longer than that."""
     try:
-        lock.acquire(timeout=5)
+        lock.acquire(timeout=silent_seconds)
     except Timeout:
-        say(f"  waiting for `capsteer gc`; if that has ended, delete {lock.lock_file}")
+        advice = f"; if that has ended, delete {lock.lock_file}" if isinstance(lock, SoftFileLock) else ""
+        say(f"  waiting for {holder}{advice}")
         lock.acquire()
-    lock.release()
 
 
 def _writing_lock(folder: Path) -> BaseFileLock:

@@ -3,6 +3,7 @@
 B photos, S their side in pixels, D channels, M the feature map's side.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import timm
@@ -25,16 +26,18 @@ def load_backbone(settings: FeatureSettings) -> Any:
     return backbone
 
 
-def normalise(pixels: Tensor, mean: Any = IMAGENET_MEAN, std: Any = IMAGENET_STD) -> Tensor:
+def normalise(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
     """(B, 3, S, S) from pixels (B, S, S, 3) between 0 and 1."""
     return ((pixels - pixels.new_tensor(mean)) / pixels.new_tensor(std)).permute(0, 3, 1, 2)
 
 
 def feature_maps(backbone: Any, pixels: Tensor, settings: FeatureSettings) -> Tensor:
     """(B, D, M, M) from pixels (B, S, S, 3) between 0 and 1."""
-    own = backbone.pretrained_cfg
-    statistics = (own["mean"], own["std"]) if settings.pixel_statistics == "backbone" else ()
-    maps = backbone.forward_features(normalise(pixels, *statistics))
+    if settings.pixel_statistics == "backbone":
+        mean, std = backbone.pretrained_cfg["mean"], backbone.pretrained_cfg["std"]
+    else:
+        mean, std = IMAGENET_MEAN, IMAGENET_STD
+    maps = backbone.forward_features(normalise(pixels, mean, std))
     return maps.permute(0, 3, 1, 2) if getattr(backbone, "output_fmt", "") == "NHWC" else maps
 
 
