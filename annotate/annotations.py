@@ -7,12 +7,12 @@ from typing import Any
 import pyarrow as pa
 
 from capsteer.annotate.settings import AnnotateSettings
-from capsteer.annotate.signals import Controls, Signal
-from capsteer.annotate.vocabulary import Vocabulary
+from capsteer.annotate.signals.controls import Controls, Signal
+from capsteer.annotate.text.vocabulary import Vocabulary
 from capsteer.common.errors import UserError
-from capsteer.common.files import read_document
+from capsteer.common.io.files import read_document
+from capsteer.common.io.tables import read_table
 from capsteer.common.settings import Split
-from capsteer.common.tables import read_table
 
 ANNOTATIONS = "annotations.parquet"
 VOCABULARY = "vocabulary.json"

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from coco_captions import CAPTION_FILES, caption_file
+from support.coco_captions import CAPTION_FILES, caption_file
 
 
 def timed(title: str, *options: object) -> None:

@@ -14,21 +14,21 @@ from unittest import mock
 
 import numpy as np
 import torch
-from gpu_meter import relative_error
-from seeded_weights import seeded_weights
-from timing import DEVICE, best_seconds, hardware, multiply_rate, seconds_of
+from support.gpu_meter import relative_error
+from support.seeded_weights import seeded_weights
+from support.timing import DEVICE, best_seconds, hardware, multiply_rate, seconds_of
 from torch.utils.flop_counter import FlopCounterMode
 
 from capsteer.common.devices import has_fast_bfloat16
 from capsteer.common.resources import keep_freed_memory
-from capsteer.extract import detectors
-from capsteer.extract.features import extract_features
+from capsteer.extract.detectors import registry
+from capsteer.extract.detectors.rcnn.detector import RcnnDetector
+from capsteer.extract.detectors.rcnn.detectron2_config import make_config
+from capsteer.extract.detectors.rcnn.detectron2_engine import load_network
 from capsteer.extract.photos import open_photo
-from capsteer.extract.rcnn.config import make_config
-from capsteer.extract.rcnn.detector import RcnnDetector
-from capsteer.extract.rcnn.network import load_network
 from capsteer.extract.regions import Resized
 from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.stage.extract import extract_features
 
 ROUNDS = 5
 
@@ -63,7 +63,7 @@ def compare(settings: FeatureSettings, reference: Path) -> None:
             for engine in ("detectron2", "torchvision")
         }
         # The engines take turns, so that a change in the machine's speed meets both.
-        runs = [partial(detectors.detect_one, detector, photo) for detector in engines.values()]
+        runs = [partial(registry.detect_one, detector, photo) for detector in engines.values()]
         rounds = [[seconds_of(run) for run in runs] for _ in range(ROUNDS)]
         rate = multiply_rate(getattr(torch, precision))
         for (engine, detector), times in zip(engines.items(), zip(*rounds, strict=True), strict=True):
@@ -81,7 +81,7 @@ def compare(settings: FeatureSettings, reference: Path) -> None:
 def jpeg_to_store(settings: FeatureSettings, jpegs: Path, scratch: Path) -> None:
     photos = {path.name: path for path in sorted(jpegs.glob("*.jpg"))}
     loaded = RcnnDetector(settings, DEVICE)
-    with mock.patch.object(detectors, "load_detector", return_value=loaded):
+    with mock.patch.object(registry, "load_detector", return_value=loaded):
         seconds = best_seconds(lambda: extract_features(settings, photos, scratch / "cache", scratch), 1)
     print(f"JPEG to store, {len(photos)} photos, loading aside: {len(photos) / seconds:.2f} photos/s")
 

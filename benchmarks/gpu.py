@@ -13,8 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import checkout  # noqa: F401
 import torch
+from support import checkout  # noqa: F401
 
 NEEDED = ("torchvision", "pydantic", "textblob", "h5py", "pyarrow", "safetensors", "filelock", "psutil")
 
@@ -27,9 +27,8 @@ def main() -> None:
     if missing := [name for name in NEEDED if not find_spec(name)]:
         parser.error(f"install {', '.join(missing)} first; without a network, from wheels that you bring")
 
-    import gpu_captioners
-    import gpu_extraction
-    from gpu_meter import Meter
+    from support import gpu_captioners, gpu_extraction
+    from support.gpu_meter import Meter
 
     from capsteer.common.devices import pick_device
     from capsteer.common.errors import UserError

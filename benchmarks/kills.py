@@ -23,7 +23,7 @@ from typing import Any
 import torch
 
 from capsteer.pipeline import cli
-from capsteer.pipeline.verifying import result_folders
+from capsteer.pipeline.cache.verify import result_folders
 
 RECIPE = """
 extends = "sample"
@@ -41,7 +41,12 @@ report = {models = ["finetune", "train-pointer"], photos = 2}
 """
 SIGNALS = [*[signal.SIGKILL] * 3, signal.SIGTERM, *[signal.SIGKILL] * 3, signal.SIGINT]
 # Each run is forked with these loaded, so that kills land in the stages' own work and not in imports.
-PRELOADED = ["capsteer.extract.detr", "capsteer.train.stages", "capsteer.evaluate.report.page", "textblob.en"]
+PRELOADED = [
+    "capsteer.extract.detectors.detr",
+    "capsteer.train.stages",
+    "capsteer.evaluate.report.page",
+    "textblob.en",
+]
 WITH_TIMES = ("report.html", "tensorboard/")
 
 

@@ -12,21 +12,21 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import torch
-from generated_features import FEATURES, measure, write_photos
-from timing import DEVICE, hardware
+from support.generated_features import FEATURES, measure, write_photos
+from support.timing import DEVICE, hardware
 
 from capsteer.annotate.annotations import read_vocabulary
-from capsteer.annotate.grounding import BOXES
+from capsteer.annotate.chunks.mentions import BOXES
+from capsteer.common.io.tables import read_columns
 from capsteer.common.resources import keep_freed_memory
-from capsteer.common.tables import read_columns
-from capsteer.extract.store import FeatureStore
+from capsteer.extract.store.index import FeatureStore
 from capsteer.pipeline import api
-from capsteer.pipeline.recipe import load_recipe
-from capsteer.train.batches import make_batch
+from capsteer.pipeline.recipes.loader import load_recipe
+from capsteer.train.data.batches import make_batch
+from capsteer.train.data.splits import load_photos
+from capsteer.train.loop.optimizer import Updater
 from capsteer.train.models.pointer import RegionPointer
-from capsteer.train.objectives import CrossEntropy
-from capsteer.train.splits import load_photos
-from capsteer.train.updating import Updater
+from capsteer.train.objectives.policy import CrossEntropy
 
 RECIPE = 'extends = "flickr30k-entities"\nfeatures = {detector = "detr"}'
 

@@ -12,24 +12,24 @@ from functools import partial
 
 import numpy as np
 import torch
-from coco_captions import caption_file
 from pycocoevalcap.cider.cider_scorer import CiderScorer
 from steps import CAPTIONS, FEATURES, PHOTOS, RECIPES, REGIONS, STEPS
-from timing import DEVICE, best_seconds, hardware
+from support.coco_captions import caption_file
+from support.timing import DEVICE, best_seconds, hardware
 
 from capsteer.annotate.annotations import AnnotatedPhoto
-from capsteer.annotate.ngrams import DocumentFrequencies
-from capsteer.annotate.signals import Controls
-from capsteer.annotate.tokens import ptb_tokens
-from capsteer.annotate.vocabulary import END, PAD, Vocabulary
+from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.text.ngrams import DocumentFrequencies
+from capsteer.annotate.text.tokenizers import ptb_tokens
+from capsteer.annotate.text.vocabulary import END, PAD, Vocabulary
 from capsteer.common.resources import keep_freed_memory
-from capsteer.evaluate.cider import cider_d
-from capsteer.pipeline.recipe import load_recipe
-from capsteer.train.batches import make_batch
-from capsteer.train.checkpoints import ARCHITECTURES
-from capsteer.train.objectives import SelfAnnotated
-from capsteer.train.rewards import Assessor
-from capsteer.train.updating import Updater
+from capsteer.evaluate.metrics.cider import cider_d
+from capsteer.pipeline.recipes.loader import load_recipe
+from capsteer.train.checkpoint import ARCHITECTURES
+from capsteer.train.data.batches import make_batch
+from capsteer.train.loop.optimizer import Updater
+from capsteer.train.objectives.policy import SelfAnnotated
+from capsteer.train.objectives.rewards import Assessor
 
 
 def training_captions() -> list[list[list[str]]]:

@@ -15,17 +15,17 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import torch
-from coco_captions import CAPTION_FILES, caption_file
-from generated_features import measure, write_photos
+from support.coco_captions import CAPTION_FILES, caption_file
+from support.generated_features import measure, write_photos
 
 from capsteer.annotate.annotations import read_vocabulary
-from capsteer.common.ahead import prepare_ahead
-from capsteer.extract.store import FeatureStore
+from capsteer.common.io.prefetch import prepare_ahead
+from capsteer.extract.store.index import FeatureStore
 from capsteer.pipeline import api
-from capsteer.train.batches import make_batch
-from capsteer.train.loop import BATCHES_AHEAD
+from capsteer.train.data.batches import make_batch
+from capsteer.train.data.splits import load_photos
+from capsteer.train.loop.trainer import BATCHES_AHEAD
 from capsteer.train.settings import ModelSettings
-from capsteer.train.splits import load_photos
 
 ALL_PHOTOS, HELD_OUT = 123_287, 5_000
 STAGES = ("annotate", "features", "train-xe", "train-sat")

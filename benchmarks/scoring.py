@@ -15,14 +15,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from coco_captions import caption_file
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+from support.coco_captions import caption_file
 
-from capsteer.evaluate.java import find_java
-from capsteer.evaluate.metrics import Scorer
+from capsteer.evaluate.java.jvm import find_java
+from capsteer.evaluate.metrics.scorer import Scorer
 from capsteer.evaluate.settings import EvaluateSettings
 
 Texts = dict[int, list[str]]

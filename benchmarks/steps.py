@@ -12,27 +12,27 @@ from unittest import mock
 
 import numpy as np
 import torch
-from timing import DEVICE, best_seconds, hardware, multiply_rate
+from support.timing import DEVICE, best_seconds, hardware, multiply_rate
 from torch.utils.flop_counter import FlopCounterMode
 
 from capsteer.annotate.annotations import AnnotatedPhoto
-from capsteer.annotate.ngrams import DocumentFrequencies
-from capsteer.annotate.signals import Controls
-from capsteer.annotate.vocabulary import SPECIAL_WORDS, Vocabulary
+from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.text.ngrams import DocumentFrequencies
+from capsteer.annotate.text.vocabulary import SPECIAL_WORDS, Vocabulary
 from capsteer.common.devices import autocast
 from capsteer.common.resources import keep_freed_memory
 from capsteer.common.settings import Precision
-from capsteer.pipeline.recipe import load_recipe
-from capsteer.train.batches import Batch, make_batch
-from capsteer.train.checkpoints import ARCHITECTURES
-from capsteer.train.decoding import beam_search
-from capsteer.train.entities import GEOMETRY
-from capsteer.train.models import products
+from capsteer.pipeline.recipes.loader import load_recipe
+from capsteer.train.accelerate import onednn
+from capsteer.train.checkpoint import ARCHITECTURES
+from capsteer.train.data.batches import Batch, make_batch
+from capsteer.train.data.entities import GEOMETRY
+from capsteer.train.decode.beam import beam_search
+from capsteer.train.decode.rules import Rules
+from capsteer.train.loop.optimizer import Updater
 from capsteer.train.models.base import Captioner
-from capsteer.train.objectives import CrossEntropy, Objective, Reinforce
-from capsteer.train.rewards import Assessment, Assessor
-from capsteer.train.rules import Rules
-from capsteer.train.updating import Updater
+from capsteer.train.objectives.policy import CrossEntropy, Objective, Reinforce
+from capsteer.train.objectives.rewards import Assessment, Assessor
 
 PHOTOS, CAPTIONS, REGIONS, FEATURES, WORDS, STEPS = 10, 5, 36, 2048, 9487, 16
 ENTITIES = 8  # of a photo, about as in Flickr30k Entities
@@ -93,7 +93,7 @@ def our_steps(architecture: str, batch: Batch, precision: str) -> Steps:
 
 def operations(work: Callable[[], object]) -> int:
     """The counter does not know oneDNN's products."""
-    with mock.patch.object(products, "HAS_ONEDNN", False), FlopCounterMode(display=False) as counter:
+    with mock.patch.object(onednn, "HAS_ONEDNN", False), FlopCounterMode(display=False) as counter:
         work()
     return counter.get_total_flops()
 
@@ -110,7 +110,7 @@ def main() -> None:
     for architecture in [arguments.only] if arguments.only else RECIPES:
         peer: Steps = {}
         if arguments.peer:
-            from steps_of_peer import peer_steps
+            from support.steps_of_peer import peer_steps
 
             peer = peer_steps(arguments.peer, architecture, batch, WORDS, STEPS)
         for name, step in our_steps(architecture, batch, arguments.precision).items():

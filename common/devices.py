@@ -12,8 +12,8 @@ from tempfile import gettempdir
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
+from capsteer.common.console import say
 from capsteer.common.errors import UserError
-from capsteer.common.progress import say
 from capsteer.common.settings import Precision
 
 SMALL_MODEL = 1_000_000  # weights; below it, a second thread makes a training step no faster

@@ -9,20 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capsteer.annotate.annotations import ANNOTATIONS, AnnotatedPhoto, read_split
-from capsteer.annotate.corpus import CAPTIONS
-from capsteer.annotate.endings import ends_badly
 from capsteer.annotate.settings import AnnotateSettings
-from capsteer.annotate.signals import Controls
-from capsteer.annotate.taggers import load_tagger
-from capsteer.annotate.vocabulary import Chunked
-from capsteer.common.files import read_document, write_document
-from capsteer.common.progress import progress
+from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.stages.corpus import CAPTIONS
+from capsteer.annotate.text.endings import ends_badly
+from capsteer.annotate.text.taggers import load_tagger
+from capsteer.annotate.text.vocabulary import Chunked
+from capsteer.common.console import progress
+from capsteer.common.io.files import read_document, write_document
+from capsteer.common.io.tables import read_columns, read_table, write_table
 from capsteer.common.settings import Outcome
-from capsteer.common.tables import read_columns, read_table, write_table
-from capsteer.evaluate.control import control_figures
-from capsteer.evaluate.files import METRICS_FILE, PREDICTIONS, REQUEST, SCORES, SHUFFLED, VARIATIONS
-from capsteer.evaluate.metrics import Scorer, Scores
-from capsteer.evaluate.pointing import diversity_figures, named_regions, next_figures
+from capsteer.evaluate.artifacts import METRICS_FILE, PREDICTIONS, REQUEST, SCORES, SHUFFLED, VARIATIONS
+from capsteer.evaluate.metrics.control import control_figures
+from capsteer.evaluate.metrics.pointing import diversity_figures, named_regions, next_figures
+from capsteer.evaluate.metrics.scorer import Scorer, Scores
 from capsteer.evaluate.settings import EvaluateSettings
 from capsteer.evaluate.uncertainty import bootstrap_interval
 

@@ -4,13 +4,13 @@ from collections import Counter
 from itertools import islice
 from pathlib import Path
 
+from capsteer.annotate.corpus.records import check_caption
 from capsteer.annotate.readers.fields import field, id_field
-from capsteer.annotate.readers.formats import read_captions
-from capsteer.annotate.readers.records import check_caption
+from capsteer.annotate.readers.registry import read_captions
+from capsteer.common.console import say
 from capsteer.common.errors import UserError, some_of
-from capsteer.common.progress import say
-from capsteer.common.text import read_json
-from capsteer.evaluate.metrics import Scorer
+from capsteer.common.io.text import read_json
+from capsteer.evaluate.metrics.scorer import Scorer
 from capsteer.evaluate.settings import EvaluateSettings
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from capsteer.common.delimited import parse_rows
+from capsteer.common.console import say
 from capsteer.common.errors import UserError, some_of
-from capsteer.common.progress import say
-from capsteer.common.text import read_text
-from capsteer.extract.names import PhotoNames
+from capsteer.common.io.delimited import parse_rows
+from capsteer.common.io.text import read_text
+from capsteer.extract.photo_names import PhotoNames
 
 CORNERS = ("x1", "y1", "x2", "y2")
 FRAME = ("image_width", "image_height")

@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from capsteer.common.cluster.pools import Cluster
 from capsteer.common.errors import UserError
-from capsteer.common.pools import Cluster
 from capsteer.pipeline import building
-from capsteer.pipeline.options import DEFAULT_WORK, make_job
-from capsteer.pipeline.recipe import DEFAULT_RECIPE
+from capsteer.pipeline.cli.options import DEFAULT_WORK, make_job
+from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 
 if TYPE_CHECKING:
-    from capsteer.extract.dataset import FeatureDataset
-    from capsteer.train.captioning import PhotoCaptioner
+    from capsteer.extract.store.dataset import FeatureDataset
+    from capsteer.train.inference.captioner import PhotoCaptioner
 
 __all__ = ["UserError", "load_captioner", "open_features", "run"]
 
@@ -45,13 +45,13 @@ def run(
 
 
 def open_features(folder: str | Path) -> "FeatureDataset":
-    from capsteer.extract.dataset import FeatureDataset
+    from capsteer.extract.store.dataset import FeatureDataset
 
     return FeatureDataset(Path(folder).expanduser())
 
 
 def load_captioner(folder: str | Path, device: str = "auto") -> "PhotoCaptioner":
-    from capsteer.train.captioning import PhotoCaptioner
+    from capsteer.train.inference.captioner import PhotoCaptioner
 
     return PhotoCaptioner(Path(folder).expanduser(), device)
 

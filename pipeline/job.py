@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from capsteer.common.cluster.pools import EMBEDDED, Cluster
 from capsteer.common.errors import UserError
-from capsteer.common.pools import EMBEDDED, Cluster
-from capsteer.pipeline.digests import Digests
-from capsteer.pipeline.recipe import Recipe
-from capsteer.pipeline.runner import Folders
+from capsteer.pipeline.cache.digests import Digests
+from capsteer.pipeline.cache.runner import Folders
+from capsteer.pipeline.recipes.loader import Recipe
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from coco_captions import CAPTION_FILES, caption_file
 from hypothesis import settings
 from PIL import Image
+from support.coco_captions import CAPTION_FILES, caption_file
 
-from capsteer.common import fetching
-from capsteer.extract import detectors
-from capsteer.extract.rcnn.downloads import cached_default_weights
+from capsteer.common.io import download
+from capsteer.extract.detectors import registry
+from capsteer.extract.detectors.rcnn.weights.downloads import cached_default_weights
 from capsteer.extract.regions import ClassNames, Labels, Regions
 from capsteer.pipeline.cli import main
 
@@ -86,7 +86,7 @@ def server(monkeypatch):
         def log_message(self, *_):
             pass
 
-    monkeypatch.setattr(fetching, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         threading.Thread(target=running.serve_forever, args=[0.01]).start()
@@ -151,7 +151,7 @@ class ColourDetector:
 def detector(monkeypatch):
     """Stands in for DETR where a test is about the cache, not the features."""
     fake = ColourDetector()
-    monkeypatch.setattr(detectors, "load_detector", lambda *_: fake)
+    monkeypatch.setattr(registry, "load_detector", lambda *_: fake)
     return fake
 
 

@@ -8,20 +8,22 @@ from pathlib import Path
 import torch
 
 from capsteer.annotate.annotations import FREQUENCIES, read_scheme, read_vocabulary
-from capsteer.annotate.ngrams import DocumentFrequencies
+from capsteer.annotate.text.ngrams import DocumentFrequencies
 from capsteer.common.devices import pick_device, threads_for
 from capsteer.common.errors import UserError
-from capsteer.common.files import read_document
+from capsteer.common.io.files import read_document
 from capsteer.common.settings import Outcome
 from capsteer.extract.settings import EXTRACTOR
-from capsteer.extract.store import FeatureStore
-from capsteer.train.batches import log_frequencies
-from capsteer.train.checkpoints import Checkpoint, ModelCard
-from capsteer.train.generation import Search
-from capsteer.train.loop import fit
-from capsteer.train.objectives import CrossEntropy, Objective, Reinforce, SelfAnnotated
-from capsteer.train.readiness import check_trainable
-from capsteer.train.rewards import Assessor
+from capsteer.extract.store.index import FeatureStore
+from capsteer.train.checkpoint import Checkpoint, ModelCard
+from capsteer.train.data.batches import log_frequencies
+from capsteer.train.data.preflight import check_trainable
+from capsteer.train.data.splits import Photos, load_photos
+from capsteer.train.inference.generate import Search
+from capsteer.train.loop.trainer import fit
+from capsteer.train.loop.validate import CRITERION, validate
+from capsteer.train.objectives.policy import CrossEntropy, Objective, Reinforce, SelfAnnotated
+from capsteer.train.objectives.rewards import Assessor
 from capsteer.train.settings import (
     CrossEntropySettings,
     FinetuneSettings,
@@ -31,8 +33,6 @@ from capsteer.train.settings import (
     PolicySettings,
     SelfAnnotatedSettings,
 )
-from capsteer.train.splits import Photos, load_photos
-from capsteer.train.validation import CRITERION, validate
 
 
 def train_cross_entropy(

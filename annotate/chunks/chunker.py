@@ -1,6 +1,6 @@
 """Chunk ends for captions without markup: a logistic regression on each word's neighbourhood.
 
-`benchmarks/chunker.py` fits the weights, on the training split of Flickr30k Entities.
+`scripts/fit_chunker.py` fits the weights, on the training split of Flickr30k Entities.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from capsteer.annotate.settings import TaggerName
-from capsteer.annotate.taggers import Tokens
-from capsteer.common.files import read_document
+from capsteer.annotate.text.taggers import Tokens
+from capsteer.common.io.files import read_document
 
 NEXT_WORD = "NEXT"  # tokens are lower case, so no word is mistaken for it
 Ends = Sequence[int]  # the number of words before each NEXT

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from capsteer.annotate.columns import lengths
-from capsteer.common.files import atomic_path
+from capsteer.annotate.text.columns import lengths
+from capsteer.common.io.files import atomic_path
 
 TABLE, PLOT = "chunk_end_tags.csv", "chunk_end_tags.png"
 PAPER_PLURAL_NOUNS = 81.6

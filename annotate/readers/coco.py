@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from capsteer.annotate.corpus.records import Caption, photo_name, split_named
 from capsteer.annotate.readers.fields import field, id_field, list_field
-from capsteer.annotate.readers.records import Caption, photo_name, split_named
 from capsteer.common.errors import UserError
 
 

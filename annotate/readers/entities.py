@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
+from capsteer.annotate.corpus.records import Caption
 from capsteer.annotate.readers.markup import PhotoBoxes, parse_boxes, parse_sentence
-from capsteer.annotate.readers.records import Caption
+from capsteer.common.console import progress
 from capsteer.common.errors import UserError
-from capsteer.common.progress import progress
-from capsteer.common.text import decode, filled_lines
+from capsteer.common.io.text import decode, filled_lines
 
 MAX_FILE_BYTES = 1_000_000
 _MEMBER = re.compile(r"(?:.*/)?(?:Sentences/([^/.][^/]*\.txt)|Annotations/([^/.][^/]*\.xml))")

@@ -3,7 +3,7 @@
 from typing import Any
 from unicodedata import normalize
 
-from capsteer.annotate.readers.records import check_unicode
+from capsteer.annotate.corpus.records import check_unicode
 from capsteer.common.errors import UserError
 
 

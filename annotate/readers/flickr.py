@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from capsteer.annotate.readers.records import Caption, check_caption, photo_name
+from capsteer.annotate.corpus.records import Caption, check_caption, photo_name
 from capsteer.common.errors import UserError
-from capsteer.common.text import filled_lines
+from capsteer.common.io.text import filled_lines
 
 _LINE = re.compile(r"([^\t]+?)#\d+(?:\s+([^\t]*))?")
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
-from capsteer.annotate.readers.records import Mention, check_caption, clean_caption
+from capsteer.annotate.corpus.records import Mention, check_caption, clean_caption
 from capsteer.common.errors import UserError
 
 NOT_VISUAL = "0"  # the chain of phrases that name nothing in the photo

@@ -9,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from capsteer.annotate.corpus.records import PHOTO_SUFFIXES, Caption, photo_name, split_named
 from capsteer.annotate.readers.fields import id_field
-from capsteer.annotate.readers.records import PHOTO_SUFFIXES, Caption, photo_name, split_named
-from capsteer.common.delimited import Aliases, parse_rows, standard_names
 from capsteer.common.errors import UserError
-from capsteer.common.text import filled_lines, parse_json
+from capsteer.common.io.delimited import Aliases, parse_rows, standard_names
+from capsteer.common.io.text import filled_lines, parse_json
 
 REQUIRED, OPTIONAL = ("image", "caption"), ("split",)
 _FILES = ("image_name", "file_name", "filename", "image_file", "image_path", "filepath", "file_path")

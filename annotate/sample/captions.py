@@ -6,8 +6,8 @@ from itertools import product
 from random import Random
 
 from capsteer.annotate.settings import AnnotateSettings
-from capsteer.annotate.signals import Length
-from capsteer.annotate.tense import TENSES
+from capsteer.annotate.signals.controls import Length
+from capsteer.annotate.signals.tense import TENSES
 
 VERBS = {
     "sit": {"none": "", "be": "is sitting", "ing": "sitting", "verb": "sits", "ed": "placed"},

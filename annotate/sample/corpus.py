@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 from capsteer.annotate.sample.captions import Scene, describe
 from capsteer.annotate.sample.scenes import HEIGHT, WIDTH, compose
 from capsteer.annotate.settings import SceneSettings
-from capsteer.common.progress import progress
+from capsteer.common.console import progress
 from capsteer.common.settings import Outcome
 
 SPLIT_CYCLE = ["test", "val", *["train"] * 8]

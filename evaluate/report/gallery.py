@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from PIL.Image import Image
 
 from capsteer.annotate.annotations import ANNOTATIONS
-from capsteer.annotate.corpus import CAPTIONS
-from capsteer.annotate.grounding import BOXES
-from capsteer.annotate.tokens import join_words
-from capsteer.annotate.vocabulary import Chunked
+from capsteer.annotate.chunks.mentions import BOXES
+from capsteer.annotate.stages.corpus import CAPTIONS
+from capsteer.annotate.text.tokenizers import join_words
+from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.colours import colour_of
-from capsteer.common.tables import read_table
-from capsteer.evaluate.files import SHUFFLED
+from capsteer.common.io.tables import read_table
+from capsteer.evaluate.artifacts import SHUFFLED
 from capsteer.evaluate.report.runs import Run
 
 THUMBNAIL_SIDE = 360

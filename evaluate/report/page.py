@@ -10,10 +10,10 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from capsteer.annotate.annotations import STATISTICS
-from capsteer.annotate.summary import split_rows
-from capsteer.common.files import read_document
+from capsteer.annotate.summary.display import split_rows
+from capsteer.common.io.files import read_document
 from capsteer.common.settings import Outcome
-from capsteer.evaluate.files import REPORT, TABLES
+from capsteer.evaluate.artifacts import REPORT, TABLES
 from capsteer.evaluate.report.curves import training_curves
 from capsteer.evaluate.report.formats import FORMATS, Table
 from capsteer.evaluate.report.gallery import Card, Gallery

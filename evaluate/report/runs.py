@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from capsteer.common.files import read_document
-from capsteer.common.tables import read_table
-from capsteer.evaluate.files import LOG, METRICS_FILE, PREDICTIONS, REQUEST, SCORES, VARIATIONS
+from capsteer.common.io.files import read_document
+from capsteer.common.io.tables import read_table
+from capsteer.evaluate.artifacts import LOG, METRICS_FILE, PREDICTIONS, REQUEST, SCORES, VARIATIONS
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from capsteer.evaluate.files import SHUFFLED
+from capsteer.evaluate.artifacts import SHUFFLED
 from capsteer.evaluate.report.formats import Table
 from capsteer.evaluate.report.papers import SIX, paper_rows
 from capsteer.evaluate.report.runs import Model

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from capsteer.common.console import progress
 from capsteer.common.errors import UserError, suggest
-from capsteer.common.files import read_document
-from capsteer.common.progress import progress
-from capsteer.extract import names
+from capsteer.common.io.files import read_document
+from capsteer.extract import photo_names
 from capsteer.extract.exchange.arrays import write_folders
 from capsteer.extract.exchange.hdf5 import write_hdf5
 from capsteer.extract.exchange.tsv import write_tsv
 from capsteer.extract.photos import open_photo
 from capsteer.extract.regions import Regions
-from capsteer.extract.store import LABELS, FeatureStore
+from capsteer.extract.store.index import LABELS, FeatureStore
 
 FORMATS = ("tsv6", "tsv10", "folders", "hdf5")
 
@@ -61,9 +61,11 @@ def export_features(store: FeatureStore, photos: Mapping[str, Path], file_format
 
 def _export_names(files: Mapping[str, str], integers: bool) -> dict[str, str]:
     """Integer ids where the format wants them, else stems, else whole ids: the first that fit every photo."""
-    numbers = {image_id: names.number(image_id) or names.number(file) for image_id, file in files.items()}
-    stems = {image_id: names.stem(file) for image_id, file in files.items()}
-    lookup = names.PhotoNames(files)
+    numbers = {
+        image_id: photo_names.number(image_id) or photo_names.number(file) for image_id, file in files.items()
+    }
+    stems = {image_id: photo_names.stem(file) for image_id, file in files.items()}
+    lookup = photo_names.PhotoNames(files)
 
     def leads_back(candidates: Mapping[str, str | None]) -> bool:
         try:

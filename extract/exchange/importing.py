@@ -5,19 +5,19 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from capsteer.common.console import progress
 from capsteer.common.errors import UserError, some_of
-from capsteer.common.progress import progress
 from capsteer.common.settings import Outcome
 from capsteer.extract.exchange.arrays import read_npz
 from capsteer.extract.exchange.hdf5 import read_hdf5
 from capsteer.extract.exchange.records import REMEDY, Entry
 from capsteer.extract.exchange.tsv import read_tsv
-from capsteer.extract.failures import Failure, list_failures
-from capsteer.extract.names import PhotoNames
+from capsteer.extract.photo_names import PhotoNames
 from capsteer.extract.regions import ClassNames, Regions
 from capsteer.extract.settings import FeatureSettings
-from capsteer.extract.shards import ShardWriter, read_shards
-from capsteer.extract.store import write_store
+from capsteer.extract.stage.failures import Failure, list_failures
+from capsteer.extract.store.index import write_store
+from capsteer.extract.store.shards import ShardWriter, read_shards
 
 # Files that get saved in place of the wanted one, by their first bytes.
 _WRONG_FILES = {

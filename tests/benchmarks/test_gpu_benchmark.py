@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from gpu_meter import Meter
+from support.gpu_meter import Meter
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 # As on a bare GPU host: these packages are missing, and no connection can be made.

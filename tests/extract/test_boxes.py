@@ -4,7 +4,7 @@ import pytest
 
 from capsteer.common.errors import UserError
 from capsteer.extract.boxes import GivenBoxes, read_boxes
-from capsteer.extract.names import PhotoNames
+from capsteer.extract.photo_names import PhotoNames
 
 FILES = {name: name for name in ("a.1.jpg", "a.2.jpg", "x/b.png", "y/b.png", "café.JPG")} | {
     "42": "COCO_val2014_000000000042.jpg"

@@ -7,9 +7,9 @@ from random import Random
 
 import pytest
 
-from capsteer.common import fetching
-from capsteer.extract.store import FeatureStore
-from capsteer.pipeline.recipe import BUILT_IN, load_recipe
+from capsteer.common.io import download as fetching
+from capsteer.extract.store.index import FeatureStore
+from capsteer.pipeline.recipes.loader import BUILT_IN, load_recipe
 
 CONTENT = Random(0).randbytes(3_000)  # what the server gives at first
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from capsteer.train.checkpoints import ARCHITECTURES
+from capsteer.train.checkpoint import ARCHITECTURES
 from capsteer.train.models.context import Requests
 from capsteer.train.settings import ModelSettings
 

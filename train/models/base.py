@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from capsteer.annotate.vocabulary import PAD
+from capsteer.annotate.text.vocabulary import PAD
+from capsteer.train.accelerate.deferred_gradients import unrolled
+from capsteer.train.accelerate.onednn import Linear
 from capsteer.train.models.context import Context, Reading, Requests, Rows, assign_seats, send, spread
 from capsteer.train.models.layers import ControlEmbedding
-from capsteer.train.models.products import Linear
-from capsteer.train.models.unrolling import unrolled
 
 # From the previous outputs (N, D) and the tokens (N,) that would be read next, the tokens to read instead.
 Redraw = Callable[[Tensor, Tensor], Tensor]

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from capsteer.annotate.vocabulary import NEXT, START
+from capsteer.annotate.text.vocabulary import NEXT, START
 
 # Every tensor in these has one row per photo, or per caption, so that rows can be picked and reordered.
 Rows = tuple[Tensor, ...]

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from capsteer.train.accelerate.deferred_gradients import StepEmbedding
+from capsteer.train.accelerate.onednn import Linear
 from capsteer.train.models.context import Context, Reading
-from capsteer.train.models.products import Linear
-from capsteer.train.models.unrolling import StepEmbedding
 from capsteer.train.settings import ModelSettings
 
 # The published rates are 0.5, 0.3 and 0.1. They scale together, so that `dropout = 0` turns all of them off.

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from capsteer.train.entities import GEOMETRY
+from capsteer.train.accelerate.deferred_gradients import StepEmbedding, StepLinear
+from capsteer.train.accelerate.onednn import Linear
+from capsteer.train.data.entities import GEOMETRY
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, Rows
 from capsteer.train.models.layers import FeatureDropout, lstm_cell
-from capsteer.train.models.products import Linear
-from capsteer.train.models.unrolling import StepEmbedding, StepLinear
 from capsteer.train.settings import PointerSettings
 
 COUNTED_REGIONS = 8  # more regions than this to go look alike

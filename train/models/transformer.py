@@ -10,13 +10,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from capsteer.annotate.vocabulary import PAD
+from capsteer.annotate.text.vocabulary import PAD
+from capsteer.train.accelerate.deferred_gradients import StepEmbedding, StepLinear
+from capsteer.train.accelerate.onednn import Linear
 from capsteer.train.models import layers
 from capsteer.train.models.base import Captioner, Redraw
 from capsteer.train.models.context import Context, Reading, Rows, send, spread
 from capsteer.train.models.layers import ATTENTION_DROPOUT_SHARE, Attention, Norm, split_heads
-from capsteer.train.models.products import Linear
-from capsteer.train.models.unrolling import StepEmbedding, StepLinear
 from capsteer.train.settings import ModelSettings
 
 

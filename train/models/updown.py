@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from capsteer.train.accelerate.deferred_gradients import StepLinear
+from capsteer.train.accelerate.onednn import Linear
 from capsteer.train.models import layers
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, Rows
-from capsteer.train.models.products import Linear
-from capsteer.train.models.unrolling import StepLinear
 from capsteer.train.settings import ModelSettings
 
 

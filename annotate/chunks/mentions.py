@@ -1,0 +1,69 @@
+"""A corpus's entities in its tables: which phrases name them, and which boxes show them."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+
+from capsteer.annotate.corpus.records import Caption
+from capsteer.annotate.readers.entities import Entities
+from capsteer.annotate.readers.markup import PhotoBoxes
+from capsteer.common.console import progress
+from capsteer.common.io.tables import read_columns, write_table
+
+BOXES = "boxes.parquet"
+MENTION = pa.struct(
+    {
+        "start": pa.int32(),
+        "end": pa.int32(),
+        "chain": pa.string(),
+        "types": pa.list_(pa.string()),
+        "has_box": pa.bool_(),
+    }
+)
+
+
+def read_boxes(source: Path, stems: Mapping[str, str]) -> dict[str, PhotoBoxes]:
+    """The boxes of the photos whose stems are given by image id."""
+    boxes = {}
+    with Entities(source) as entities, progress("reading boxes", len(stems)) as advance:
+        for image_id, stem in stems.items():
+            boxes[image_id] = entities.boxes(stem)
+            advance(1)
+    return boxes
+
+
+def write_boxes(out: Path, photos: Mapping[str, PhotoBoxes]) -> None:
+    table = {
+        "image_id": list(photos),
+        "width": [photo.width for photo in photos.values()],
+        "height": [photo.height for photo in photos.values()],
+        "boxes": pa.array(
+            [list(photo.chains) for photo in photos.values()], pa.list_(pa.list_(pa.float32()))
+        ),
+        "chains": pa.array(
+            [list(p.chains.values()) for p in photos.values()], pa.list_(pa.list_(pa.string()))
+        ),
+    }
+    write_table(out / BOXES, table)
+
+
+def mention_column(captions: Iterable[Caption], photos: Mapping[str, PhotoBoxes]) -> pa.Array:
+    grounded = {image_id: photo.grounded for image_id, photo in photos.items()}
+    rows = [
+        [(*mention, mention.chain in grounded[caption.image_id]) for mention in caption.mentions]
+        for caption in captions
+    ]
+    return pa.array(rows, pa.list_(MENTION))
+
+
+def region_box_column(corpus: Path, captions: pa.Table) -> pa.Array:
+    """For each NEXT, its entity's boxes as rows of the features, whose first row is the whole photo."""
+    rows: dict[tuple[str, str], list[int]] = {}
+    for image_id, boxes in zip(*read_columns(corpus / BOXES, "image_id", "chains"), strict=True):
+        for row, chains in enumerate(boxes, 1):
+            for chain in chains:
+                rows.setdefault((image_id, chain), []).append(row)
+    sequences = zip(captions["image_id"].to_pylist(), captions["region_ids"].to_pylist(), strict=True)
+    column = [[rows[image_id, chain] for chain in chains] for image_id, chains in sequences]
+    return pa.array(column, pa.list_(pa.list_(pa.int32())))

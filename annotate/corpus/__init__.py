@@ -1,0 +1,1 @@
+"""A corpus of photos and captions: its files, records, splits and photos."""

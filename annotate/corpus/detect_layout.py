@@ -1,0 +1,124 @@
+"""Working out a data folder's corpus settings from what it holds."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from capsteer.annotate.corpus.records import PHOTO_SUFFIXES, SPLIT_NAMES
+from capsteer.annotate.corpus.sources import check_data_folder
+from capsteer.annotate.readers.entities import Entities
+from capsteer.annotate.readers.registry import recognise
+from capsteer.annotate.settings import CorpusFormat
+from capsteer.annotate.stages.corpus import spellings_on_disk
+from capsteer.common.errors import UserError, some_of
+from capsteer.common.settings import SPLITS
+
+DEPTH = 2
+PHOTOS_TRIED = 200
+CAPTION_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".txt", ".token")
+# A folder often holds the same captions twice. The earlier format says more, or is the original.
+PREFERENCE: tuple[CorpusFormat, ...] = ("entities", "karpathy", "coco", "flickr", "table")
+
+
+def survey(data: Path, chosen: str = "") -> dict[str, Any]:
+    """Corpus settings but for the photo folders. `chosen` names the caption file among several."""
+    check_data_folder(data)
+    paths = list(_walk(data))
+    if chosen and not (data / chosen).exists():
+        raise UserError(f"--captions: {data} has no {chosen}. Give a name inside it.")
+    found, faults = _caption_files([data / chosen] if chosen else paths)
+    corpus_format = next((name for name in PREFERENCE if name in found), None)
+    if not corpus_format:
+        if faults:
+            raise faults[0]
+        if not any(path.suffix.lower() in PHOTO_SUFFIXES for path in paths):
+            raise UserError(
+                f"{data} holds no captions and no photos. Put a captions.csv and an images folder in it."
+            )
+        return {"format": "photos"}
+
+    names = [os.path.relpath(path, data) for path in found[corpus_format]]
+    names = [name for name in names if ".lemma." not in name] or names  # Flickr8k ships a lemmatised copy
+    if len(names) > 1 and corpus_format not in ("coco", "entities"):
+        raise UserError(
+            f"{data} has several caption files: {some_of(names)}. Choose one with --captions NAME."
+        )
+    settings: dict[str, Any] = {"format": corpus_format, "captions": names}
+    if corpus_format != "karpathy":
+        captions = {path for of_format in found.values() for path in of_format}
+        karpathy = found.get("karpathy", [])
+        settings |= _split_settings(data, [path for path in paths if path not in captions], karpathy)
+    return settings
+
+
+def photo_folders(data: Path, files: Sequence[str]) -> list[str]:
+    """The folders in which some of the corpus's files lie."""
+    tried = [
+        name for file in files[:: max(1, len(files) // PHOTOS_TRIED)] for name in spellings_on_disk(file)
+    ]
+    wanted = set(files)
+
+    def holds_some(folder: Path) -> bool:
+        listed = (entry.name for entry in islice(folder.iterdir(), PHOTOS_TRIED))
+        return not wanted.isdisjoint(listed) or any(map(os.path.isfile, (folder / name for name in tried)))
+
+    folders = [data, *(path for path in _walk(data) if path.is_dir())]
+    return [os.path.relpath(folder, data) for folder in folders if holds_some(folder)]
+
+
+def _walk(folder: Path, depth: int = DEPTH) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith((".", "__MACOSX")) or (path / "digests.json").exists() or path.name == "work":
+            continue
+        yield path
+        if depth and path.is_dir() and path.name not in ("Sentences", "Annotations"):
+            yield from _walk(path, depth - 1)
+
+
+def _caption_files(paths: Sequence[Path]) -> tuple[dict[CorpusFormat, list[Path]], list[UserError]]:
+    """The files that open with a caption, by format, and the errors of other likely files."""
+    found: dict[CorpusFormat, list[Path]] = {}
+    faults = []
+    for path in paths:
+        if path.name == "Sentences" or (path.suffix == ".zip" and _holds_sentences(path)):
+            found.setdefault("entities", []).append(path)
+        elif path.is_file() and (path.suffix.lower() in CAPTION_SUFFIXES or len(paths) == 1):
+            if path.suffix == ".json" and path.name.startswith(("instances_", "person_keypoints_")):
+                continue  # COCO's other annotations take gigabytes to parse
+            try:
+                corpus_format, captions = recognise(path)
+                if next(captions, None):
+                    found.setdefault(corpus_format, []).append(path)
+            except UserError as error:
+                if path.suffix.lower() not in (".txt", *PHOTO_SUFFIXES) or "caption" in path.name.lower():
+                    faults.append(error)
+    return found, sorted(faults, key=lambda error: "caption" not in str(error).partition(",")[0].lower())
+
+
+def _holds_sentences(path: Path) -> bool:
+    try:
+        with Entities(path):
+            return True
+    except UserError:
+        return False
+
+
+def _split_settings(data: Path, paths: Sequence[Path], karpathy: Sequence[Path]) -> dict[str, Any]:
+    folders = [f for f in (data, *paths) if all((f / f"{split}.txt").is_file() for split in SPLITS)]
+    if sources := [*(f for f in folders if f.name == "karpathy"), *karpathy, *folders]:
+        return {"splits": [os.path.relpath(sources[0], data)]}
+    lists: dict[str, list[str]] = {}
+    for path in paths:
+        # "Flickr_8k.devImages" has the words flickr, k, dev and images.
+        words = map(str.lower, re.findall(r"[A-Z]?[a-z]+", path.stem)) if path.suffix == ".txt" else ()
+        named = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+        if len(named) == 1:
+            lists.setdefault(f"{named.pop()}_list", []).append(os.path.relpath(path, data))
+    if doubtful := [names for names in lists.values() if len(names) > 1]:
+        raise UserError(
+            f"{data} has several lists of one split: {some_of(doubtful[0])}. Move all but one away."
+        )
+    return {setting: names[0] for setting, names in lists.items()}

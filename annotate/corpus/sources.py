@@ -1,0 +1,91 @@
+"""Finding a corpus's files in a data folder."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from capsteer.annotate.readers.entities import entities_files
+from capsteer.annotate.settings import CorpusSettings
+from capsteer.common.errors import UserError, some_of
+from capsteer.common.io.files import value_digest
+from capsteer.common.settings import SPLITS, Split
+
+
+@dataclass(frozen=True)
+class Sources:
+    captions: list[Path]
+    lists: dict[Split, Path]
+    karpathy: Path | None  # gives the splits, in place of lists
+    exclude: Path | None
+
+    def digests(self, digest: Callable[[Path], str]) -> dict[str, str]:
+        """By role, and free of paths."""
+        files = {f"{split} list": path for split, path in self.lists.items()}
+        others = {"splits": self.karpathy, "excluded captions": self.exclude}
+        captions = [
+            [[file.name, digest(file)] for file in entities_files(path)] if path.is_dir() else digest(path)
+            for path in self.captions
+        ]
+        return {"captions": value_digest(captions)} | {
+            role: digest(path) for role, path in {**files, **others}.items() if path
+        }
+
+
+def check_data_folder(data: Path) -> None:
+    if not data.is_dir():
+        raise UserError(f"The data folder {data} is not a folder. Check --data (DATA= with make).")
+
+
+def find_sources(settings: CorpusSettings, data: Path) -> Sources:
+    check_data_folder(data)
+    if settings.format == "entities":  # the archive often lies beside its unpacked folders
+        captions = [_first(data, settings.captions, "corpus.captions")]
+    else:
+        captions = _files(data, settings.captions, "corpus.captions", many=settings.format == "coco")
+
+    names = dict(zip(SPLITS, (settings.train_list, settings.val_list, settings.test_list), strict=True))
+    lists = {split: _files(data, [name], f"corpus.{split}_list")[0] for split, name in names.items() if name}
+    splits = _first(data, settings.splits, "corpus.splits") if settings.splits else None
+    if splits and splits.is_dir():
+        lists = {split: _files(splits, [f"{split}.txt"], f"corpus.{split}_list")[0] for split in SPLITS}
+        splits = None
+    exclude = _files(data, [settings.exclude], "corpus.exclude")[0] if settings.exclude else None
+    return Sources(captions, lists, splits, exclude)
+
+
+def _files(data: Path, patterns: list[str], setting: str, many: bool = False) -> list[Path]:
+    for matches in _searches(data, patterns):
+        found = sorted({path for path in matches if path.is_file()})
+        if len(found) > 1 and not many:
+            raise UserError(f"{setting} matches {some_of(found)}. Name one with --set {setting}=NAME.")
+        if found:
+            return found
+    raise _not_found(data, patterns, setting)
+
+
+def _first(data: Path, patterns: list[str], setting: str) -> Path:
+    """The first file or folder, in the order of the patterns."""
+    for matches in _searches(data, patterns):
+        if matches:
+            return matches[0]
+    raise _not_found(data, patterns, setting)
+
+
+def _searches(data: Path, patterns: list[str]) -> Iterator[list[Path]]:
+    # Archives often unpack into a folder of their own, so look one level down too.
+    for prefix in ("", "*/"):
+        yield [path for name in patterns for path in _matches(data, prefix, name)]
+
+
+def _matches(data: Path, prefix: str, name: str) -> list[Path]:
+    path = data / Path(name).expanduser()
+    if path.exists():
+        return [path]
+    return [] if Path(name).is_absolute() or not name else sorted(data.glob(prefix + name))
+
+
+def _not_found(data: Path, patterns: list[str], setting: str) -> UserError:
+    return UserError(
+        f"{data} has no {' or '.join(patterns)}. Check --data and --recipe, name the file with "
+        f"--set {setting}=NAME, or let `capsteer init` write a recipe."
+    )

@@ -1,0 +1,111 @@
+"""Control signals. One labeller serves the corpus, self-annotated training and control precision."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from itertools import starmap
+from typing import Protocol
+
+import numpy as np
+
+from capsteer.annotate.settings import AnnotateSettings, TaggerName
+from capsteer.annotate.signals.tense import TENSES, tense_of
+from capsteer.annotate.text.taggers import Tokens, load_tagger
+from capsteer.common.errors import UserError, suggest
+
+ENTRY_POINT_GROUP = "capsteer.signals"
+
+
+class Signal(Protocol):
+    """Maps a caption to one of a few named levels."""
+
+    name: str
+    levels: Sequence[str]
+
+    def level(self, tokens: Tokens, tags: Tokens) -> int:
+        """An index into `levels`."""
+        ...
+
+
+class Length:
+    name = "length"
+
+    def __init__(self, edges: Sequence[int]) -> None:
+        self.edges = list(edges)
+        spans = zip([1, *(edge + 1 for edge in edges)], edges, strict=False)
+        names = [str(low) if low == high else f"{low}-{high}" for low, high in spans]
+        self.levels: Sequence[str] = [*names, f"{edges[-1] + 1}+"]
+
+    def level(self, tokens: Tokens, tags: Tokens) -> int:
+        return self.level_of_count(len(tokens))
+
+    def level_of_count(self, words: int) -> int:
+        return bisect_left(self.edges, words)
+
+
+class Tense:
+    name = "tense"
+    levels: Sequence[str] = TENSES
+
+    def level(self, tokens: Tokens, tags: Tokens) -> int:
+        return TENSES.index(tense_of(tokens, tags))
+
+
+@dataclass(frozen=True)
+class Controls:
+    """The signals in use, and the tagger that they read."""
+
+    signals: Sequence[Signal]
+    tagger: TaggerName
+
+    @classmethod
+    def from_settings(cls, settings: AnnotateSettings, names: Sequence[str] | None = None) -> "Controls":
+        """The named signals, or all that the settings define."""
+        if names is None:
+            names = ["length", "tense", *settings.extra_signals]
+        return cls([_make_signal(name, settings) for name in names], settings.tagger)
+
+    @property
+    def names(self) -> list[str]:
+        return [signal.name for signal in self.signals]
+
+    def label(self, captions: Sequence[Tokens], tags: Sequence[Tokens] | None = None) -> np.ndarray:
+        """Levels, as (captions, signals)."""
+        if tags is None:
+            tags = load_tagger(self.tagger)(captions)
+        columns = [list(starmap(signal.level, zip(captions, tags, strict=True))) for signal in self.signals]
+        return np.array(columns, dtype=np.int64).reshape(len(self.signals), len(captions)).T
+
+    def describe(self, levels: Sequence[int]) -> dict[str, str]:
+        return {s.name: s.levels[level] for s, level in zip(self.signals, levels, strict=True)}
+
+    def parse(self, request: Mapping[str, str | int], defaults: Sequence[int]) -> list[int]:
+        """Levels from their names. A length may also be a number of words."""
+        levels = dict(zip(self.names, defaults, strict=True))
+        for name, value in request.items():
+            if name not in levels:
+                known = " and ".join(self.names) or "nothing"
+                raise UserError(f"This model is steered by {known}, not by {name}. Leave {name} out.")
+            signal = self.signals[self.names.index(name)]
+            if isinstance(signal, Length) and isinstance(value, int):
+                levels[name] = signal.level_of_count(value)
+            elif value in signal.levels:
+                levels[name] = list(signal.levels).index(str(value))
+            else:
+                raise UserError(f"Unknown {name} '{value}'. Choose from: {', '.join(signal.levels)}.")
+        return list(levels.values())
+
+
+def _make_signal(name: str, settings: AnnotateSettings) -> Signal:
+    if name == "length":
+        return Length(settings.length_edges)
+    if name == "tense":
+        return Tense()
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in installed.names:
+        raise UserError(
+            f"The signal '{name}' is not installed. {suggest(name, ['length', 'tense', *installed.names])} "
+            f"Your own signals are found through the '{ENTRY_POINT_GROUP}' entry points."
+        )
+    return installed[name].load()()

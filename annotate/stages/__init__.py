@@ -1,0 +1,1 @@
+"""The functions behind the corpus, tag, count and annotate stages."""

@@ -1,0 +1,153 @@
+"""The corpus stage: a data folder's caption files become tables."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from unicodedata import normalize
+
+from capsteer.annotate.chunks import mentions
+from capsteer.annotate.corpus.notes import Notes
+from capsteer.annotate.corpus.records import PHOTO_SUFFIXES, Caption
+from capsteer.annotate.corpus.sources import find_sources
+from capsteer.annotate.corpus.splits import assign_splits, find_listed, ids_by_name, read_lists
+from capsteer.annotate.readers.entities import Entities, flickr8k_names
+from capsteer.annotate.readers.registry import read_captions
+from capsteer.annotate.settings import CorpusSettings
+from capsteer.common.bulk import collector_paused
+from capsteer.common.console import progress
+from capsteer.common.errors import UserError, some_of
+from capsteer.common.io.tables import read_columns, write_table
+from capsteer.common.io.text import numbered_lines
+from capsteer.common.settings import SPLITS, Outcome, Split
+
+IMAGES = "images.parquet"
+CAPTIONS = "captions.parquet"
+
+
+@collector_paused()
+def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
+    sources, notes = find_sources(settings, data), Notes()
+    lists = read_lists(sources.lists, sources.karpathy)
+    renamed = flickr8k_names(name for listed in lists.values() for name in listed.names)
+    read = _read(sources.captions, settings, renamed)
+    splits = assign_splits(read, lists, notes)
+    excluded = _read_excluded(sources.exclude, read, renamed) if sources.exclude else set()
+
+    files: dict[str, str] = {}
+    kept: dict[str, Caption] = {}
+    for caption_id, caption in _usable(read, splits, excluded, notes):
+        assert caption.file
+        if files.setdefault(caption.image_id, caption.file) != caption.file:
+            raise UserError(
+                f"{caption.place}: id {caption.image_id} names both {files[caption.image_id]} and "
+                f"{caption.file}. Give each photo its own id."
+            )
+        kept[caption_id] = caption
+    if not kept:
+        raise UserError(f"{some_of(sources.captions)} holds no usable captions. Add some, or check the file.")
+
+    columns = {
+        "caption_id": list(kept),
+        "image_id": [caption.image_id for caption in kept.values()],
+        "text": [caption.text for caption in kept.values()],
+    }
+    if settings.format == "entities":
+        stems = {name: stem for stem, name in renamed.items()}
+        boxes = mentions.read_boxes(
+            sources.captions[0], {image_id: stems.get(image_id, image_id) for image_id in files}
+        )
+        mentions.write_boxes(out, boxes)
+        columns["mentions"] = mentions.mention_column(kept.values(), boxes)
+    kept_splits = [splits[image_id] for image_id in files]
+    write_table(out / IMAGES, {"image_id": list(files), "file": list(files.values()), "split": kept_splits})
+    write_table(out / CAPTIONS, columns)
+    notes.save(out)
+    counts: dict[str, float] = {f"{split} photos": kept_splits.count(split) for split in SPLITS}
+    return Outcome(counts | {"captions": len(kept)}, notes.skipped)
+
+
+def _read(paths: Sequence[Path], settings: CorpusSettings, renamed: Mapping[str, str]) -> list[Caption]:
+    if settings.format == "entities":
+        with Entities(paths[0]) as entities:
+            return list(entities.captions(renamed))
+    read: list[Caption] = []
+    with progress("reading caption files", len(paths)) as advance:
+        for path in paths:
+            read += read_captions(path, settings.format)
+            advance(1)
+    return read
+
+
+def _usable(
+    captions: Sequence[Caption], splits: Mapping[str, Split], excluded: set[str], notes: Notes
+) -> Iterator[tuple[str, Caption]]:
+    """Captions with their ids. Those left out keep their numbers, so that the others' ids do not move."""
+    numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
+    for caption in captions:
+        caption_id = f"{caption.image_id}#{next(numbers[caption.image_id])}"
+        if not caption.file:
+            notes.skip("captions of unknown photos", caption.image_id)
+        elif caption.image_id not in splits:
+            notes.skip("captions of photos in no split list", caption.image_id)
+        elif caption_id in excluded:
+            notes.skip("excluded captions", caption_id)
+        elif not any(map(str.isalnum, caption.text)):
+            notes.skip("captions without a word", caption_id)
+        else:
+            yield caption_id, caption
+
+
+def _read_excluded(path: Path, captions: Sequence[Caption], renamed: Mapping[str, str]) -> set[str]:
+    """Caption ids, from lines of "photo number". As in UNRELATED_CAPTIONS, a photo's first caption is 1."""
+    ids = ids_by_name({caption.image_id: caption.file for caption in captions if caption.file})
+    counts = Counter(caption.image_id for caption in captions)
+    excluded = set()
+    for number, line in numbered_lines(path):
+        if line.startswith("#"):
+            continue
+        match = re.fullmatch(r"(.+?)[\s,;]+([0-9]{1,6})", line)
+        image_id = match and find_listed(renamed.get(match[1], match[1]), ids)
+        if not match or not image_id or not 1 <= int(match[2]) <= counts[image_id]:
+            raise UserError(
+                f"{path}, line {number}: {line[:60]!r} names no caption. Write a photo, then its caption's "
+                "number from 1."
+            )
+        excluded.add(f"{image_id}#{int(match[2]) - 1}")
+    return excluded
+
+
+def photo_files(corpus: Path) -> dict[str, str]:
+    """Each photo's file name, by image id."""
+    return dict(zip(*read_columns(corpus / IMAGES, "image_id", "file"), strict=True))
+
+
+def locate_photos(settings: CorpusSettings, data: Path, corpus: Path) -> dict[str, Path]:
+    """Each photo's path by id: where it is, or else where it was first looked for."""
+    return {image_id: Path(place) for image_id, place in photo_places(settings, data, corpus).items()}
+
+
+def photo_places(settings: CorpusSettings, data: Path, corpus: Path) -> dict[str, str]:
+    """The same as text, and from folder listings, because every cached run asks for all of them."""
+    folders = [f"{data / name}{os.sep}" for name in settings.photo_folders]
+    folders = list(filter(os.path.isdir, folders)) or folders
+    listed: dict[str, str] = {}
+    for folder in reversed(folders):
+        with suppress(OSError), os.scandir(folder) as entries:
+            listed |= {entry.name: entry.path for entry in entries if entry.is_file()}
+
+    def search(file: str) -> str:
+        found = (os.path.join(folder, name) for name in spellings_on_disk(file) for folder in folders)  # noqa: PTH118
+        return next(filter(os.path.isfile, found), None) or os.path.join(folders[0], file)  # noqa: PTH118
+
+    return {image_id: listed.get(file) or search(file) for image_id, file in photo_files(corpus).items()}
+
+
+def spellings_on_disk(file: str) -> Iterator[str]:
+    yield file
+    yield normalize("NFD", file)  # readers compose accents, but macOS writes them decomposed
+    if not file.lower().endswith(PHOTO_SUFFIXES):  # a bare id
+        yield from (file + suffix for suffix in PHOTO_SUFFIXES[:4])

@@ -1,0 +1,155 @@
+"""The annotate stage: levels, chunks and statistics."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from capsteer.annotate import annotations as stored
+from capsteer.annotate.chunks.chunker import load_chunker
+from capsteer.annotate.chunks.end_tags import count_end_tags, write_end_tags
+from capsteer.annotate.chunks.mentions import region_box_column
+from capsteer.annotate.corpus.notes import Notes
+from capsteer.annotate.settings import AnnotateSettings
+from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.stages.corpus import IMAGES
+from capsteer.annotate.stages.tag import POSITIONS, TAGS
+from capsteer.annotate.summary.statistics import describe_split, score_chunker
+from capsteer.annotate.text.columns import in_parts, lengths, tokens_and_tags
+from capsteer.annotate.text.vocabulary import SPECIAL_WORDS, Vocabulary
+from capsteer.common.bulk import collector_paused
+from capsteer.common.cluster.pools import EMBEDDED, Cluster, Pool
+from capsteer.common.console import progress
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import write_document
+from capsteer.common.io.tables import read_table, write_table
+from capsteer.common.settings import SPLITS, Outcome
+
+# A level is too rare to learn when it has fewer training captions than both of these.
+RARE_SHARE, RARE_COUNT = 0.01, 200
+WORDLESS = "captions that the tokeniser leaves empty"
+
+
+@collector_paused()
+def annotate_corpus(
+    settings: AnnotateSettings,
+    corpus: Path,
+    tagged: Path,
+    counted: Path,
+    out: Path,
+    cluster: Cluster = EMBEDDED,
+) -> Outcome:
+    notes, controls = Notes.load(corpus), Controls.from_settings(settings)
+    table = _with_splits(read_table(tagged / TAGS), read_table(corpus / IMAGES), notes)
+    vocabulary = stored.read_vocabulary(counted)
+    statistics: dict[str, Any] = {"vocabulary": len(vocabulary) - len(SPECIAL_WORDS)}
+    if "chunk_ends" in table.column_names:
+        held_out = {split: rows for split in SPLITS[1:] if len(rows := _of_split(table, split))}
+        statistics["chunker"] = {s: score_chunker(rows, settings.tagger) for s, rows in held_out.items()}
+    with cluster.open() as pool:
+        labels = _by_parts(pool, partial(_label, settings), table, "labelling captions")
+        table, statistics["levels"] = _with_levels(table, np.concatenate(labels), controls, notes)
+        table = _with_chunks(table, settings, corpus, pool)
+    statistics |= _describe(table, vocabulary)
+
+    write_table(out / stored.ANNOTATIONS, table)
+    for name in (stored.VOCABULARY, stored.FREQUENCIES):  # so that one folder has all that training reads
+        shutil.copyfile(counted / name, out / name)
+    if "chunk_end_tags" in statistics:
+        write_end_tags(statistics["chunk_end_tags"], out)
+    write_document(out / stored.SCHEME, settings.model_dump())
+    write_document(out / stored.STATISTICS, statistics | asdict(notes))
+    skipped = {WORDLESS: notes.skipped[WORDLESS]} if WORDLESS in notes.skipped else {}
+    return Outcome({"captions": len(table)}, skipped)
+
+
+def _describe(table: pa.Table, vocabulary: Vocabulary) -> dict[str, Any]:
+    chunked = "chunk_ends" in table.column_names
+    splits = {split: _of_split(table if chunked else table.drop_columns("pos"), split) for split in SPLITS}
+    training = splits["train"]
+    figures = {s: describe_split(rows, training, vocabulary) for s, rows in splits.items() if len(rows)}
+    return {"splits": figures} | (
+        {"chunk_end_tags": count_end_tags(training)} if chunked and len(training) else {}
+    )
+
+
+def _of_split(table: pa.Table, split: str) -> pa.Table:
+    return table.filter(pc.equal(table["split"], split))
+
+
+def _with_splits(table: pa.Table, images: pa.Table, notes: Notes) -> pa.Table:
+    """The captions that have tokens; the others are noted."""
+    table = table.add_column(
+        2, "split", images["split"].take(pc.index_in(table["image_id"], images["image_id"]))
+    )
+    empty = lengths(table["tokens"]) == 0
+    if empty.all():
+        raise UserError("The tokeniser leaves no caption a word. Use --set annotate.tokenizer=ptb.")
+    for caption_id in table["caption_id"].filter(empty).to_pylist():
+        notes.skip(WORDLESS, caption_id)
+    return table.filter(~empty) if empty.any() else table
+
+
+def _by_parts(pool: Pool, task: Callable[[pa.RecordBatch], Any], table: pa.Table, title: str) -> list[Any]:
+    parts = []
+    with progress(title, len(table)) as advance:
+        for part in pool.map(task, in_parts(table.select(["tokens", "pos"]))):
+            parts.append(part)
+            advance(len(part))
+    return parts
+
+
+def _label(settings: AnnotateSettings, captions: pa.RecordBatch) -> np.ndarray:
+    return Controls.from_settings(settings).label(*tokens_and_tags(captions))
+
+
+def _chunk(settings: AnnotateSettings, captions: pa.RecordBatch) -> pa.Array:
+    return pa.array(map(load_chunker(settings.tagger), *tokens_and_tags(captions)), POSITIONS)
+
+
+def _with_levels(
+    table: pa.Table, labels: np.ndarray, controls: Controls, notes: Notes
+) -> tuple[pa.Table, dict[str, dict[str, int]]]:
+    histograms = {}
+    in_training = pc.equal(table["split"], "train").to_numpy()
+    for signal, levels in zip(controls.signals, labels.T, strict=True):
+        table = table.append_column(stored.column_of(signal), pa.array(stored.values_of(signal)).take(levels))
+        everywhere, trained = (
+            np.bincount(x, minlength=len(signal.levels)) for x in (levels, levels[in_training])
+        )
+        histograms[signal.name] = dict(zip(signal.levels, everywhere.tolist(), strict=True))
+        enough = max(1, min(RARE_COUNT, RARE_SHARE * trained.sum()))
+        if rare := [
+            f"{name} ({count})" for name, count in zip(signal.levels, trained, strict=True) if count < enough
+        ]:
+            remedy = "Add such captions" + (
+                ", or change annotate.length_edges" if signal.name == "length" else ""
+            )
+            notes.warn(
+                f"These {signal.name} levels have almost no training captions: {', '.join(rare)}. {remedy}."
+            )
+    return table, histograms
+
+
+def _with_chunks(table: pa.Table, settings: AnnotateSettings, corpus: Path, pool: Pool) -> pa.Table:
+    marked = "region_ids" in table.column_names
+    if settings.chunks == "pos":
+        parts = _by_parts(pool, partial(_chunk, settings), table, "chunking captions")
+        table = table.drop_columns(["chunk_ends", "region_ids"]) if marked else table
+        return table.append_column("chunk_ends", pa.chunked_array(parts))
+    if not marked:
+        return table
+    # A photo's captions with one region sequence are one example, named after the first of them.
+    first: dict[tuple[str, ...], str] = {}
+    columns = (table[name].to_pylist() for name in ("caption_id", "image_id", "region_ids"))
+    examples = [
+        first.setdefault((photo, *regions), own) for own, photo, regions in zip(*columns, strict=True)
+    ]
+    table = table.append_column("region_boxes", region_box_column(corpus, table))
+    return table.append_column("example_id", pa.array(examples))

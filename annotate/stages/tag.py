@@ -1,0 +1,63 @@
+"""The tag stage: tokens, POS tags and marked chunks. It stands alone so that new rules tag nothing again."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from capsteer.annotate.settings import AnnotateSettings, TokenizerName
+from capsteer.annotate.stages.corpus import CAPTIONS
+from capsteer.annotate.text.columns import in_parts, lengths
+from capsteer.annotate.text.entities_tokens import entities_words
+from capsteer.annotate.text.taggers import load_tagger
+from capsteer.annotate.text.tokenizers import words
+from capsteer.common.bulk import collector_paused
+from capsteer.common.cluster.pools import EMBEDDED, Cluster
+from capsteer.common.console import progress
+from capsteer.common.errors import UserError
+from capsteer.common.io.tables import read_table, write_table
+from capsteer.common.settings import Outcome
+
+TAGS = "tags.parquet"
+WORDS, POSITIONS = pa.list_(pa.string()), pa.list_(pa.int32())
+TOKENIZERS: dict[TokenizerName, Callable[[str], list[str]]] = {"ptb": words, "entities": entities_words}
+
+
+@collector_paused()
+def tag_corpus(settings: AnnotateSettings, corpus: Path, out: Path, cluster: Cluster = EMBEDDED) -> Outcome:
+    captions = read_table(corpus / CAPTIONS)
+    if not len(captions):
+        raise UserError("This corpus has photos only. Use a recipe that reads captions, such as custom.")
+    parts = []
+    with cluster.open() as pool, progress("tagging captions", len(captions)) as advance:
+        for part in pool.map(partial(_tag, settings), in_parts(captions)):
+            parts.append(part)
+            advance(len(part))
+    table = pa.concat_tables(parts)
+    write_table(out / TAGS, table)
+    return Outcome({"words": int(lengths(table["tokens"]).sum())})
+
+
+def _tag(settings: AnnotateSettings, captions: pa.RecordBatch) -> pa.Table:
+    tokenize, tag = TOKENIZERS[settings.tokenizer], load_tagger(settings.tagger)
+    tokens = [tokenize(text) for text in captions["text"].to_pylist()]
+    columns = {name: captions[name] for name in ("caption_id", "image_id")}
+    columns |= {"tokens": pa.array(tokens, WORDS), "pos": pa.array(tag(tokens), WORDS)}
+    if "mentions" in captions.schema.names:
+        columns |= _marked_chunks(captions, tokens, tokenize)
+    return pa.table(columns)
+
+
+def _marked_chunks(
+    captions: pa.RecordBatch, tokens: list[list[str]], tokenize: Callable[[str], list[str]]
+) -> dict[str, pa.Array]:
+    """A chunk ends with each phrase whose entity has a box, repeated ones too."""
+    ends, regions = [], []
+    for text, mentions, own in zip(
+        captions["text"].to_pylist(), captions["mentions"].to_pylist(), tokens, strict=True
+    ):
+        grounded = [mention for mention in mentions if mention["has_box"]]
+        ends.append([min(len(tokenize(text[: mention["end"]])), len(own)) for mention in grounded])
+        regions.append([mention["chain"] for mention in grounded])
+    return {"chunk_ends": pa.array(ends, POSITIONS), "region_ids": pa.array(regions, WORDS)}

@@ -1,0 +1,1 @@
+"""Statistics of an annotation result, their display, and the difference between two results."""

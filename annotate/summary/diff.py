@@ -1,0 +1,113 @@
+"""What changed between two annotation results."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from capsteer.annotate.annotations import ANNOTATIONS, read_scheme, read_vocabulary
+from capsteer.annotate.signals.controls import Length
+from capsteer.common.errors import UserError
+from capsteer.common.io.tables import read_table
+from capsteer.common.layout import aligned
+
+COMMONEST_CHANGES = 5
+
+
+def compare(old: Path, new: Path, examples: int = 3) -> dict[str, Any]:
+    """Captions are paired by id. A length level counts as changed when its number does."""
+    before, after = _read(old), _read(new)
+    partners = pc.index_in(after["caption_id"], before["caption_id"])
+    added = after["caption_id"].filter(partners.is_null()).to_pylist()
+    removed = (
+        before["caption_id"]
+        .filter(pc.invert(pc.is_in(before["caption_id"], after["caption_id"])))
+        .to_pylist()
+    )
+    before, after = before.take(partners.drop_null()), after.filter(partners.is_valid())
+    words_before, words_after = (set(read_vocabulary(folder).words) for folder in (old, new))
+
+    def listed(items: list[str]) -> dict[str, Any]:
+        return {"count": len(items), "examples": items[:examples]}
+
+    shared = [name for name in after.column_names[2:] if name in before.column_names]
+    return {
+        "shared_captions": len(after),
+        "added_captions": listed(added),
+        "removed_captions": listed(removed),
+        "added_words": listed(sorted(words_after - words_before)),
+        "removed_words": listed(sorted(words_before - words_after)),
+        "added_columns": listed([name for name in after.column_names if name not in before.column_names]),
+        "removed_columns": listed([name for name in before.column_names if name not in after.column_names]),
+        "columns": {
+            name: _compare_column(before, after, name, _namer(old, name), _namer(new, name), examples)
+            for name in shared
+        },
+    }
+
+
+def describe(difference: dict[str, Any]) -> str:
+    total = difference["shared_captions"]
+    lines = [f"{total:,} captions are in both."]
+    for name, entry in difference.items():
+        if name.startswith(("added", "removed")) and entry["count"]:
+            lines.append(f"{name.replace('_', ' ')}: {entry['count']:,} ({', '.join(entry['examples'])})")
+    for name, column in difference["columns"].items():
+        share = f" ({100 * column['changed'] / total:.1f} %)" if column["changed"] else ""
+        lines.append(f"{name}: {column['changed']:,} changed{share}")
+        if column["commonest"]:
+            lines.append(
+                "    " + ", ".join(f"{c['old']} -> {c['new']}: {c['count']:,}" for c in column["commonest"])
+            )
+        if column["examples"]:
+            rows = [
+                ["  ", e["caption_id"], f"{e['old']} -> {e['new']}", e["caption"]] for e in column["examples"]
+            ]
+            lines.append(aligned([row[:3] if name == "tokens" else row for row in rows]))
+    return "\n".join(lines)
+
+
+def _read(folder: Path) -> pa.Table:
+    if not (folder / ANNOTATIONS).is_file():
+        raise UserError(f"{folder} has no {ANNOTATIONS}. Give a folder that `capsteer annotate` printed.")
+    return read_table(folder / ANNOTATIONS)
+
+
+def _namer(folder: Path, column: str) -> Callable[[Any], str]:
+    return Length(read_scheme(folder).length_edges).levels.__getitem__ if column == "length_level" else str
+
+
+def _compare_column(
+    before: pa.Table,
+    after: pa.Table,
+    name: str,
+    old_name: Callable[[Any], str],
+    new_name: Callable[[Any], str],
+    examples: int,
+) -> dict[str, Any]:
+    is_list = pa.types.is_list(after[name].type)
+    old, new = (
+        pc.binary_join(t[name].cast(pa.list_(pa.string())), " ") if is_list else t[name]
+        for t in (before, after)
+    )
+    changed = pc.not_equal(old, new)
+    changes = list(
+        zip(
+            map(old_name, old.filter(changed).to_pylist()),
+            map(new_name, new.filter(changed).to_pylist()),
+            strict=True,
+        )
+    )
+    commonest = [] if is_list or name == "example_id" else Counter(changes).most_common(COMMONEST_CHANGES)
+    shown = after.select(["caption_id", "tokens"]).filter(changed).slice(0, examples).to_pylist()
+    return {
+        "changed": len(changes),
+        "commonest": [{"old": was, "new": now, "count": count} for (was, now), count in commonest],
+        "examples": [
+            {"caption_id": row["caption_id"], "old": was, "new": now, "caption": " ".join(row["tokens"])}
+            for row, (was, now) in zip(shown, changes, strict=False)
+        ],
+    }

@@ -1,0 +1,1 @@
+"""Words: tokenisers, taggers, the vocabulary, n-grams and bad endings."""

@@ -1,0 +1,91 @@
+"""The part of gpu.py that checks and times each captioner at its published size."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from steps import FEATURES, RECIPES, STEPS, VOCABULARY, generated_batch, operations, search
+
+from capsteer.annotate.settings import AnnotateSettings
+from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.text.ngrams import DocumentFrequencies
+from capsteer.common.devices import has_fast_bfloat16
+from capsteer.pipeline.recipes.loader import load_recipe
+from capsteer.train.checkpoint import ARCHITECTURES
+from capsteer.train.data.batches import Batch
+from capsteer.train.loop.optimizer import Updater
+from capsteer.train.models.base import Captioner
+from capsteer.train.objectives.policy import CrossEntropy, SelfAnnotated
+from capsteer.train.objectives.rewards import Assessment, Assessor
+from capsteer.train.settings import CrossEntropySettings
+from support.gpu_meter import Meter, relative_error
+
+TINY = ["model.width=16", "model.refiner_layers=1", "model.decoder_layers=1", "pointer.width=16"]
+UNCHANGING_RATE = 1e-9  # an untrained model never ends a caption, and this leaves it so
+GOALS = {("aoanet", "SAT"): " (goal on an H100: under 60)"}
+
+
+@dataclass(frozen=True)
+class VariedRewards(Assessor):
+    """The real reward and tags, plus noise. Untrained samples all earn 0, which would skip SAT's work."""
+
+    def __call__(self, tokens: torch.Tensor, batch: Batch) -> Assessment:
+        assessment = super().__call__(tokens, batch)
+        return replace(assessment, cider=assessment.cider + np.random.default_rng(0).random(len(tokens)))
+
+
+def results(model: Captioner, batch: Batch, settings: CrossEntropySettings) -> list[torch.Tensor]:
+    """The loss, all gradients and the beams' captions, in float32 and without dropout."""
+    loss, _ = CrossEntropy(settings)(model.eval(), batch)
+    gradients = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+    joined = torch.cat([gradient.flatten() for gradient in gradients])
+    return [loss.detach().view(1).cpu(), joined.cpu(), search(model, batch, "float32").cpu()]
+
+
+def check(meter: Meter, model: Captioner, batch: Batch, settings: CrossEntropySettings) -> None:
+    on_cpu = replace(batch, features=batch.features.cpu(), mask=batch.mask.cpu())
+    expected = results(deepcopy(model).cpu(), on_cpu, settings)
+    loss, gradients, captions = results(model, batch, settings)
+    meter.check("relative error of the loss", relative_error(loss, expected[0]), most=1e-4)
+    meter.check("relative error of the gradients", relative_error(gradients, expected[1]), most=1e-3)
+    # An untrained model finds all words about equally likely, so rounding may turn a beam.
+    same = [ours == theirs for ours, theirs in zip(captions.tolist(), expected[2].tolist(), strict=True)]
+    meter.check("share of the CPU's captions written", sum(same) / len(same), least=0.8)
+
+
+def run(meter: Meter) -> None:
+    dtype = torch.bfloat16 if has_fast_bfloat16(meter.device) else torch.float32
+    for architecture, name in (RECIPES | {"pointer": "flickr30k-entities"}).items():
+        recipe, points = load_recipe(name, TINY if meter.quick else []), architecture == "pointer"
+        shape, training = (
+            (recipe.pointer, recipe.train_pointer) if points else (recipe.model, recipe.train_xe)
+        )
+        controls = Controls.from_settings(AnnotateSettings(tagger="textblob"), shape.controls)
+        levels = [len(signal.levels) for signal in controls.signals]
+        torch.manual_seed(0)
+        model = ARCHITECTURES[architecture](shape, FEATURES, len(VOCABULARY), levels).to(meter.device)
+        photos = 2 if meter.quick else training.batch_photos
+        batch = generated_batch(meter.device, photos, len(levels), points)
+        weights = sum(weight.numel() for weight in model.parameters())
+        print(
+            f"\n{architecture}: {weights:,} weights, {photos} photos and {len(batch.tokens)} captions a step"
+        )
+        check(meter, model, batch, training)
+
+        rewards = VariedRewards(VOCABULARY, controls, DocumentFrequencies.count(batch.references))
+        cross_entropy = Updater(model, CrossEntropy(training), training)
+        self_annotated = Updater(model, SelfAnnotated(rewards, STEPS - 1), recipe.train_sat)
+        steps = {
+            "cross-entropy": partial(cross_entropy, batch, UNCHANGING_RATE),
+            "SAT": partial(self_annotated, batch, UNCHANGING_RATE),
+            "beam 2": partial(search, model, batch, training.precision),
+        }
+        for kind, step in steps.items():
+            count, seconds = operations(step), meter.seconds(step)
+            goal = GOALS.get((architecture, kind), "")
+            print(
+                f"{architecture}, {kind}: {1e3 * seconds:.1f} ms{goal}, {meter.share(count, seconds, dtype)}"
+            )
+            meter.profile(step)

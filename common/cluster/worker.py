@@ -1,0 +1,85 @@
+"""The worker's side of a Dask cluster."""
+
+import gc
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from capsteer.common.console import fall_silent
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import file_digest, value_digest
+from capsteer.common.versions import library_versions
+
+Value = TypeVar("Value")
+
+REMEDY = "Give every worker the same installation, and the data and work folders under the same paths."
+TRACEBACK_FRAMES = 4
+
+_one_at_a_time = threading.Lock()  # a worker's threads would share one model and one device
+_kept: dict[Hashable, Any] = {}
+
+
+class TaskError(Exception):
+    """An unforeseen error, as text, which travels where the error itself may not."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    versions: dict[str, str]
+    marker: Path | None  # a new file in the shared folder
+
+
+@cache
+def versions() -> dict[str, str]:
+    """Of the libraries, without build tags such as +cpu, and of the code that workers run."""
+    root = Path(__file__).parents[2]
+    files = sorted(file for part in ("annotate", "common", "extract") for file in (root / part).rglob("*.py"))
+    code = value_digest(list(map(file_digest, files)))[:8]
+    return {name: text.partition("+")[0] for name, text in library_versions().items()} | {"code": code}
+
+
+def unfitness(needs: Needs) -> str:
+    """Why this worker cannot take part, if it cannot."""
+    if needs.marker and not needs.marker.exists():
+        return f"cannot see the folder {needs.marker.parent}"
+    return " and ".join(
+        f"has {name} {own} instead of {needs.versions[name]}"
+        for name, own in versions().items()
+        if needs.versions.get(name, own) != own
+    )
+
+
+def perform(needs: Needs, task: Callable[[Any], Value], item: Any) -> Value | UserError:
+    """A user's mistake is returned, because trying again would not mend it."""
+    host = socket.gethostname()
+    with _one_at_a_time, fall_silent():
+        if reason := unfitness(needs):
+            return UserError(f"A worker on {host} {reason}. {REMEDY}")
+        try:
+            return task(item)
+        except UserError as error:
+            return UserError(f"A worker on {host}: {error}")
+        except Exception:
+            raise TaskError(f"on {host}:\n{traceback.format_exc(-TRACEBACK_FRAMES).rstrip()}") from None
+
+
+def kept(key: Hashable, load: Callable[[], Value]) -> Value:
+    """What `load` gave for this key, so that a worker loads a model once. It keeps only the latest."""
+    if key not in _kept:
+        _kept.clear()
+        _kept[key] = load()
+    return _kept[key]
+
+
+def forget() -> None:
+    """Free the model, and its GPU for training."""
+    _kept.clear()
+    gc.collect()
+    if "torch" in sys.modules:
+        sys.modules["torch"].cuda.empty_cache()

@@ -1,0 +1,1 @@
+"""Reading and writing files: text, tables, atomic writes, locks and downloads."""

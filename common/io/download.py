@@ -1,0 +1,138 @@
+"""Downloading one file, in as many goes as it takes."""
+
+import hashlib
+import re
+import string
+import time
+from http import HTTPStatus
+from http.client import HTTPException, IncompleteRead, InvalidURL
+from pathlib import Path
+from ssl import SSLError
+from urllib.error import HTTPError, URLError
+from urllib.parse import quote
+from urllib.request import Request, urlopen
+
+from capsteer.common.console import progress, say
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import file_digest, user_cache
+from capsteer.common.io.locks import locked
+from capsteer.common.resources import require_space
+
+BLOCK = 2**20
+TIMEOUT_SECONDS = 60
+SHORT_TIMEOUT_SECONDS = 3  # for a file that the command can do without
+TRIES, PAUSE_SECONDS = 4, 2.0  # tries in a row that bring no new byte
+LONGEST_PAUSE_SECONDS = 300  # whatever a server asks for
+
+
+class DownloadError(UserError):
+    """An address did not give its file. `cause` says why, without the remedy."""
+
+    cause = ""
+
+
+def download_place(url: str, name: str) -> Path:
+    """Where `cached_download` keeps a file."""
+    return user_cache() / "downloads" / _short_digest(url) / name
+
+
+def cached_download(url: str, name: str, sha256: str = "", patient: bool = True) -> Path:
+    """The file, under that name in the user's cache folder. Once it is there, the network is not asked."""
+    path = download_place(url, name)
+    if not path.exists():
+        with locked(path.parent):
+            if not path.exists():  # another process may have fetched it while this one waited
+                say(f"  downloading {url}")
+                path.parent.mkdir(exist_ok=True)
+                fetch(url, path.parent, sha256, patient).rename(path)
+    return path
+
+
+def fetch(url: str, folder: Path, sha256: str = "", patient: bool = True) -> Path:
+    """The whole file, in `folder`, where an earlier call may have left a part of it.
+
+    A patient download goes on for as long as it advances. Any other has one short try.
+    """
+    whole = folder / _short_digest(url)
+    part = whole.with_suffix(".part")
+    tries, furthest = 0, 0
+    while not whole.exists():
+        try:
+            _continue(url, part, TIMEOUT_SECONDS if patient else SHORT_TIMEOUT_SECONDS)
+            part.rename(whole)
+        except (URLError, HTTPException, SSLError, ConnectionError, TimeoutError, ValueError) as error:
+            # A server that starts again each time has advanced only if it gets further than before.
+            size = part.stat().st_size if part.exists() else 0
+            tries = 1 if size > furthest else tries + 1
+            furthest = max(furthest, size)
+            cause = "the connection broke" if isinstance(error, IncompleteRead) else _reason(error)
+            if tries == TRIES or not (patient and _may_pass(error)):
+                raise _failure(url, cause, "The same command continues where this stopped.") from None
+            pause = _pause(error, tries)
+            say(f"  {cause}; trying again in {pause:.0f} s")
+            time.sleep(pause)
+    whole.with_suffix(".version").unlink(missing_ok=True)
+    with whole.open("rb") as file:
+        is_page = file.read(100).lstrip().lower().startswith((b"<!doctype html", b"<html"))
+    if is_page or (sha256 and file_digest(whole) != sha256):
+        whole.unlink()
+        fault = "a web page, not the file" if is_page else f"a file whose SHA-256 is not {sha256}"
+        raise _failure(url, f"it gave {fault}", "Then try again.")
+    return whole
+
+
+def _short_digest(url: str) -> str:
+    return hashlib.sha256(url.encode()).hexdigest()[:16]
+
+
+def _reason(error: Exception) -> str:
+    return str(error.reason if type(error) is URLError else error).rstrip(".")
+
+
+def _failure(url: str, cause: str, advice: str) -> DownloadError:
+    failure = DownloadError(f"Cannot download {url}: {cause}. Check the address and the connection. {advice}")
+    failure.cause = cause
+    return failure
+
+
+def _may_pass(error: Exception) -> bool:
+    """Whether the same request may succeed later."""
+    if isinstance(error, HTTPError):
+        return error.code >= 500 or error.code in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    return not isinstance(error, InvalidURL | ValueError)
+
+
+def _pause(error: Exception, tries: int) -> float:
+    """The seconds that the server asks for, or else ever more of them."""
+    asked = error.headers.get("Retry-After", "") if isinstance(error, HTTPError) else ""
+    return min(float(asked), LONGEST_PAUSE_SECONDS) if asked.isdecimal() else PAUSE_SECONDS * tries
+
+
+def _continue(url: str, part: Path, timeout: float) -> None:
+    # The server sends the whole file again if it has changed, or cannot send a part.
+    version = part.with_suffix(".version")
+    known = version.read_text() if version.exists() else ""
+    have = part.stat().st_size if part.exists() and known else 0
+    headers = {"Range": f"bytes={have}-", "If-Range": known} if have else {}
+    try:
+        response = urlopen(Request(quote(url, string.punctuation), headers=headers), timeout=timeout)
+    except HTTPError as error:
+        if not have or error.code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            raise
+        if error.headers.get("Content-Range") != f"bytes */{have}":
+            part.unlink()
+            _continue(url, part, timeout)
+        return
+    with response, part.open("ab") as file:
+        start = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
+        file.truncate(int(start[1]) if start else 0)
+        tag = response.headers.get("ETag", "W/")
+        version.write_text(response.headers.get("Last-Modified", "") if tag.startswith("W/") else tag)
+        coming = int(response.headers.get("Content-Length", 0))
+        require_space(part.parent, coming, f"Downloading {url}")
+        with progress("downloading (bytes)", coming) as advance:
+            while block := response.read1(BLOCK):  # `read` would drop what it has when the connection breaks
+                file.write(block)
+                advance(len(block) if coming else 0)
+        if response.length:
+            raise IncompleteRead(b"", response.length)

@@ -1,0 +1,1 @@
+"""The official Java tools: METEOR, SPICE and CoreNLP's tokeniser."""

@@ -1,0 +1,43 @@
+"""The figures of Lindh et al., and adherence to the region sequence. Shares are in %."""
+
+from collections.abc import Collection, Sequence
+
+from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.signals.lexicon import stems
+from capsteer.annotate.text.taggers import Tokens
+from capsteer.annotate.text.vocabulary import Chunked
+
+
+def next_figures(wanted: Sequence[int], predicted: Sequence[int], agreed: Sequence[int]) -> dict[str, float]:
+    """From each example's counts of NEXT under teacher forcing."""
+    return {
+        "next_precision": 100 * sum(agreed) / max(1, sum(predicted)),
+        "next_recall": 100 * sum(agreed) / max(1, sum(wanted)),
+    }
+
+
+def diversity_figures(captions: Sequence[Tokens], training: Collection[tuple[str, ...]]) -> dict[str, float]:
+    sentences = list(map(tuple, captions))
+    return {
+        "diversity": 100 * len(set(sentences)) / len(sentences),
+        "novelty": 100 * sum(sentence not in training for sentence in sentences) / len(sentences),
+        "vocabulary": len({word for sentence in sentences for word in sentence}),
+        "length": sum(map(len, sentences)) / len(sentences),
+    }
+
+
+def named_regions(photo: AnnotatedPhoto, caption: int, written: Chunked) -> list[bool]:
+    """For each region of the caption's sequence, whether its chunk has a head noun that a reference gives it.
+
+    A phrase's head is its last word. Singular and plural count alike.
+    """
+    heads: dict[int, set[str]] = {entity: set() for entity in photo.regions[caption]}
+    for tokens, ends, entities in zip(photo.tokens, photo.chunk_ends, photo.regions, strict=True):
+        for entity, chunk in zip(entities, Chunked(tokens, ends).chunks(), strict=False):
+            if chunk and entity in heads:
+                heads[entity] |= stems(chunk[-1])
+    chunks = [*written.chunks()[:-1], *[[]] * len(photo.regions[caption])]
+    return [
+        any(heads[entity] & stems(word) for word in chunk)
+        for entity, chunk in zip(photo.regions[caption], chunks, strict=False)
+    ]

@@ -1,0 +1,99 @@
+"""BLEU, METEOR, ROUGE-L, CIDEr-D and SPICE of tokenised captions, all times 100."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import get_args
+
+import numpy as np
+
+from capsteer.annotate.text.ngrams import DocumentFrequencies
+from capsteer.annotate.text.taggers import Tokens
+from capsteer.annotate.text.tokenizers import ptb_tokens
+from capsteer.common.errors import UserError
+from capsteer.evaluate.java.jvm import Jvm, UnavailableError, find_java
+from capsteer.evaluate.java.meteor import meteor, meteor_process
+from capsteer.evaluate.java.spice import corenlp_jars, spice
+from capsteer.evaluate.java.tokenizer import java_tokens
+from capsteer.evaluate.metrics.bleu import bleu
+from capsteer.evaluate.metrics.cider import cider_d, number_tokens
+from capsteer.evaluate.metrics.rouge import rouge_l
+from capsteer.evaluate.settings import EvaluateSettings, Metric
+
+METRICS: tuple[str, ...] = get_args(Metric)
+JAVA_METRICS = ("meteor", "spice")
+
+
+@dataclass(frozen=True)
+class Scores:
+    overall: dict[str, float] = field(default_factory=dict)
+    per_example: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def add(self, name: str, each: np.ndarray, overall: float | None = None) -> None:
+        self.per_example[name] = 100 * each
+        self.overall[name] = 100 * float(each.mean() if overall is None else overall)
+
+
+class Scorer(ExitStack):
+    """Scores sets of captions inside a `with` block, which keeps METEOR's process for all of them."""
+
+    def __init__(self, settings: EvaluateSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.unavailable: dict[str, str] = {}  # the reason and remedy, by metric
+        self._meteor: Jvm | None = None
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[str]]:
+        if self.settings.tokenizer == "java":
+            return java_tokens(texts, self.settings.java_timeout)
+        return list(map(ptb_tokens, texts))
+
+    def score(self, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Scores:
+        """Score `candidates[i]` against `references[i]`."""
+        wanted, scores = self.settings.metrics or METRICS, Scores()
+        if "cider" in wanted and len(candidates) < 2:
+            raise UserError(
+                "CIDEr-D weighs words by how rare they are among the scored photos, so one photo always "
+                "gets 0. Score at least two photos, or use --metrics bleu,rouge,meteor."
+            )
+        ours, theirs = number_tokens(candidates, references)
+        if "bleu" in wanted:
+            scores.overall.update({f"BLEU-{n}": 100 * value for n, value in enumerate(bleu(ours, theirs), 1)})
+        if "rouge" in wanted:
+            scores.add("ROUGE-L", np.array(list(map(rouge_l, ours, theirs))))
+        if "cider" in wanted:
+            scores.add("CIDEr-D", cider_d(ours, theirs, DocumentFrequencies.count(theirs)))
+        for name in (metric.upper() for metric in JAVA_METRICS if metric in wanted):
+            try:
+                if name not in self.unavailable:
+                    scores.add(name, *self._in_java(name, candidates, references))
+            except UnavailableError as error:
+                if self.settings.metrics:
+                    raise UnavailableError(f"{name} is unavailable. {error}") from None
+                self.unavailable[name] = str(error)
+        return scores
+
+    def _in_java(
+        self, name: str, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]
+    ) -> tuple[np.ndarray, float | None]:
+        if name == "SPICE":
+            return spice(self.settings, candidates, references), None
+        self._meteor = self._meteor or self.enter_context(meteor_process(self.settings.java_timeout))
+        overall, each = meteor(self._meteor, candidates, references)
+        return each, overall
+
+
+def installed_java_metrics(settings: EvaluateSettings) -> list[str]:
+    """Those whose programs are present, without starting any."""
+    needs: dict[str, Callable[[], object]] = {
+        "meteor": find_java,
+        "spice": lambda: (corenlp_jars(settings.corenlp), find_java(settings.spice_java)),
+    }
+    found = []
+    for metric, look in needs.items():
+        try:
+            look()
+        except UnavailableError:
+            continue
+        found.append(metric)
+    return found

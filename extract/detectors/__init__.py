@@ -1,0 +1,1 @@
+"""Detectors, which turn photos into regions."""

@@ -1,0 +1,39 @@
+"""What a backbone's config.json says about its features' identity. Nothing here imports PyTorch.
+
+Release 19bd732 fed every backbone ImageNet's statistics and read every map channels-first. The backbones that
+it misread get another fingerprint, so that their wrong features are not reused. All others keep theirs.
+"""
+
+import json
+import re
+from pathlib import Path
+
+from capsteer.extract.detectors import hub
+from capsteer.extract.settings import DEFAULT_BACKBONE, FeatureSettings
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CHANNELS_LAST = re.compile(
+    r"swin_|swinv2_(?!cr_)|mambaout|sequencer|sam2_hiera|hieradet|qwen3_vit|deepseek_vit"
+)
+
+
+def was_misread(settings: FeatureSettings) -> bool:
+    """Whether these settings gave other features in release 19bd732."""
+    if settings.detector != "detr" or settings.backbone == DEFAULT_BACKBONE:
+        return False
+    try:
+        architecture, statistics = _read_config(settings.backbone)
+    except Exception:  # loading the backbone reports the same fault, but a stored result may still be used
+        return False
+    if statistics != (IMAGENET_MEAN, IMAGENET_STD) and settings.pixel_statistics == "backbone":
+        return True
+    return bool(CHANNELS_LAST.match(architecture))
+
+
+def _read_config(backbone: str) -> tuple[str, tuple[tuple[float, ...], ...]]:
+    """The backbone's architecture, and the mean and deviation of its pixels."""
+    path = Path(backbone, hub.CONFIG) if Path(backbone).is_dir() else hub.small_file(backbone, hub.CONFIG)
+    config = json.loads(path.read_bytes())
+    own = config.get("pretrained_cfg", config)  # older repositories have one flat table
+    statistics = tuple(own.get("mean", IMAGENET_MEAN)), tuple(own.get("std", IMAGENET_STD))
+    return str(config["architecture"]), statistics

@@ -1,0 +1,134 @@
+"""Regions from a C4 Faster R-CNN. Every stored box is the one that was pooled: none is regressed.
+
+B photos, H and W their resized height and width, P proposals, F values a region, C object classes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from capsteer.extract.detectors.precision import exact_float32, network_dtype
+from capsteer.extract.detectors.rcnn import selection, visual_genome
+from capsteer.extract.detectors.rcnn.engines import choose_engine
+from capsteer.extract.detectors.rcnn.folding import fold
+from capsteer.extract.detectors.rcnn.weights.sources import find_checkpoint, name_classes, vocabulary_files
+from capsteer.extract.regions import ClassNames, Labels, Regions, Resized
+from capsteer.extract.settings import FeatureSettings
+
+SMALLEST_SIDE = 32  # two cells of the feature map; a thinner photo is stretched
+BOXES_PER_CHUNK = {"cpu": 16, "cuda": 300}
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """All of one photo's boxes, before any is chosen."""
+
+    boxes: Tensor  # (P, 4), in the resized photo's pixels
+    features: Tensor  # (P, F)
+    objects: Tensor  # (P, C), probabilities
+    attributes: Tensor | None
+
+
+class RcnnDetector:
+    def __init__(self, settings: FeatureSettings, device: torch.device) -> None:
+        self.settings, self.device = settings, device
+        self.batch_photos = 8 if device.type == "cuda" else 1  # one photo keeps every core busy
+        make_engine = choose_engine(settings, device)
+        checkpoint = find_checkpoint(settings.weights_or_default)
+        self.engine = make_engine(settings, checkpoint)
+        self.network = self.engine.network.to(device)
+        attributes = list(map(str, range(visual_genome.ATTRIBUTES if self.network.attributes else 0)))
+        numbered = ClassNames(self.engine.object_names, attributes)
+        self.names = name_classes(settings, numbered, vocabulary_files(checkpoint))
+        # The RPN and the classifiers stay in float32: they cost little, and rounding would tie their scores.
+        self.dtype = network_dtype(device, settings.precision)
+        fold(self.network.backbone, self.dtype)
+        fold(self.network.roi_heads.res5, self.dtype)
+
+    @property
+    def config(self) -> Any:
+        """detectron2's configuration, or None under another engine."""
+        return getattr(self.engine, "config", None)
+
+    def resize(self, photo: Image.Image) -> np.ndarray:
+        short, long = self.engine.short_side or min(photo.size), self.engine.long_side
+        scale = min(short / min(photo.size), long / max(photo.size))
+        width, height = (max(SMALLEST_SIDE, int(side * scale + 0.5)) for side in photo.size)
+        return np.asarray(photo.resize((width, height), Image.Resampling.BILINEAR))
+
+    @torch.inference_mode()
+    def detect(self, photos: Sequence[Resized]) -> list[Regions]:
+        pooled = self.pool(photos)
+        if photos[0].boxes is None:
+            limits = self.settings.confidence, self.settings.min_regions, self.settings.max_regions
+            rows = [selection.choose(confidence, *limits) for confidence in confidences(pooled)]
+        else:
+            rows = [torch.arange(len(of_photo.boxes)) for of_photo in pooled]
+        return list(map(_regions, photos, pooled, rows))
+
+    @torch.inference_mode()
+    def pool(self, photos: Sequence[Resized]) -> list[Pooled]:
+        """Features and class probabilities of each photo's given boxes, or else of all its proposals."""
+        pixels = torch.from_numpy(np.stack([photo.pixels for photo in photos])).to(self.device)
+        if self.engine.bgr:
+            pixels = pixels.flip(-1)
+        pixels = (pixels.permute(0, 3, 1, 2) - self.network.pixel_mean) / self.network.pixel_std
+        with exact_float32():
+            maps = self.network.backbone(pixels.to(self.dtype, memory_format=torch.channels_last))
+            maps = {name: values.float() for name, values in maps.items()}
+            if photos[0].boxes is None:
+                boxes = self._propose(pixels, maps)
+            else:
+                boxes = [pixels.new_tensor(photo.boxes * _scale(photo)) for photo in photos]
+            return list(map(self._pool_photo, maps[self.engine.pooled_map].split(1), boxes))
+
+    def _propose(self, pixels: Tensor, maps: dict[str, Tensor]) -> list[Tensor]:
+        height, width = pixels.shape[-2:]
+        least = self.settings.min_regions
+        return [
+            selection.topped_up(boxes, least, width, height) for boxes in self.engine.propose(pixels, maps)
+        ]
+
+    def _pool_photo(self, feature_map: Tensor, boxes: Tensor) -> Pooled:
+        heads, feature_map = self.network.roi_heads, feature_map.contiguous()
+        chunks = []
+        for chunk in boxes.split(BOXES_PER_CHUNK[self.device.type]):
+            crops = self.engine.crop(feature_map, chunk).to(self.dtype, memory_format=torch.channels_last)
+            chunks.append(heads.res5(crops).mean((2, 3), dtype=torch.float32))
+        features = torch.cat(chunks)
+        logits = heads.box_predictor.cls_score(features)
+        attributes = self.network.attributes and self.network.attributes(features, logits)
+        return Pooled(boxes, features, logits.softmax(-1)[:, :-1], attributes)
+
+
+def confidences(photos: Sequence[Pooled]) -> list[Tensor]:
+    """Each photo's (P,) confidences, on the CPU."""
+    boxes = pad_sequence([photo.boxes for photo in photos], batch_first=True)
+    probabilities = pad_sequence([photo.objects for photo in photos], batch_first=True)
+    found = selection.confidences(boxes, probabilities).cpu()
+    return [row[: len(photo.boxes)] for row, photo in zip(found, photos, strict=True)]
+
+
+def _scale(photo: Resized) -> np.ndarray:
+    """What turns a box in the photo into one in its resized pixels."""
+    return np.array(photo.pixels.shape[1::-1] * 2, np.float32) / photo.extent
+
+
+def _regions(photo: Resized, pooled: Pooled, rows: Tensor) -> Regions:
+    def best(probabilities: Tensor | None) -> Labels:
+        if probabilities is None:
+            return Labels.none(len(rows))
+        scores, ids = probabilities[rows].max(-1)
+        return Labels(ids.cpu().numpy(), scores.cpu().numpy())
+
+    boxes = photo.boxes
+    if boxes is None:
+        boxes = np.minimum(pooled.boxes[rows].cpu().numpy() / _scale(photo), photo.extent)
+    features = pooled.features[rows].half().cpu().numpy()
+    return Regions(photo.size, boxes, features, best(pooled.objects), best(pooled.attributes))

@@ -1,0 +1,71 @@
+"""The engines that can run a Faster R-CNN, and the choice between them.
+
+An engine builds the network, proposes boxes and crops them. The detector does the rest for both alike.
+B photos, P proposals, D channels of a feature map, H and W a height and width.
+"""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from capsteer.common.console import say
+from capsteer.common.errors import UserError
+from capsteer.extract.settings import FeatureSettings
+
+
+class Engine(Protocol):
+    name: str
+    network: Any  # in float32, with the layers that the key table names, `pixel_mean` and `pixel_std`
+    bgr: bool  # whether it reads blue first
+    short_side: int  # 0 keeps the photo's own
+    long_side: int
+    pooled_map: str  # the backbone's output that boxes are cropped from
+    object_names: list[str]  # ids, if it knows no names
+
+    def propose(self, pixels: Tensor, maps: Mapping[str, Tensor]) -> list[Tensor]:
+        """Each photo's (P, 4) proposals, best first, from pixels (B, 3, H, W) and the backbone's maps."""
+        ...
+
+    def crop(self, feature_map: Tensor, boxes: Tensor) -> Tensor:
+        """The boxes' (P, D, H, W) crops of one photo's (1, D, H, W) map."""
+        ...
+
+
+def choose_engine(
+    settings: FeatureSettings, device: torch.device
+) -> Callable[[FeatureSettings, Path], Engine]:
+    """The engine's class. It is chosen before the weights are fetched, so that a refusal comes at once."""
+    if settings.engine != "torchvision":
+        fault = detectron2_fault(device)
+        if not fault:
+            from capsteer.extract.detectors.rcnn.detectron2_engine import Detectron2Engine
+
+            return Detectron2Engine
+        if "detectron2" in (settings.detector, settings.engine):
+            raise UserError(
+                f"detectron2 {fault}. Only conda has it: put micromamba, mamba or conda on the PATH, delete "
+                ".venv and run `make env`. The Visual Genome network also runs without it, with "
+                "--set features.detector=faster-rcnn-vg --set features.engine=torchvision."
+            )
+        if find_spec("detectron2"):
+            say(f"warning: detectron2 {fault}, so the torchvision engine runs the same network instead.")
+    from capsteer.extract.detectors.rcnn.plain.engine import TorchvisionEngine
+
+    return TorchvisionEngine
+
+
+def detectron2_fault(device: torch.device) -> str:
+    """Why detectron2 cannot be used on the device, or nothing if it can."""
+    if not find_spec("detectron2"):
+        return "is not installed"
+    try:
+        import_module("capsteer.extract.detectors.rcnn.detectron2_engine").try_operations(device)
+    except Exception as error:  # a build for another PyTorch or CUDA can fail in any way
+        cause = str(error).strip().partition("\n")[0][:200]
+        return f"does not work on {device} ({cause})"
+    return ""

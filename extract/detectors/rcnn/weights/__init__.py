@@ -1,0 +1,1 @@
+"""Finding, downloading and reading a Faster R-CNN's checkpoint."""

@@ -1,0 +1,85 @@
+"""Boxes and labels drawn on a photo."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from capsteer.common.colours import COLOURS, colour_of
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import atomic_path
+from capsteer.extract.boxes import Box
+from capsteer.extract.regions import NO_LABEL, ClassNames, Regions
+
+SMALLEST_DRAWING = 640  # a smaller photo is enlarged, so that its labels can be read
+
+
+def describe(regions: Regions, names: ClassNames) -> list[str]:
+    """Each region's attribute and class, as "red bus"; empty where it has neither."""
+    attributes = ["" if label == NO_LABEL else names.attributes[label] for label in regions.attributes.ids]
+    objects = ["" if label == NO_LABEL else names.objects[label] for label in regions.objects.ids]
+    return [f"{attribute} {thing}".strip() for attribute, thing in zip(attributes, objects, strict=True)]
+
+
+def draw_boxes(photo: Image.Image, boxes: np.ndarray, labels: Sequence[str]) -> Image.Image:
+    drawing, scale, line, font = _canvas(photo)
+    pen = ImageDraw.Draw(drawing)
+    coloured = list(zip((boxes * scale).tolist(), labels, cycle(COLOURS)))
+    for box, _, colour in coloured:
+        pen.rectangle(box, outline=colour, width=line)
+    for box, label, colour in reversed(coloured):  # so that the first labels lie on top
+        if label:
+            _, _, width, height = pen.textbbox((line, 0), label, font)
+            left, top = max(0, min(box[0], drawing.width - width - line)), box[1]
+            pen.rectangle((left, top, left + width + line, top + height + line), fill=colour)
+            pen.text((left + line, top), label, "black", font)
+    return drawing
+
+
+def draw_caption(photo: Image.Image, chunks: Sequence[tuple[str, Sequence[Box]]]) -> Image.Image:
+    """The photo with each chunk's boxes, and below it each chunk's words on the same colour."""
+    picture, scale, line, font = _canvas(photo)
+    pen, margin, row_height = ImageDraw.Draw(picture), 3 * line, 10 * line
+    placed, left, top = [], float(margin), picture.height + margin
+    for number, (text, boxes) in enumerate(chunks):
+        for box in boxes:
+            pen.rectangle([value * scale for value in box], outline=colour_of(number), width=line)
+        for word in text.split():
+            width = pen.textlength(f" {word} ", font)
+            if left + width > picture.width - margin and left > margin:
+                left, top = margin, top + row_height
+            placed.append((word, left, top, width, colour_of(number) if boxes else "white"))
+            left += width
+
+    drawing = Image.new("RGB", (picture.width, top + row_height + margin), "white")
+    drawing.paste(picture)
+    pen = ImageDraw.Draw(drawing)
+    for word, left, top, width, colour in placed:
+        pen.rectangle((left, top, left + width, top + row_height - line), fill=colour)
+        pen.text((left, top), f" {word}", "black", font)
+    return drawing
+
+
+def _canvas(
+    photo: Image.Image,
+) -> tuple[Image.Image, float, int, ImageFont.FreeTypeFont | ImageFont.ImageFont]:
+    """A copy to draw on, its scale, and a line width and font to suit."""
+    scale = max(1, SMALLEST_DRAWING / max(photo.size))
+    drawing = photo.resize((round(photo.width * scale), round(photo.height * scale)))
+    line = max(2, max(drawing.size) // 320)
+    return drawing, scale, line, ImageFont.load_default(6 * line + 1)
+
+
+def check_drawing_path(path: Path, photo: Path) -> None:
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
+        raise UserError(f"Cannot draw to {path}. Give a name that ends in .png, .jpg or .webp.")
+    if path.exists() and photo.exists() and path.samefile(photo):
+        raise UserError(f"{path} is the photo itself. Give the drawing another name.")
+
+
+def save_drawing(drawing: Image.Image, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(path) as temporary:
+        drawing.save(temporary, Image.registered_extensions()[path.suffix.lower()])

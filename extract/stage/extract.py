@@ -1,0 +1,93 @@
+"""The features stage for a detector: extract the photos that the cache lacks, then gather the store."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from capsteer.common.cluster.pools import EMBEDDED, Cluster
+from capsteer.common.io.files import file_digest, read_document, value_digest
+from capsteer.common.io.locks import locked
+from capsteer.common.resources import require_space
+from capsteer.common.settings import Outcome
+from capsteer.extract.boxes import GivenBoxes
+from capsteer.extract.detectors.rcnn.weights.sources import local_vocabulary_files, name_classes
+from capsteer.extract.regions import ClassNames
+from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.stage.failures import Failure, check_failures, list_failures
+from capsteer.extract.stage.fingerprint import fingerprint
+from capsteer.extract.stage.tasks import Extraction, Requests
+from capsteer.extract.store.index import LABELS, write_store
+from capsteer.extract.store.shards import engine_of, read_shards
+
+REGION_BYTES = 2 * 2048  # of the usual networks
+USUAL_REGIONS = 36
+
+
+def extract_features(
+    settings: FeatureSettings,
+    photos: Mapping[str, Path],
+    cache_root: Path,
+    out: Path,
+    *,
+    boxes: Mapping[str, GivenBoxes] | None = None,
+    digests: Mapping[str, str] | None = None,
+    device: str = "auto",
+    force: bool = False,
+    cluster: Cluster = EMBEDDED,
+) -> Outcome:
+    """`photos`, `boxes` and `digests` are by image id; a photo without a digest is missing.
+
+    With `boxes`, a photo's regions are the whole of it and then its boxes, if it has any.
+    """
+    if digests is None:
+        digests = {image_id: file_digest(path) for image_id, path in photos.items() if path.is_file()}
+    failures = {image_id: _missing(path) for image_id, path in photos.items() if image_id not in digests}
+    check_failures(failures, len(photos), settings.max_failed_share, out)  # before hours are spent
+
+    keys: dict[str, str] = {}
+    requests: dict[str, tuple[Path, GivenBoxes | None]] = {}
+    for image_id, digest in digests.items():
+        given = None if boxes is None else boxes.get(image_id, GivenBoxes())
+        keys[image_id] = digest if given is None else value_digest([digest, given.boxes, given.frame])
+        requests[keys[image_id]] = photos[image_id], given
+
+    cache = cache_root.absolute() / fingerprint(settings)[:16]
+    cache.mkdir(parents=True, exist_ok=True)
+    with locked(cache):
+        shards = read_shards(cache)
+        known = set() if force or not (cache / LABELS).exists() else set(shards["key"].to_pylist())
+        wanted = {key: request for key, request in requests.items() if key not in known}
+        failed: dict[str, Failure] = {}
+        if wanted:
+            require_space(cache, _expected_bytes(settings, wanted), f"Extracting {len(wanted):,} photos")
+            with cluster.open(cache) as pool:
+                failed = Extraction(settings, cache, device).run(wanted, pool)
+            shards = read_shards(cache)
+
+        failures |= {image_id: failed[key] for image_id, key in keys.items() if key in failed}
+        skipped = list_failures(failures, len(photos), settings.max_failed_share, out)
+        usable = {image_id: key for image_id, key in keys.items() if key not in failed}
+        names = ClassNames(**read_document(cache / LABELS)) if usable else ClassNames([], [])
+        if not wanted:  # class names may have become available since the photos were extracted
+            names = name_classes(settings, names, local_vocabulary_files(settings))
+        write_store(out, cache, shards, usable, settings, names, given_boxes=boxes is not None)
+    return Outcome(
+        {"photos": len(usable), "extracted": len(wanted) - len(failed)}, skipped, _engines(settings, out)
+    )
+
+
+def _engines(settings: FeatureSettings, store: Path) -> dict[str, str]:
+    """The manifest's entry for a Faster R-CNN. A store's photos may come from several runs and machines."""
+    engines = set() if settings.detector == "detr" else set(map(engine_of, store.glob("*.h5")))
+    return {"engine": " and ".join(sorted(engines))} if engines else {}
+
+
+def _missing(path: Path) -> Failure:
+    remedy = "Put it there, or name its folder with --set corpus.photo_folders=NAME."
+    return Failure("missing photos", f"{path} is missing. {remedy}")
+
+
+def _expected_bytes(settings: FeatureSettings, requests: Requests) -> int:
+    found = min(max(settings.min_regions, USUAL_REGIONS), settings.max_regions)
+    if settings.detector == "detr":
+        found = 1 + settings.grid**2 + settings.objects
+    return REGION_BYTES * sum(1 + len(given.boxes) if given else found for _, given in requests.values())

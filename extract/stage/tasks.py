@@ -1,0 +1,113 @@
+"""Extracting photos into the per-photo cache, in this process or on a cluster's workers."""
+
+import io
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import redirect_stderr
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from capsteer.common.cluster import worker
+from capsteer.common.cluster.pools import Pool
+from capsteer.common.console import progress, say
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import write_document
+from capsteer.common.resources import keep_freed_memory
+from capsteer.extract.boxes import GivenBoxes
+from capsteer.extract.detectors import registry
+from capsteer.extract.detectors.rcnn.detector import RcnnDetector
+from capsteer.extract.photos import open_photo
+from capsteer.extract.regions import Detector, Resized
+from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.stage.batches import by_shape, decode_ahead, detect_batches
+from capsteer.extract.stage.failures import Failure
+from capsteer.extract.store.index import LABELS
+from capsteer.extract.store.shards import ShardWriter
+
+TASK_PHOTOS = 256  # at most; each task writes its own shard
+TASKS_A_WORKER = 4  # at least, so that a small job is shared out too
+WHOLE_BATCHES = 8  # a task's size is a multiple of this, so that its batches are those of one process
+
+# By key: a photo's file, and its given boxes if regions are not to be found.
+Requests = Mapping[str, tuple[Path, GivenBoxes | None]]
+
+
+@dataclass(frozen=True)
+class Extraction:
+    settings: FeatureSettings
+    cache: Path
+    device: str
+
+    def run(self, requests: Requests, pool: Pool) -> dict[str, Failure]:
+        """Add the photos to the cache. Returns why some could not be added."""
+        if not pool.workers:
+            detector = registry.load_detector(self.settings, self.device)
+            with progress("extracting features", len(requests)) as advance:
+                return self._extract(detector, requests, advance)
+
+        unit = self.settings.batch_photos or WHOLE_BATCHES
+        size = unit * math.ceil(min(TASK_PHOTOS, len(requests) / (TASKS_A_WORKER * pool.workers)) / unit)
+        entries = [(key, (path.absolute(), boxes)) for key, (path, boxes) in requests.items()]
+        tasks = [dict(entries[start : start + size]) for start in range(0, len(entries), size)]
+        failed: dict[str, Failure] = {}
+        warned: set[str] = set()
+        with progress("extracting features", len(requests)) as advance:
+            for task, (failures, warnings) in zip(tasks, pool.map(self._on_worker, tasks), strict=True):
+                failed |= failures
+                for warning in sorted(warnings - warned):
+                    say(warning)
+                warned |= warnings
+                advance(len(task))
+        return failed
+
+    def _on_worker(self, requests: Requests) -> tuple[dict[str, Failure], set[str]]:
+        """The failures, and the warnings of loading the detector, which nobody would see on the worker."""
+        from capsteer.common.devices import claim_device
+
+        for path, _ in requests.values():
+            if not path.is_file():  # the client has just read it
+                raise UserError(f"it cannot see {path}. {worker.REMEDY}")
+        load = partial(registry.load_detector, self.settings, claim_device(self.device))
+        with redirect_stderr(io.StringIO()) as said:
+            detector = worker.kept(repr(self), load)
+        warnings = {line for line in said.getvalue().splitlines() if line.startswith("warning:")}
+        return self._extract(detector, requests, lambda _: None), warnings
+
+    def _extract(
+        self, detector: Detector, requests: Requests, advance: Callable[[int], None]
+    ) -> dict[str, Failure]:
+        keep_freed_memory()
+        write_document(self.cache / LABELS, asdict(detector.names))
+        failed: dict[str, Failure] = {}
+
+        def decode(key: str) -> Resized:
+            path, given = requests[key]
+            photo = open_photo(path)
+            return Resized(
+                photo.size, detector.resize(photo), given.on_photo(photo.size, path) if given else None
+            )
+
+        def readable() -> Iterator[tuple[str, Resized]]:
+            for key, decoding in decode_ahead(requests, decode):
+                try:
+                    yield key, decoding.result()
+                except UserError as error:
+                    failed[key] = Failure("unusable photos", str(error))
+                    advance(1)
+
+        size = self.settings.batch_photos or detector.batch_photos
+        engine = detector.engine.name if isinstance(detector, RcnnDetector) else ""
+        with ShardWriter(self.cache, self.settings.save_seconds, engine) as writer:
+            for found in detect_batches(detector, by_shape(readable(), size), size):
+                for key, regions in found.items():
+                    if not np.isfinite(regions.features).all():
+                        raise UserError(
+                            f"The features of {requests[key][0]} are not finite. Check features.weights, "
+                            "or use --set features.precision=float32."
+                        )
+                writer.add(found)
+                advance(len(found))
+        return failed

@@ -1,0 +1,1 @@
+"""Stored features: shards, a corpus's index into them, and a PyTorch dataset."""

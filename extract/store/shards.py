@@ -1,0 +1,163 @@
+"""Immutable shards of many photos' regions, each photo under a key.
+
+A shard is NAME.h5, all regions' features in one contiguous array, and NAME.parquet, one row a photo.
+The table is written last, so a shard without one is unfinished and ignored.
+"""
+
+import hashlib
+import io
+import math
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import numpy as np
+import pyarrow as pa
+
+from capsteer.common.io.files import FORMAT_VERSION, DamagedFileError, atomic_path, check_version, damaged
+from capsteer.common.io.tables import read_table, write_table
+from capsteer.extract.regions import Regions
+
+SHARD_BYTES = 96 * 2**20
+SCHEMA = pa.schema(
+    {
+        "key": pa.string(),
+        "features_digest": pa.string(),
+        "shard": pa.string(),
+        "offset": pa.int64(),
+        "count": pa.int64(),
+        "width": pa.int64(),
+        "height": pa.int64(),
+        "boxes": pa.list_(pa.list_(pa.float32())),
+        "labels": pa.list_(pa.int32()),
+        "scores": pa.list_(pa.float32()),
+        "attributes": pa.list_(pa.int32()),
+        "attribute_scores": pa.list_(pa.float32()),
+    }
+)
+
+
+class ShardWriter:
+    """Gathers photos, and writes each full shard in the background while the next one fills."""
+
+    def __init__(self, folder: Path, seconds: float = math.inf, engine: str = "") -> None:
+        """A killed process loses at most about so many seconds of work. Each shard names the `engine`."""
+        self._folder, self._seconds, self._engine = folder, seconds, engine
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        self._start_shard()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Also after an error or Ctrl-C, so that finished photos are kept."""
+        with self._thread:
+            self._flush()
+            self._wait()
+
+    def add(self, photos: Mapping[str, Regions]) -> None:
+        """A batch stays whole, so that a rerun batches the rest, and rounds it, as this run would have."""
+        self._pending.update(photos)
+        self._bytes += sum(regions.features.nbytes for regions in photos.values())
+        if self._bytes >= SHARD_BYTES or time.monotonic() - self._started >= self._seconds:
+            self._flush()
+
+    def _start_shard(self) -> None:
+        self._pending: dict[str, Regions] = {}
+        self._bytes, self._started = 0, time.monotonic()
+
+    def _flush(self) -> None:
+        self._wait()
+        if self._pending:
+            self._writing = self._thread.submit(write_shard, self._folder, self._pending, self._engine)
+            self._start_shard()
+
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+
+def write_shard(folder: Path, photos: Mapping[str, Regions], engine: str = "") -> None:
+    regions = list(photos.values())
+    counts = np.array([len(photo.features) for photo in regions])
+    offsets = counts.cumsum() - counts
+    digests = [features_digest(photo) for photo in regions]
+    # Named after the content, so a name never comes to mean other features.
+    name = hashlib.sha256("".join([*photos, *digests]).encode()).hexdigest()[:20]
+
+    content = io.BytesIO()  # HDF5 cannot close a file on a full disk, and may then crash
+    with h5py.File(content, "w") as file:
+        file.attrs["format_version"] = FORMAT_VERSION
+        if engine:
+            file.attrs["engine"] = engine
+        shape = (counts.sum(), regions[0].features.shape[1])
+        features = file.create_dataset("features", shape, np.float16, track_times=False)
+        for offset, count, photo in zip(offsets, counts, regions, strict=True):
+            features[offset : offset + count] = photo.features
+    with atomic_path(folder / f"{name}.h5") as temporary:
+        temporary.write_bytes(content.getbuffer())
+    columns: dict[str, Sequence[Any] | np.ndarray] = {
+        "key": list(photos),
+        "features_digest": digests,
+        "shard": [f"{name}.h5"] * len(regions),
+        "offset": offsets,
+        "count": counts,
+        "width": [photo.size and photo.size[0] for photo in regions],
+        "height": [photo.size and photo.size[1] for photo in regions],
+        "boxes": [photo.boxes.tolist() for photo in regions],
+        "labels": [photo.objects.ids.tolist() for photo in regions],
+        "scores": [photo.objects.scores.tolist() for photo in regions],
+        "attributes": [photo.attributes.ids.tolist() for photo in regions],
+        "attribute_scores": [photo.attributes.scores.tolist() for photo in regions],
+    }
+    write_table(folder / f"{name}.parquet", pa.table(columns, SCHEMA))
+
+
+def features_digest(regions: Regions) -> str:
+    return hashlib.sha256(regions.features.astype(np.float16, copy=False).tobytes()).hexdigest()
+
+
+def read_shards(folder: Path) -> pa.Table:
+    """The rows of all whole shards, oldest first. A damaged shard's photos count as not yet extracted."""
+    tables = []
+    for path in sorted(folder.glob("*.parquet"), key=lambda path: (path.stat().st_mtime_ns, path.name)):
+        try:
+            map_features(path.with_suffix(".h5"))
+            tables.append(read_table(path))
+        except DamagedFileError:
+            continue
+    return pa.concat_tables(tables) if tables else SCHEMA.empty_table()
+
+
+def is_sound(table: Path, features_too: bool = True) -> bool:
+    """Whether a shard opens, and if asked, whether its features are still those that its table recorded."""
+    try:
+        features = map_features(table.with_suffix(".h5"))
+        rows = read_table(table).select(["offset", "count", "features_digest"]).to_pylist()
+        return not features_too or all(
+            hashlib.sha256(features[row["offset"] :][: row["count"]]).hexdigest() == row["features_digest"]
+            for row in rows
+        )
+    except DamagedFileError:
+        return False
+
+
+def engine_of(path: Path) -> str:
+    """The engine that extracted a Faster R-CNN's shard. One that names none dates from detectron2 alone."""
+    with h5py.File(path, "r", locking=False) as file:
+        return file.attrs.get("engine", "detectron2")
+
+
+def map_features(path: Path) -> np.ndarray[Any, np.dtype[np.float16]]:
+    """A shard's features, memory-mapped."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            check_version(path, int(file.attrs["format_version"]))
+            offset, shape = file["features"].id.get_offset(), file["features"].shape
+        return np.memmap(path, np.float16, "r", offset, shape)
+    except (OSError, KeyError, ValueError):
+        raise damaged(path) from None

@@ -1,0 +1,84 @@
+"""Digests of users' files, remembered so that unchanged photos are not read again."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from capsteer.common.console import progress
+from capsteer.common.io.files import FORMAT_VERSION, atomic_path, file_digest
+
+# A file can change twice within one tick of a coarse clock, so fresh files are not remembered.
+SETTLED_SECONDS = 2
+NO_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+
+
+class Digests:
+    def __init__(self, memory: Path) -> None:
+        self._memory = memory
+        self._changed = False
+
+    @cached_property
+    def _known(self) -> dict[str, list[str]]:
+        with suppress(OSError, ValueError, KeyError, TypeError):  # it only saves time
+            stored = json.loads(self._memory.read_bytes())
+            if stored["format_version"] == FORMAT_VERSION:
+                return stored["files"]
+        return {}
+
+    def of(self, path: Path) -> str:
+        status = path.stat()
+        return self._recall(str(path.absolute()), _stamp(status), status.st_ctime, lambda: file_digest(path))
+
+    def of_files(self, files: Mapping[str, Path], description: str) -> dict[str, str]:
+        """Digests by name, of the files that exist."""
+        digests = {}
+        with progress(description, len(files)) as advance:
+            for name, path in files.items():
+                with suppress(*NO_FILE):
+                    digests[name] = self.of(path)
+                advance(1)
+        return digests
+
+    def of_set(self, files: Mapping[str, str], compute: Callable[[], str]) -> str:
+        """What `compute` makes of many named files, remembered as one entry until any of them changes."""
+        stamps, latest = [], 0.0
+        for path in files.values():
+            try:
+                status = os.stat(path)  # noqa: PTH116
+            except NO_FILE:
+                stamps.append("")
+            else:
+                stamps.append(_stamp(status))
+                latest = max(latest, status.st_ctime)
+        name = "the set " + _joined_digest([str(Path.cwd()), *files, *files.values()])
+        return self._recall(name, _joined_digest(stamps), latest, compute)
+
+    def _recall(self, name: str, stamp: str, changed: float, compute: Callable[[], str]) -> str:
+        known_stamp, digest = self._known.get(name, ("", ""))
+        if known_stamp != stamp:
+            settled = time.time() - changed > SETTLED_SECONDS
+            digest = compute()
+            if settled:
+                self._known[name] = [stamp, digest]
+                self._changed = True
+        return digest
+
+    def save(self) -> None:
+        if self._changed:
+            with suppress(OSError), atomic_path(self._memory) as temporary:
+                temporary.write_text(json.dumps({"format_version": FORMAT_VERSION, "files": self._known}))
+            self._changed = False
+
+
+def _stamp(status: os.stat_result) -> str:
+    # The change time also catches a file replaced by one with the same size and date.
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _joined_digest(texts: list[str]) -> str:
+    return hashlib.sha256("\0".join(texts).encode(errors="surrogatepass")).hexdigest()

@@ -1,0 +1,219 @@
+"""Walking the stage graph: what is cached, what must run and why, and running it."""
+
+import shutil
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from capsteer.common.console import say
+from capsteer.common.errors import some_of
+from capsteer.common.io.files import value_digest
+from capsteer.common.io.locks import in_use, locked
+from capsteer.common.settings import Outcome, Settings
+from capsteer.pipeline.cache import store
+
+Folders = Mapping[str, Path]
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a stage gets when it runs."""
+
+    inputs: Folders
+    out: Path
+    forced: bool = False
+    earlier: Sequence[Path] = ()  # where a damaged or shorter run of it may lie, the furthest first
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    version: int  # raise it when the same settings and inputs give another result
+    run: Callable[[Build], Outcome]
+    settings: Mapping[str, Settings] = field(default_factory=dict)
+    keyed: Collection[str] | None = None  # the settings that decide its result, if not all do
+    reads: Mapping[str, Sequence[str]] = field(default_factory=dict)  # files, by the stage that wrote them
+    outside: Callable[[Folders], dict[str, str]] = lambda _: {}  # digests of inputs outside the work folder
+    checks: Mapping[str, Callable[[Path], None]] = field(
+        default_factory=dict
+    )  # of an input, once it is built
+    resumes: bool = False  # its own section has `epochs`, and a run with fewer is the start of this one
+    quick: bool = False  # a dry run builds it in a temporary folder, to learn the keys that follow
+
+    def setting_values(self, keyed_only: bool = False) -> dict[str, Any]:
+        """Keys leave out defaults, so that a release which adds a setting reruns nothing."""
+        return {
+            f"{section}.{name}": value
+            for section, settings in self.settings.items()
+            for name, value in settings.model_dump(exclude_defaults=keyed_only).items()
+            if self.keyed is None or name in self.keyed
+        }
+
+    def key(self, inputs: Mapping[str, str]) -> str:
+        return value_digest([self.name, self.version, self.setting_values(keyed_only=True), inputs])
+
+    def with_fewer_epochs(self) -> Iterator["Stage"]:
+        own: Any = self.settings[self.name]
+        for epochs in range(own.epochs - 1, 0, -1):
+            yield replace(
+                self, settings={**self.settings, self.name: own.model_copy(update={"epochs": epochs})}
+            )
+
+
+@dataclass(frozen=True)
+class Step:
+    """Where a stage stands. A stage that waits for another has no folder yet."""
+
+    label: str
+    state: str  # cached, built, would run, or waits
+    reason: str = ""
+    folder: Path | None = None
+    manifest: store.Manifest | None = None
+    earlier: Sequence[Path] = ()  # as in Build
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.state}" + (f" ({self.reason})" if self.reason else "")
+
+
+class Runner:
+    def __init__(self, stages: Mapping[str, Stage], work: Path) -> None:
+        self.stages, self.work = stages, work
+
+    def build(self, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
+        """Bring the targets up to date. `force` applies to the targets alone."""
+        steps: dict[str, Step] = {}
+        labels = in_order(self.stages, targets)
+        with ExitStack() as held:
+            for label in labels:
+                forced = force and label in targets
+                record = self._record(label, steps)
+                folder = store.result_folder(self.work, record["stage"], record["key"])
+                held.enter_context(in_use(folder))
+                step = self._look_up(label, record, forced)
+                if step.state != "cached":
+                    with locked(folder):
+                        # Another process may have built it while this one waited.
+                        step = self._look_up(label, record, forced)
+                        if step.state != "cached":
+                            step = self._run(step, record, self._inputs(label, steps), forced)
+                say(str(step))
+                steps[label] = step
+                for check in filter(None, (self.stages[later].checks.get(label) for later in labels)):
+                    check(folder)
+        return steps
+
+    def plan(self, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
+        """What `build` would do. It writes nothing to the work folder."""
+        steps: dict[str, Step] = {}
+        previews: dict[str, Step] = {}
+        with TemporaryDirectory() as scratch:
+            for label in in_order(self.stages, targets):
+                stage, known = self.stages[label], steps | previews
+                if lacking := [name for name in stage.reads if not known[name].manifest]:
+                    steps[label] = Step(label, "waits", f"runs if {' or '.join(lacking)} gives a new result")
+                    continue
+                steps[label] = self._look_up(label, self._record(label, known), force and label in targets)
+                if stage.quick and not steps[label].manifest:
+                    out = Path(scratch, stage.name)
+                    out.mkdir()
+                    stage.run(Build(self._inputs(label, known), out))
+                    previews[label] = Step(label, "built", "", out, store.seal(out, {}))
+        return steps
+
+    def _inputs(self, label: str, steps: Mapping[str, Step]) -> Folders:
+        return {name: folder for name in self.stages[label].reads if (folder := steps[name].folder)}
+
+    def _record(self, label: str, steps: Mapping[str, Step]) -> store.Manifest:
+        stage = self.stages[label]
+        inputs = stage.outside(self._inputs(label, steps))
+        for source, files in stage.reads.items():
+            manifest = steps[source].manifest
+            assert manifest
+            # A label may hold settings, which count only through the content. A report reads namesakes.
+            name = self.stages[source].name
+            name = source if sum(self.stages[other].name == name for other in stage.reads) > 1 else name
+            inputs |= {f"{name}/{file}": manifest["files"][file]["sha256"] for file in files}
+        return {
+            "stage": stage.name,
+            "label": label,
+            "stage_version": stage.version,
+            "key": stage.key(inputs),
+            "settings": stage.setting_values(),
+            "inputs": inputs,
+        }
+
+    def _look_up(self, label: str, record: store.Manifest, forced: bool) -> Step:
+        folder = store.result_folder(self.work, record["stage"], record["key"])
+        manifest = store.read_manifest(folder)
+        if forced:
+            reason = "forced"
+        elif manifest is None and self.stages[label].resumes and store.private_folder(folder).exists():
+            reason = "unfinished"
+        elif manifest is None:
+            earlier = store.earlier_manifests(self.work, record["stage"])
+            changes = [_changes(other, record) for other in earlier if other.get("label") == label]
+            fewest = min(changes, key=len, default=["not built yet"])
+            reason = some_of(fewest, 3)
+        elif name := store.damaged_file(folder, manifest):
+            reason = f"{name} is missing or damaged"
+        else:
+            return Step(label, "cached", "", folder, manifest)
+        return Step(
+            label, "would run", reason, folder, earlier=[] if forced else self._earlier(label, record)
+        )
+
+    def _earlier(self, label: str, record: store.Manifest) -> list[Path]:
+        stage = self.stages[label]
+        runs = [stage, *stage.with_fewer_epochs()] if stage.resumes else []
+        folders = (store.result_folder(self.work, stage.name, run.key(record["inputs"])) for run in runs)
+        return [place for folder in folders for place in (folder, store.private_folder(folder))]
+
+    def _run(self, step: Step, record: store.Manifest, inputs: Folders, forced: bool) -> Step:
+        assert step.folder
+        stage, private = self.stages[step.label], store.private_folder(step.folder)
+        say(f"{step.label}: running ({step.reason})")
+        if forced or not stage.resumes:
+            shutil.rmtree(private, ignore_errors=True)
+        private.mkdir(exist_ok=True)
+        started = time.monotonic()
+        outcome = stage.run(Build(inputs, private, forced, step.earlier))
+        seconds = round(time.monotonic() - started, 1)
+        done = {"seconds": seconds, "counts": outcome.counts, "skipped": outcome.skipped, **outcome.details}
+        manifest = store.seal(private, record | done)
+        store.publish(private, step.folder)
+        counts = [f"{name} {count:,}" for name, count in outcome.counts.items()]
+        skipped = [f"skipped {count:,} {reason}" for reason, count in outcome.skipped.items()]
+        return Step(
+            step.label, "built", "; ".join([f"{seconds} s", *counts, *skipped]), step.folder, manifest
+        )
+
+
+def in_order(stages: Mapping[str, Stage], targets: Sequence[str]) -> list[str]:
+    """The targets and all that they read, each after its own inputs."""
+    ordered: dict[str, None] = {}
+
+    def visit(label: str) -> None:
+        if label not in ordered:
+            for source in stages[label].reads:
+                visit(source)
+            ordered[label] = None
+
+    for target in targets:
+        visit(target)
+    return list(ordered)
+
+
+def _changes(earlier: store.Manifest, now: store.Manifest) -> list[str]:
+    """How a stage's request differs from one that was built before."""
+    changes = ["a new version of the stage"] if earlier["stage_version"] != now["stage_version"] else []
+    for name, value in now["settings"].items():
+        if earlier["settings"].get(name, value) != value:
+            changes.append(f"{name} changed from {earlier['settings'][name]} to {value}")
+    changes += [
+        f"{name} changed" for name, digest in now["inputs"].items() if earlier["inputs"].get(name) != digest
+    ]
+    return changes or ["its inputs changed"]

@@ -1,0 +1,102 @@
+"""The command that captions a user's own photos."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from capsteer.common.console import say
+from capsteer.common.errors import UserError, suggest
+from capsteer.extract.boxes import parse_entity
+from capsteer.pipeline import building
+from capsteer.pipeline.cli.options import (
+    DEFAULT_WORK,
+    AsJson,
+    Data,
+    Device,
+    Overrides,
+    RecipeOption,
+    Strict,
+    Work,
+    make_job,
+)
+from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, override_features
+from capsteer.pipeline.stages.models import MODEL_STAGES
+
+
+def caption(
+    images: Annotated[list[Path], Argument(metavar="IMAGE...")],
+    model: Annotated[
+        str, Option(metavar="DIR|STAGE", help="A model folder. Default: the recipe's model.")
+    ] = "",
+    length: Annotated[int | None, Option(help="Words; the model aims at the level that holds them.")] = None,
+    tense: Annotated[str | None, Option(help="none, be, ing, verb or ed.")] = None,
+    level: Annotated[
+        list[str] | None, Option(metavar="SIGNAL=LEVEL", help="For a signal of your own.")
+    ] = None,
+    box: Annotated[
+        list[str] | None,
+        Option(
+            metavar="X1,Y1,X2,Y2", help="The next region to describe. Join the boxes of one entity with +."
+        ),
+    ] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw each chunk in the colour of its box.")
+    ] = None,
+    beam: Annotated[int, Option(min=1, max=100)] = 2,
+    strict: Strict = False,
+    as_json: AsJson = False,
+    recipe: RecipeOption = DEFAULT_RECIPE,
+    data: Data = None,
+    work: Work = DEFAULT_WORK,
+    overrides: Overrides = None,
+    device: Device = "auto",
+) -> None:
+    """Caption new photos."""
+    regions = [parse_entity(text, f"--box {text}") for text in box or ()]
+    if len(images) > 1 and (box or draw):
+        raise UserError(
+            f"--box and --draw are for one photo, and {len(images)} were given. Give one at a time."
+        )
+    from_folder = model not in ("", *MODEL_STAGES)
+    if from_folder:
+        folder = Path(model).expanduser()
+        if not folder.is_dir():
+            raise UserError(f"--model {model} is no folder and no stage. {suggest(model, MODEL_STAGES)}")
+    else:
+        job = make_job(recipe, data, work, overrides)
+        folder = building.finished_folder(job, model or job.recipe.predict.model)
+    request: dict[str, str | int] = {item.partition("=")[0]: item.partition("=")[2] for item in level or ()}
+    request |= {name: value for name, value in (("length", length), ("tense", tense)) if value is not None}
+
+    from capsteer.extract import draw as drawing
+    from capsteer.extract.photos import open_photo
+    from capsteer.train.checkpoint import ModelCard
+    from capsteer.train.inference.captioner import PhotoCaptioner, check_photos
+
+    if draw:
+        drawing.check_drawing_path(draw, images[0])
+    if from_folder:
+        features = override_features(ModelCard.load(folder).features, overrides) if overrides else None
+    else:
+        features = job.recipe.features  # the same weights as the model's, wherever they are now
+    check_photos(images)
+    captioner, results = PhotoCaptioner(folder, device, features), []
+    for result in (captioner.caption(image, request, regions, beam, strict) for image in images):
+        results.append(asdict(result))
+        if not as_json:
+            print(f"{result.image}\t{result.caption}" if len(images) > 1 else result.caption)
+        for name in result.asked if strict else request:
+            if result.produced[name] != result.asked[name]:
+                searched = f"no beam met the {name} '{result.asked[name]}'; " if strict else ""
+                say(f"note: {result.image}: {searched}the {name} came out as {result.produced[name]}.")
+        for number, chunk in enumerate(result.chunks, 1):
+            if not chunk.text:
+                say(f"note: {result.image}: region {number} got no word.")
+        if draw:
+            chunks = [(chunk.text, chunk.boxes) for chunk in result.chunks] or [(result.caption, [])]
+            drawing.save_drawing(drawing.draw_caption(open_photo(images[0]), chunks), draw)
+    if as_json:
+        print(json.dumps(results, indent=1))

@@ -1,0 +1,220 @@
+"""Recipes: TOML files of settings, grouped by stage, that may extend one another."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self, get_args, get_origin
+
+from pydantic import ConfigDict, Field, ValidationError, model_validator
+
+from capsteer.annotate.settings import AnnotateSettings, CorpusSettings, SceneSettings
+from capsteer.common.errors import UserError, suggest
+from capsteer.common.io.text import read_text
+from capsteer.common.settings import Settings
+from capsteer.evaluate.settings import EvaluateSettings
+from capsteer.extract.settings import FeatureSettings
+from capsteer.train.settings import (
+    CrossEntropySettings,
+    FinetuneSettings,
+    ModelSettings,
+    ModelStage,
+    PointerSettings,
+    PointerTrainingSettings,
+    PredictSettings,
+    ReinforceSettings,
+    SelfAnnotatedSettings,
+)
+
+BUILT_IN = Path(__file__).parent
+DEFAULT_RECIPE = "sample"
+
+
+def _section_name(field: str) -> str:
+    return field.replace("_", "-")
+
+
+class ReportSettings(Settings):
+    models: list[ModelStage] = []  # none means predict.model and those that lead to it
+    seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(default=[], max_length=100)
+    photos: int = Field(default=12, ge=1, le=60)
+
+
+class PublicFile(Settings):
+    url: str = Field(pattern=r"^https?://")
+    gives: list[str] = Field(min_length=1)  # its name in the data folder, or what to unpack of it
+    unpack: bool = False
+    sha256: str = Field(default="", pattern=r"^([0-9a-f]{64})?$")
+
+    @model_validator(mode="after")
+    def _stays_in_the_data_folder(self) -> Self:
+        if any(
+            not Path(name).parts or Path(name).is_absolute() or ".." in Path(name).parts
+            for name in self.gives
+        ):
+            raise ValueError("Make `gives` name paths inside the data folder")
+        if len(self.gives) > 1 and not self.unpack:
+            raise ValueError("Give a file one name, or set unpack = true")
+        return self
+
+
+class DownloadSettings(Settings):
+    files: list[PublicFile] = []
+    by_hand: list[str] = []  # what must be asked for, and where
+
+
+class Recipe(Settings):
+    model_config = ConfigDict(alias_generator=_section_name)
+
+    description: str = ""
+    scenes: SceneSettings | None = None  # when present, the data is generated
+    download: DownloadSettings = DownloadSettings()
+    corpus: CorpusSettings = CorpusSettings()
+    features: FeatureSettings = FeatureSettings()
+    annotate: AnnotateSettings = AnnotateSettings()
+    model: ModelSettings = ModelSettings()
+    train_xe: CrossEntropySettings = CrossEntropySettings()
+    train_rl: ReinforceSettings = ReinforceSettings()
+    train_sat: SelfAnnotatedSettings = SelfAnnotatedSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
+    pointer: PointerSettings = PointerSettings()
+    train_pointer: PointerTrainingSettings = PointerTrainingSettings()
+    predict: PredictSettings = PredictSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    report: ReportSettings = ReportSettings()
+
+    def section(self, name: str) -> Any:
+        return getattr(self, name.replace("-", "_"))
+
+    def changed(self, section: str, **settings: Any) -> Self:
+        return self.model_copy(
+            update={section.replace("-", "_"): self.section(section).model_copy(update=settings)}
+        )
+
+    @model_validator(mode="after")
+    def _controls_are_annotated(self) -> Self:
+        known = ["length", "tense", *self.annotate.extra_signals]
+        for model in (self.model, self.pointer):
+            for name in model.controls:
+                if name not in known:
+                    advice = suggest(name, known)
+                    raise ValueError(f"{model.section}.controls names the unknown signal '{name}'. {advice}")
+        return self
+
+
+def _setting_types() -> dict[str, Any]:
+    types = {}
+    for name, field in Recipe.model_fields.items():
+        section = next(iter(get_args(field.annotation)), field.annotation)
+        for key, setting in getattr(section, "model_fields", {}).items():
+            types[f"{_section_name(name)}.{key}"] = setting.annotation
+    return types
+
+
+SETTING_TYPES = _setting_types()
+
+# A value, and the file or option that gave it, by "section.key".
+Values = dict[str, tuple[Any, str]]
+
+
+def built_in_recipes() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
+
+
+def load_recipe(name: str = DEFAULT_RECIPE, overrides: Sequence[str] = ()) -> Recipe:
+    """`name` is a built-in recipe or a file; each override is "section.key=value"."""
+    return _validate(_read(_locate(name, Path(), "--recipe"), []), overrides, f"Recipe {name}")
+
+
+def override_features(settings: FeatureSettings, overrides: Sequence[str]) -> FeatureSettings:
+    """A model's detector settings, changed by "features.key=value" overrides."""
+    for override in overrides:
+        if not override.strip().startswith("features."):
+            raise UserError(f"--set {override}: a model folder takes only features.* settings. Leave it out.")
+    kept = settings.model_dump(exclude={"source"})
+    values = {f"features.{key}": (value, "model.json") for key, value in kept.items()}
+    return _validate(values, overrides, "--set").features
+
+
+def _validate(values: Values, overrides: Sequence[str], origin: str) -> Recipe:
+    for override in overrides:
+        written, equals, text = override.partition("=")
+        if not equals:
+            raise UserError(f"--set {override}: no value. Write key=value, such as train-xe.epochs=5.")
+        key = _known_key(written.strip(), f"--set {override}")
+        values[key] = _parse_value(text.strip(), SETTING_TYPES[key]), f"--set {override}"
+
+    sections: dict[str, Any] = {}
+    for key, (value, _) in values.items():
+        section, _, setting = key.partition(".")
+        sections[section] = sections.get(section, {}) | {setting: value} if setting else value
+    try:
+        return Recipe(**sections)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"][:2]))
+        message = problem["msg"].removeprefix("Value error, ")
+        message += "" if message.endswith((".", "?")) else "."
+        if key in values:
+            raise UserError(f"{values[key][1]}: {key} cannot be {values[key][0]!r}. {message}") from None
+        raise UserError(f"{origin}{f', [{key}]' if key else ''}: {message}") from None
+
+
+def _locate(name: str, folder: Path, asked_by: str) -> Path:
+    if name in built_in_recipes():
+        return BUILT_IN / f"{name}.toml"
+    path = folder / Path(name).expanduser()
+    if not path.is_file():
+        raise UserError(f"{asked_by}: '{name}' is no recipe and no file. {suggest(name, built_in_recipes())}")
+    return path
+
+
+def _read(path: Path, extended_by: list[Path]) -> Values:
+    if path.resolve() in extended_by:
+        raise UserError(f"{path} extends itself, directly or through another recipe. Change its 'extends'.")
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}. Correct it there.") from None
+
+    values: Values = {}
+    if "extends" in document:
+        parent = _locate(str(document.pop("extends")), path.parent, f"{path}, extends")
+        values = _read(parent, [*extended_by, path.resolve()])
+    values["description"] = document.pop("description", ""), str(path)
+    for section, settings in document.items():
+        if not isinstance(settings, dict):
+            choices = ["extends", "description", *SETTING_TYPES]
+            raise UserError(f"{path}: unknown setting '{section}'. {suggest(section, choices)}")
+        for setting, value in settings.items():
+            key = _known_key(f"{section}.{setting}", str(path))
+            if isinstance(value, bool) and SETTING_TYPES[key] is not bool:  # pydantic would read it as 0 or 1
+                raise UserError(f"{path}: {key} cannot be {value}. It is not a switch; give it a value.")
+            values[key] = (
+                [value] if _is_list(SETTING_TYPES[key]) and isinstance(value, str) else value,
+                str(path),
+            )
+    return values
+
+
+def _known_key(written: str, source: str) -> str:
+    section, dot, setting = written.partition(".")
+    key = _section_name(section) + dot + setting.replace("-", "_")
+    if key not in SETTING_TYPES:
+        # The right name under the wrong section, or under none, is the likeliest slip.
+        namesakes = [f"'{known}'" for known in SETTING_TYPES if known.endswith("." + (setting or section))]
+        advice = f"Did you mean {' or '.join(namesakes)}?" if namesakes else suggest(key, SETTING_TYPES)
+        raise UserError(f"{source}: unknown setting '{written}'. {advice}")
+    return key
+
+
+def _parse_value(text: str, annotation: Any) -> Any:
+    """Text or a list of texts, which validation converts. Quotes and brackets are optional."""
+    if _is_list(annotation):
+        items = text.removeprefix("[").removesuffix("]").split(",")
+        return [_parse_value(item.strip(), str) for item in items if item.strip()]
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if quoted else text
+
+
+def _is_list(annotation: Any) -> bool:
+    return get_origin(annotation) is list

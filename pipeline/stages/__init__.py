@@ -1,0 +1,1 @@
+"""The stage graph: what each stage reads, and the plain function that does its work."""

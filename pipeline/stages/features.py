@@ -1,0 +1,141 @@
+"""The features stage in the graph: what it reads when it extracts, and when it imports."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from capsteer.annotate.chunks.mentions import BOXES
+from capsteer.annotate.stages.corpus import locate_photos, photo_files, photo_places
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import value_digest
+from capsteer.common.io.tables import read_columns
+from capsteer.common.settings import Outcome
+from capsteer.extract.boxes import GivenBoxes, read_boxes
+from capsteer.extract.detectors.rcnn.weights.sources import local_vocabulary_files
+from capsteer.extract.exchange.sources import box_file, find_feature_files
+from capsteer.extract.settings import EXTRACTOR_VERSION, FeatureSettings
+from capsteer.extract.stage.fingerprint import FILE_SETTINGS, identity
+from capsteer.pipeline.cache.runner import Build, Folders, Stage
+from capsteer.pipeline.job import Job
+
+FEATURE_CACHE = "feature-cache"
+FROM_CORPUS = "corpus"
+BOX_FEATURES = "features of the given boxes"
+
+
+def features_stage(job: Job) -> Stage:
+    return _stage(job, job.recipe.features)
+
+
+def has_boxes(job: Job) -> bool:
+    """Whether the corpus has boxes, and the job a detector to pool them."""
+    return job.recipe.corpus.format == "entities" and job.recipe.features.detector != "imported"
+
+
+def box_features_stage(job: Job) -> Stage:
+    """The same extractor on the corpus's own boxes, which the pointer model reads."""
+    stage = _stage(job, job.recipe.features.model_copy(update={"boxes": FROM_CORPUS}))
+
+    def outside(inputs: Folders) -> dict[str, str]:
+        if not has_boxes(job):
+            raise UserError(
+                "The region-pointer model needs photos, a detector, and captions whose phrases are tied to "
+                "boxes (corpus.format=entities). Start from the recipe flickr8k-entities."
+            )
+        return stage.outside(inputs)
+
+    return replace(stage, outside=outside)
+
+
+def _stage(job: Job, settings: FeatureSettings) -> Stage:
+    run, outside = (
+        (_import, _import_inputs) if settings.detector == "imported" else (_extract, _extract_inputs)
+    )
+    return Stage(
+        "features",
+        EXTRACTOR_VERSION,
+        lambda build: run(job, settings, build),
+        {"features": settings},
+        keyed=settings.deciding() - set(FILE_SETTINGS) | {"max_failed_share"},
+        reads={**job.data_source(), "corpus": []},
+        outside=lambda inputs: outside(job, settings, inputs),
+    )
+
+
+def photo_paths(job: Job, inputs: Folders) -> dict[str, Path]:
+    return dict(sorted(locate_photos(job.recipe.corpus, job.data_folder(inputs), inputs["corpus"]).items()))
+
+
+def _extract_inputs(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[str, str]:
+    def of_photos() -> str:
+        photos = photo_paths(job, inputs)
+        return value_digest([list(photos), job.photo_digests.of_files(photos, "checking photos")])
+
+    places = photo_places(job.recipe.corpus, job.data_folder(inputs), inputs["corpus"])
+    extractor = identity(settings, job.digests.of)
+    found = {
+        "photos": job.digests.of_set(places, of_photos),
+        "weights": value_digest({name: extractor[name] for name in FILE_SETTINGS if name in extractor}),
+    }
+    found |= {
+        f"{kind} names": job.digests.of(path) for kind, path in local_vocabulary_files(settings).items()
+    }
+    return found | ({"boxes": job.digests.of(_boxes_file(job, settings, inputs))} if settings.boxes else {})
+
+
+def _extract(job: Job, settings: FeatureSettings, build: Build) -> Outcome:
+    from capsteer.extract.stage.extract import extract_features
+
+    photos = photo_paths(job, build.inputs)
+    digests = job.photo_digests.of_files(photos, "checking photos")
+    job.save_digests()  # before the hours in which this process may be killed
+    return extract_features(
+        settings,
+        photos,
+        job.work / FEATURE_CACHE,
+        build.out,
+        boxes=_given_boxes(job, settings, build.inputs),
+        digests=digests,
+        device=job.device,
+        force=build.forced,
+        cluster=job.cluster,
+    )
+
+
+def _given_boxes(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[str, GivenBoxes] | None:
+    if not settings.boxes:
+        return None
+    if settings.boxes == FROM_CORPUS:
+        columns = read_columns(_boxes_file(job, settings, inputs), "image_id", "boxes", "width", "height")
+        return {
+            photo: GivenBoxes(boxes, (width, height))
+            for photo, boxes, width, height in zip(*columns, strict=True)
+        }
+    return read_boxes(_boxes_file(job, settings, inputs), photo_files(inputs["corpus"]))
+
+
+def _boxes_file(job: Job, settings: FeatureSettings, inputs: Folders) -> Path:
+    if settings.boxes == FROM_CORPUS:
+        if job.recipe.corpus.format != "entities":
+            raise UserError("features.boxes is 'corpus', but this corpus has no boxes. Name a file of boxes.")
+        return inputs["corpus"] / BOXES
+    name, data = Path(settings.boxes).expanduser(), job.data_folder(inputs)
+    for path in (data / name, name):
+        if path.is_file():
+            return path
+    raise UserError(f"features.boxes: {name} is not in {data}, and not here. Check the name.")
+
+
+def _import_inputs(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[str, str]:
+    sources = find_feature_files(settings.source, job.data_folder(inputs))
+    files = [file for path in sources for file in (path, box_file(path)) if file]
+    digests = job.digests.of_files({str(file): file for file in files}, "checking feature files")
+    # A NumPy file's name is its photo's id; other files' names do not matter.
+    named = [[file.name if file.suffix in (".npz", ".npy") else "", digests.get(str(file))] for file in files]
+    return {"feature files": value_digest(named), "photo ids": value_digest(photo_files(inputs["corpus"]))}
+
+
+def _import(job: Job, settings: FeatureSettings, build: Build) -> Outcome:
+    from capsteer.extract.exchange.importing import import_features
+
+    sources = find_feature_files(settings.source, job.data_folder(build.inputs))
+    return import_features(settings, sources, photo_files(build.inputs["corpus"]), build.out)

@@ -1,0 +1,105 @@
+"""The report and ablation stages, whose rows may each need the recipe changed."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from capsteer.annotate.annotations import STATISTICS
+from capsteer.annotate.stages.corpus import CAPTIONS
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import value_digest
+from capsteer.common.settings import Outcome
+from capsteer.evaluate.artifacts import LOG, METRICS_FILE, PREDICTIONS, SCORES, VARIATIONS
+from capsteer.pipeline.cache import store
+from capsteer.pipeline.cache.runner import Build, Folders, Stage, in_order
+from capsteer.pipeline.job import Job
+from capsteer.pipeline.recipes.loader import Recipe
+from capsteer.pipeline.stages.features import photo_paths
+from capsteer.pipeline.stages.models import ModelStages, lineage, per_model
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    model: str
+    recipe: Recipe
+
+
+def report_models(recipe: Recipe) -> list[str]:
+    return list(dict.fromkeys(recipe.report.models or lineage(recipe, recipe.predict.model)))
+
+
+def report_rows(recipe: Recipe) -> list[Row]:
+    return [Row(model, model, recipe) for model in report_models(recipe)]
+
+
+def ablation_rows(recipe: Recipe) -> list[Row]:
+    """Table 3 of Zhu et al. Every row that samples takes as many steps as SAT and fine-tuning together."""
+    sat = recipe.train_sat
+    steps = {"batch_photos": sat.batch_photos, "samples": sat.samples}
+    alone = {"start": sat.start, "epochs": sat.epochs + recipe.finetune.epochs, **steps}
+    return [
+        Row("XE", sat.start, recipe),
+        Row("RL", "train-rl", recipe.changed("train-rl", **alone)),
+        Row("RL + fine-tuning", "finetune", recipe.changed("finetune", **alone)),
+        Row("SAT", "train-sat", recipe.changed("train-sat", **alone)),
+        Row("SAT + fine-tuning", "finetune", recipe.changed("finetune", start="train-sat", **steps)),
+    ]
+
+
+def report_stages(job: Job, name: str, rows: Sequence[Row], graph: dict[str, Stage]) -> dict[str, Stage]:
+    """The stage, and those that its rows need beyond `graph`."""
+    settings = job.recipe.report
+    added: dict[str, Stage] = {}
+    runs: dict[str, list[list[str]]] = {
+        row.name: [] for row in rows
+    }  # the labels of each seed's three stages
+    for row in rows:
+        for seed in dict.fromkeys(settings.seeds) or [None]:
+            stages = ModelStages(job, row.recipe if seed is None else _seeded(row, seed))
+            added |= stages.of(row.model)
+            model = stages.label(row.model)
+            runs[row.name].append([model, per_model("predict", model), per_model("evaluate", model)])
+
+    reads: dict[str, list[str]] = {**job.data_source(), "corpus": [CAPTIONS], "annotate": [STATISTICS]}
+    for trained, predicted, evaluated in (labels for of_row in runs.values() for labels in of_row):
+        reads |= {trained: [LOG], predicted: [PREDICTIONS, VARIATIONS], evaluated: [METRICS_FILE, SCORES]}
+    # The report quotes every manifest behind it.
+    reads = {label: reads.get(label, []) for label in in_order(graph | added, list(reads))}
+
+    def run(build: Build) -> Outcome:
+        from capsteer.evaluate.report.gallery import Gallery
+        from capsteer.evaluate.report.page import write_report
+        from capsteer.evaluate.report.runs import Model, Run
+        from capsteer.extract.photos import open_photo
+
+        paths = photo_paths(job, build.inputs)
+
+        def photo(image_id: str) -> Any:
+            with suppress(UserError, OSError):  # imported features need no photos
+                return open_photo(paths[image_id])
+
+        models = [
+            Model(row, [Run(*map(build.inputs.__getitem__, run)) for run in of_row])
+            for row, of_row in runs.items()
+        ]
+        gallery = Gallery(build.inputs["corpus"], build.inputs["annotate"], photo)
+        manifests = {label: store.read_manifest(folder) or {} for label, folder in build.inputs.items()}
+        return write_report(job.recipe.description, models, gallery, settings.photos, manifests, build.out)
+
+    def outside(inputs: Folders) -> dict[str, str]:
+        keys = value_digest([[label, folder.name] for label, folder in inputs.items()])
+        return {
+            "the results shown": keys,
+            "the rows": value_digest([job.recipe.description, list(runs.items())]),
+        }
+
+    return added | {name: Stage(name, 1, run, {"report": settings}, ["photos"], reads, outside)}
+
+
+def _seeded(row: Row, seed: int) -> Recipe:
+    recipe = row.recipe
+    for stage in lineage(recipe, row.model):
+        recipe = recipe.changed(stage, seed=seed)
+    return recipe

@@ -1,0 +1,108 @@
+"""The stage graph: what each stage reads, and the plain function that does its work.
+
+Those functions are imported when a stage runs, so that a cached run never loads PyTorch.
+"""
+
+from capsteer.annotate.annotations import FREQUENCIES, VOCABULARY
+from capsteer.annotate.chunks.mentions import BOXES
+from capsteer.annotate.corpus.notes import NOTES
+from capsteer.annotate.corpus.photos import build_photo_corpus, list_photos
+from capsteer.annotate.corpus.sources import find_sources
+from capsteer.annotate.stages.corpus import CAPTIONS, IMAGES, build_corpus
+from capsteer.annotate.stages.count import count_corpus
+from capsteer.annotate.stages.label import annotate_corpus
+from capsteer.annotate.stages.tag import TAGS, tag_corpus
+from capsteer.common.io.files import value_digest
+from capsteer.common.settings import Outcome
+from capsteer.pipeline.cache.runner import Build, Folders, Stage
+from capsteer.pipeline.job import Job
+from capsteer.pipeline.stages.features import BOX_FEATURES, box_features_stage, features_stage
+from capsteer.pipeline.stages.models import MODEL_STAGES, PER_MODEL_STAGES, ModelStages
+from capsteer.pipeline.stages.report import ablation_rows, report_rows, report_stages
+
+STAGE_NAMES = (
+    *("scenes", "corpus", "features", "tag", "count", "annotate"),
+    *(*MODEL_STAGES, *PER_MODEL_STAGES, "report", "ablation"),
+)
+
+
+def stage_graph(job: Job) -> dict[str, Stage]:
+    """The job's stages, by label."""
+    shared = [_scenes(job)] if job.recipe.scenes else []
+    shared += [make(job) for make in (_corpus, _tag, _count, _annotate, features_stage)]
+    graph = {stage.name: stage for stage in shared} | {BOX_FEATURES: box_features_stage(job)}
+    for model in MODEL_STAGES:
+        graph |= ModelStages(job, job.recipe).of(model)
+    for name, rows in (("report", report_rows), ("ablation", ablation_rows)):
+        graph |= report_stages(job, name, rows(job.recipe), graph)
+    return graph
+
+
+def _scenes(job: Job) -> Stage:
+    settings = job.recipe.scenes
+    assert settings
+
+    def run(build: Build) -> Outcome:
+        from capsteer.annotate.sample.corpus import write_sample
+
+        return write_sample(settings, build.out)
+
+    return Stage("scenes", 1, run, {"scenes": settings})
+
+
+def _corpus(job: Job) -> Stage:
+    settings = job.recipe.corpus
+    read = build_photo_corpus if settings.format == "photos" else build_corpus
+
+    def outside(inputs: Folders) -> dict[str, str]:
+        if settings.format == "photos":
+            return {"photo names": value_digest(list_photos(settings, job.data_folder(inputs)))}
+        return find_sources(settings, job.data_folder(inputs)).digests(job.digests.of)
+
+    return Stage(
+        "corpus",
+        1,
+        lambda build: read(settings, job.data_folder(build.inputs), build.out),
+        {"corpus": settings},
+        keyed=["format"],
+        reads=job.data_source(),
+        outside=outside,
+        quick=True,
+    )
+
+
+def _tag(job: Job) -> Stage:
+    return Stage(
+        "tag",
+        1,
+        lambda build: tag_corpus(job.recipe.annotate, build.inputs["corpus"], build.out, job.cluster),
+        {"annotate": job.recipe.annotate},
+        keyed=["tokenizer", "tagger"],
+        reads={"corpus": [CAPTIONS]},
+    )
+
+
+def _count(job: Job) -> Stage:
+    settings = job.recipe.annotate
+    return Stage(
+        "count",
+        1,
+        lambda build: count_corpus(
+            settings.min_count, build.inputs["corpus"], build.inputs["tag"], build.out
+        ),
+        {"annotate": settings},
+        keyed=["min_count"],
+        reads={"corpus": [IMAGES], "tag": [TAGS]},
+    )
+
+
+def _annotate(job: Job) -> Stage:
+    settings = job.recipe.annotate
+
+    def run(build: Build) -> Outcome:
+        corpus, tagged, counted = (build.inputs[name] for name in ("corpus", "tag", "count"))
+        return annotate_corpus(settings, corpus, tagged, counted, build.out, job.cluster)
+
+    boxes = [BOXES] if job.recipe.corpus.format == "entities" else []
+    reads = {"corpus": [IMAGES, NOTES, *boxes], "tag": [TAGS], "count": [VOCABULARY, FREQUENCIES]}
+    return Stage("annotate", 2, run, {"annotate": settings}, reads=reads)

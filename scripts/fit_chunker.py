@@ -1,0 +1,72 @@
+"""Fits the POS chunker on the training split of Flickr30k Entities, and rewrites its weights.
+
+    python scripts/fit_chunker.py FLICKR30K_ENTITIES --tagger spacy
+
+It needs the `fit` extra, and prints the validation scores.
+`make annotate RECIPE=flickr30k-entities` prints the test scores.
+"""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+
+from capsteer.annotate.chunks.chunker import boundary_scores, load_chunker, weights_file, word_features
+from capsteer.annotate.settings import AnnotateSettings
+from capsteer.annotate.stages.corpus import IMAGES, build_corpus
+from capsteer.annotate.stages.tag import TAGS, tag_corpus
+from capsteer.common.io.files import write_document
+from capsteer.common.io.tables import read_columns, read_table
+from capsteer.pipeline.recipes.loader import load_recipe
+
+FEWEST_OCCURRENCES = 10
+INVERSE_PENALTY = 0.1  # an L1 penalty, which keeps the table of weights small
+
+
+def tagged_splits(data: Path, tagger: str) -> dict[str, list[dict]]:
+    splits: dict[str, list[dict]] = {"train": [], "val": [], "test": []}
+    with TemporaryDirectory() as name:
+        scratch = Path(name)
+        build_corpus(load_recipe("flickr30k-entities").corpus, data, scratch)
+        tag_corpus(AnnotateSettings(tagger=tagger, tokenizer="ptb"), scratch, scratch)
+        split_of = dict(zip(*read_columns(scratch / IMAGES, "image_id", "split"), strict=True))
+        for caption in read_table(scratch / TAGS).to_pylist():
+            splits[split_of[caption["image_id"]]].append(caption)
+    return splits
+
+
+def fit(captions: list[dict]) -> dict[str, float]:
+    vectoriser = CountVectorizer(analyzer=list, min_df=FEWEST_OCCURRENCES, dtype=np.float32)
+    inputs = vectoriser.fit_transform(row for c in captions for row in word_features(c["tokens"], c["pos"]))
+    is_end = [position + 1 in c["chunk_ends"] for c in captions for position in range(len(c["tokens"]))]
+    model = LogisticRegression(
+        C=INVERSE_PENALTY, l1_ratio=1, solver="liblinear", fit_intercept=False, tol=1e-3, random_state=0
+    )
+    model.fit(inputs, is_end)
+    weights = zip(vectoriser.get_feature_names_out(), model.coef_[0].tolist(), strict=True)
+    return {name: round(weight, 2) for name, weight in weights if abs(weight) >= 0.05}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--tagger", choices=["spacy", "textblob"], required=True)
+    arguments = parser.parse_args()
+    splits = tagged_splits(arguments.data, arguments.tagger)
+    weights = fit(splits["train"])
+    write_document(weights_file(arguments.tagger), {"weights": weights})
+    chunk, held_out = load_chunker(arguments.tagger), splits["val"]
+    scores = boundary_scores(
+        (chunk(c["tokens"], c["pos"]) for c in held_out), (c["chunk_ends"] for c in held_out)
+    )
+    print(
+        f"{len(weights):,} weights; validation",
+        ", ".join(f"{name} {value:.3f}" for name, value in scores.items()),
+    )
+
+
+if __name__ == "__main__":
+    main()

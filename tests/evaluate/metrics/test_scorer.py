@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.rouge.rouge import Rouge
+from scipy import stats
+
+from capsteer.evaluate.metrics.scorer import Scorer
+from capsteer.evaluate.settings import EvaluateSettings
+from capsteer.evaluate.uncertainty import bootstrap_interval, over_seeds, paired_p_value
+
+captions = st.lists(st.sampled_from("abcd"), max_size=12)
+
+
+@given(
+    st.lists(
+        st.tuples(captions, st.lists(captions.filter(len), min_size=1, max_size=7)), min_size=1, max_size=6
+    )
+)
+def test_bleu_and_rouge_equal_pycocoevalcaps(examples):
+    ours = {i: [" ".join(candidate)] for i, (candidate, _) in enumerate(examples)}
+    theirs = {i: [" ".join(tokens) for tokens in group] for i, (_, group) in enumerate(examples)}
+    expected = [*Bleu(4).compute_score(theirs, ours, verbose=0)[0], Rouge().compute_score(theirs, ours)[0]]
+    scores = Scorer(EvaluateSettings(metrics=["bleu", "rouge"])).score(*zip(*examples, strict=True))
+    assert list(scores.overall.values()) == pytest.approx(100 * np.array(expected), rel=1e-9)
+
+
+def test_the_bootstrap_draws_photos_not_captions():
+    """Five copies of each photo's score tell no more than one, so the interval is the binomial's for 100."""
+    values, photos = np.repeat(np.arange(100) < 30, 5), np.repeat(np.arange(100), 5).astype(str)
+    assert bootstrap_interval(values, photos) == pytest.approx(
+        stats.binom.ppf([0.025, 0.975], 100, 0.3) / 100, abs=0.011
+    )
+
+
+def test_the_paired_test_is_the_sign_test_when_photos_differ_by_equal_amounts():
+    differences, photos = np.repeat([1.0] * 9 + [-1.0] * 3, 2), np.repeat(np.arange(12), 2).astype(str)
+    assert paired_p_value(differences, photos) == pytest.approx(stats.binomtest(9, 12).pvalue, abs=0.02)
+    assert paired_p_value(0 * differences, photos) == 1
+
+
+def test_the_interval_over_seeds_is_students():
+    assert over_seeds([1, 2, 3]) == pytest.approx((2, 4.303 / 3**0.5), abs=1e-3)

@@ -1,0 +1,124 @@
+"""Weights and class names by address. A server on loopback and a stand-in for the hub give the files."""
+
+import hashlib
+
+import pytest
+from huggingface_hub import constants
+from huggingface_hub.errors import LocalEntryNotFoundError
+
+from capsteer.common.errors import UserError
+from capsteer.extract.detectors.rcnn.weights import downloads
+from capsteer.extract.detectors.rcnn.weights.sources import find_checkpoint, name_classes
+from capsteer.extract.regions import ClassNames
+from capsteer.extract.settings import FeatureSettings
+
+VISUAL_GENOME = FeatureSettings(detector="faster-rcnn-vg")
+
+
+@pytest.fixture(autouse=True)
+def hub_requests(server, tmp_path, monkeypatch):
+    """Empty caches, and a hub that does not answer."""
+
+    def download(_, name):
+        asked.append(name)
+        raise LocalEntryNotFoundError("No connection. Try later.")
+
+    asked = []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr(downloads, "OLDER_ADDRESS", f"{server.url}/pytorch_model.bin")
+    monkeypatch.setattr(downloads, "NAMES_ADDRESS", server.url)
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("name", "suffix"),
+    [
+        ("a.pkl", ".pkl"),
+        ("é b.safetensors?download=1", ".safetensors"),
+        ("get?f=a.pkl&v=2", ".pkl"),
+        ("x" * 300, ".bin"),
+    ],
+)
+def test_an_address_is_fetched_once_into_the_users_cache(server, tmp_path, name, suffix):
+    weights = FeatureSettings(detector="faster-rcnn-vg", weights=f"{server.url}/{name}").weights
+    server.limit = 1_000
+    path = find_checkpoint(weights)
+    assert (path.read_bytes(), path.suffix) == (server.content, suffix)
+    assert path.is_relative_to(tmp_path / "capsteer")
+    assert find_checkpoint(weights) == path
+    assert server.starts == [0, 1_000, 2_000]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"weights": "https://example.org/w.bin"}, "Only a Faster R-CNN's weights"),
+        ({"detector": "faster-rcnn-vg", "weights": "s3://bucket/w.bin"}, "starts with http"),
+    ],
+)
+def test_addresses_that_cannot_work_are_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        FeatureSettings(**settings)
+
+
+def test_the_default_tries_the_hub_once_and_then_the_older_address(server, hub_requests, capsys):
+    path = find_checkpoint(VISUAL_GENOME.weights_or_default)
+    assert path.read_bytes() == server.content
+    assert f"is not {downloads.REPORTED_SHA256}" in capsys.readouterr().err
+    assert find_checkpoint(VISUAL_GENOME.weights_or_default) == path
+    assert (hub_requests, server.starts) == (["model.safetensors"], [0])
+
+
+def test_the_reported_digest_draws_no_warning(server, monkeypatch, capsys):
+    monkeypatch.setattr(downloads, "REPORTED_SHA256", hashlib.sha256(server.content).hexdigest())
+    downloads.default_weights()
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_if_both_fail_the_message_says_what_to_fetch(server):
+    server.refusals = [403]
+    with pytest.raises(UserError, match=r"(?s)No connection.*403.*by hand.*features\.weights=PATH"):
+        downloads.default_weights()
+
+
+def test_the_hubs_cached_copy_needs_no_request(server, hub_requests, tmp_path):
+    repository = tmp_path / "hub/models--unc-nlp--frcnn-vg-finetuned"
+    for name, content in (("refs/main", "abc"), ("snapshots/abc/pytorch_model.bin", "")):
+        (repository / name).parent.mkdir(parents=True)
+        (repository / name).write_text(content)
+    assert downloads.default_weights() == repository / "snapshots/abc/pytorch_model.bin"
+    assert hub_requests == server.starts == []
+
+
+def test_the_pinned_class_names_are_fetched_once(server, real_data):
+    server.files = {path.name: path.read_bytes() for path in real_data.glob("detector_reference/*_vocab.txt")}
+    numbered = ClassNames(list(map(str, range(1600))), list(map(str, range(400))))
+    for _ in range(2):
+        names = name_classes(VISUAL_GENOME, numbered, {})
+        assert (names.objects[:2], names.attributes[0]) == (["yolk", "goal"], "gray")
+    assert len(server.starts) == 2
+
+
+@pytest.mark.parametrize(("refusals", "cause"), [([503, 503], "503"), ([], "SHA-256")])
+def test_without_the_names_one_try_is_made_and_classes_stay_numbers(server, capsys, refusals, cause):
+    server.refusals, numbered = refusals, ClassNames(["0", "1"], ["0"])
+    assert name_classes(VISUAL_GENOME, numbered, {}) == numbered
+    [warning] = [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning")]
+    assert cause in warning and "objects_vocab.txt and attributes_vocab.txt" in warning
+    assert server.requests == 1
+
+
+def test_names_beside_the_weights_and_other_networks_need_no_download(server, tmp_path):
+    (tmp_path / "objects.txt").write_text("cat\ndog\n")
+    numbered = ClassNames(["0", "1"], [])
+    assert name_classes(VISUAL_GENOME, numbered, {"objects": tmp_path / "objects.txt"}).objects == [
+        "cat",
+        "dog",
+    ]
+    assert (
+        name_classes(FeatureSettings(detector="detectron2", config="c", weights="w"), numbered, {})
+        == numbered
+    )
+    assert server.requests == 0

@@ -1,0 +1,89 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from capsteer.extract.detectors import registry
+from capsteer.extract.exchange.exporting import FORMATS
+from capsteer.extract.store.index import FeatureStore
+
+REAL_LOADER = registry.load_detector
+NAMES = ["a.1.jpg", "a.2.jpg", "café au lait.JPG", "trip/a.1.jpg", "50%2F.webp", "007.jpeg", "7.png"]
+
+
+def stored(result):
+    store = FeatureStore(Path(result.out.strip()))
+    return {image_id: (r.features.tolist(), r.boxes.tolist()) for image_id, r in store.regions()}
+
+
+def importing(source):
+    return "--set", "features.detector=imported", "--set", f"features.source={source}"
+
+
+@pytest.fixture
+def folder(tmp_path, detector):
+    (tmp_path / "photos" / "trip").mkdir(parents=True)
+    return tmp_path / "photos", (
+        "--recipe",
+        "photos",
+        "--data",
+        tmp_path / "photos",
+        "--work",
+        tmp_path / "work",
+    )
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_a_folder_of_awkward_names_survives_export_and_import(cli, folder, tmp_path, file_format):
+    photos, options = folder
+    for number, name in enumerate([*NAMES, "._a.1.jpg"]):
+        Image.new("RGB", (8, 6), (number, 0, 0)).save(photos / name, "PNG")
+    extracted = stored(cli("features", *options))
+    assert [extracted[name][0][0][0] for name in NAMES] == list(range(len(NAMES)))
+    assert len(extracted) == len(NAMES)
+
+    out = tmp_path / "exported"
+    cli("export-features", "--format", file_format, out, *options)
+    assert stored(cli("features", *options, *importing(out))) == extracted
+    assert "exists already" in cli("export-features", "--format", file_format, out, *options, code=2).err
+
+
+def test_an_empty_folder_finishes_and_has_nothing_to_annotate(cli, folder):
+    assert stored(cli("features", *folder[1])) == {}
+    assert "photos only" in cli("annotate", *folder[1], code=2).err
+
+
+def test_training_on_imported_features_needs_no_photos_and_no_detector(cli, project, tmp_path, monkeypatch):
+    cli("export-features", "--format", "tsv10", project.data / "f.tsv", *project.options)
+    photo = shutil.move(project.data / "images" / "1.png", tmp_path)
+    shutil.rmtree(project.data / "images")
+    with monkeypatch.context() as patch:
+        patch.setattr(registry, "load_detector", REAL_LOADER)
+        model = cli("train-xe", *project.options, *importing("f.tsv")).out.strip()
+        assert "features.detector=faster-rcnn-vg" in cli("caption", photo, "--model", model, code=2).err
+    assert cli("caption", photo, "--model", model, "--set", "features.detector=detr").out.strip()
+
+    (project.data / "f.tsv").rename(project.data / "renamed.tsv")
+    assert "running" not in cli("train-xe", *project.options, *importing("renamed.tsv")).err
+
+
+def test_a_changed_box_extracts_one_photo(cli, project):
+    options = (*project.options, "--set", "features.boxes=boxes.csv")
+    for right in (5, 6):
+        (project.data / "boxes.csv").write_text(f"image,x1,y1,x2,y2\n3.png,1,2,{right},4\n")
+        assert stored(cli("features", *options))["3.png"][1] == [[0, 0, 20, 10], [1, 2, right, 4]]
+    assert project.detector.seen == 13
+
+
+def test_show_regions_draws_and_lists_the_boxes(cli, detector, tmp_path):
+    photo, out = tmp_path / "photo.png", tmp_path / "out.png"
+    Image.new("RGB", (640, 320), "white").save(photo)
+    result = cli("show-regions", photo, "-o", out, "--box", "100,100,300,200")
+    assert result.out.splitlines()[2].split() == ["100,100,300,200", "1.00", "thing"]
+    with Image.open(out) as drawing:
+        assert (drawing.getpixel((200, 200)), drawing.getpixel((200, 150))) == (
+            (0x56, 0xB4, 0xE9),
+            (255,) * 3,
+        )
+    assert "the photo itself" in cli("show-regions", photo, "-o", photo, code=2).err

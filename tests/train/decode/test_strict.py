@@ -1,0 +1,81 @@
+import json
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from capsteer.annotate.settings import AnnotateSettings
+from capsteer.annotate.text.vocabulary import SPECIAL_WORDS
+from capsteer.extract.settings import FeatureSettings
+from capsteer.train.checkpoint import Checkpoint, ModelCard
+from capsteer.train.data.batches import Request
+from capsteer.train.inference.generate import Search, generate
+from capsteer.train.settings import ModelSettings
+
+LENGTHS = [(1, 2), (3, 3), (4, 6)]
+NONE, ING, ED = 0, 2, 4
+
+
+@pytest.fixture
+def captions():
+    """Of an untrained model, which knows no level and loves to write "with", "a" and "red"."""
+    torch.manual_seed(0)
+    card = ModelCard(
+        model=ModelSettings(width=8, heads=2, refiner_layers=0, max_words=6),
+        feature_size=4,
+        features=FeatureSettings(),
+        annotate=AnnotateSettings(tagger="textblob", length_edges=[2, 3]),
+        commonest_levels=[0, 0],
+        words=[*SPECIAL_WORDS, "with", "a", "red", "dog", "running"],
+    )
+    checkpoint = Checkpoint.untrained(card)
+    checkpoint.model.output.bias.data[5:8] += 1
+
+    def write(levels, strict):
+        requests = [[Request(each) for each in levels]]
+        found = generate(checkpoint, [np.ones((2, 4))], requests, Search(2, "float32", strict))
+        found = [caption.words for caption in found]
+        return found, checkpoint.controls.label(found).tolist()
+
+    return write
+
+
+def test_every_length_is_met_in_whole_phrases(captions):
+    asked = list(product(range(3), range(5)))
+    for (length, _), words in zip(asked, captions(asked, strict=True)[0], strict=True):
+        assert LENGTHS[length][0] <= len(words) <= LENGTHS[length][1]
+        assert words[-1] not in ("with", "a")
+        assert words[-2:] != ["a", "red"]
+    assert [levels[0] for levels in captions(asked, strict=False)[1]] != [length for length, _ in asked]
+
+
+def test_the_tense_is_met_where_the_words_allow_and_the_length_even_where_not(captions):
+    asked = [(0, NONE), (0, ING), (1, NONE), (1, ING), (1, ED)]
+    produced = captions(asked, strict=True)[1]
+    assert list(map(tuple, produced[:4])) == asked[:4]
+    assert produced[4][0] == 1
+
+
+def test_strict_results_stand_apart_and_say_when_no_beam_met_the_tense(cli, project):
+    assert "train-sat --strict" in cli("evaluate", "--strict", *project.options).out
+    assert "--strict" not in cli("evaluate", *project.options).out
+    strict, free = (
+        Path(cli("path", "evaluate", *flag, *project.options).out.strip()) for flag in (["--strict"], [])
+    )
+    assert strict != free
+    assert json.loads((strict / "metrics.json").read_text())["control_precision_by_signal"]["length"] == 100
+
+    result = cli(
+        "caption",
+        project.data / "images/0.png",
+        "--strict",
+        "--length",
+        10,
+        "--tense",
+        "ed",
+        *project.options,
+    )
+    assert len(result.out.split()) == 10
+    assert "no beam met the tense 'ed'" in result.err

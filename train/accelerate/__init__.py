@@ -1,0 +1,1 @@
+"""Speed-ups for training on a CPU. None of them changes a result."""

@@ -1,0 +1,1 @@
+"""Training data: splits, batches, and the checks that come before training."""

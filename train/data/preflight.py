@@ -1,0 +1,29 @@
+"""What would stop training, checked from the annotations alone, before hours are spent on features."""
+
+from pathlib import Path
+
+from capsteer.annotate.annotations import STATISTICS, read_scheme
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import read_document
+from capsteer.train.settings import CaptionerSettings
+
+
+def check_trainable(model: CaptionerSettings, annotations: Path) -> None:
+    scheme, statistics = read_scheme(annotations), read_document(annotations / STATISTICS)
+    for split in ("train", "val"):
+        check_split_size(split, statistics["splits"].get(split, {}).get("photos", 0))
+    if not statistics["vocabulary"]:
+        raise UserError(f"No training word occurs {scheme.min_count} times. Lower annotate.min_count.")
+    if "length" in model.controls and model.max_words <= scheme.length_edges[-1]:
+        raise UserError(
+            f"{model.section}.max_words is {model.max_words}, so no caption can reach the length level "
+            f"above {scheme.length_edges[-1]}. Raise it, or change annotate.length_edges."
+        )
+
+
+def check_split_size(split: str, photos: int) -> None:
+    if photos < 2:
+        raise UserError(
+            f"The {split} split needs at least 2 photos, and has {photos}. Add photos, or assign "
+            "some to it with a 'split' column or a split list."
+        )

@@ -1,0 +1,30 @@
+"""One split of a corpus, as a given model sees it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from capsteer.annotate.annotations import AnnotatedPhoto, read_scheme, read_split
+from capsteer.annotate.signals.controls import Controls
+from capsteer.common.settings import Split
+from capsteer.extract.store.index import FeatureStore
+from capsteer.train.data.batches import Features
+from capsteer.train.data.entities import EntityStore
+from capsteer.train.data.preflight import check_split_size
+from capsteer.train.settings import CaptionerSettings, PointerSettings
+
+
+@dataclass(frozen=True)
+class Photos:
+    annotated: list[AnnotatedPhoto]
+    features: Features
+
+
+def load_photos(annotations: Path, split: Split, model: CaptionerSettings, store: FeatureStore) -> Photos:
+    """The split's photos, less any that the features stage was told to skip."""
+    controls, points = (
+        Controls.from_settings(read_scheme(annotations), model.controls),
+        isinstance(model, PointerSettings),
+    )
+    photos = [photo for photo in read_split(annotations, split, controls, points) if photo.image_id in store]
+    check_split_size(split, len(photos))
+    return Photos(photos, EntityStore(store, photos) if points else store)

@@ -1,0 +1,1 @@
+"""Turning a captioner's steps into captions: teacher forcing, sampling and beam search."""

@@ -1,0 +1,1 @@
+"""Writing captions with a trained model, for a split or for new photos."""

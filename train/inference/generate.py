@@ -1,0 +1,71 @@
+"""Captions from a checkpoint, at the levels and for the regions asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.text.vocabulary import Chunked
+from capsteer.common.console import progress
+from capsteer.common.devices import autocast
+from capsteer.common.settings import Precision
+from capsteer.common.threads import adapt_spinning
+from capsteer.train.checkpoint import Checkpoint
+from capsteer.train.data.batches import Request, pad_regions, request_of, stack_requests
+from capsteer.train.data.splits import Photos
+from capsteer.train.decode.beam import beam_search
+from capsteer.train.decode.rules import Rules
+from capsteer.train.decode.strict import strict_search
+
+BEAMS_PER_BATCH = 100  # photos times beam width
+
+
+@dataclass(frozen=True)
+class Search:
+    beam: int = 2
+    precision: Precision = "auto"
+    strict: bool = False
+
+
+@torch.no_grad()
+def generate(
+    checkpoint: Checkpoint,
+    features: Sequence[np.ndarray],
+    requests: Sequence[Sequence[Request]],
+    search: Search,
+) -> list[Chunked]:
+    """A caption for every request of every photo, in order. A repeated request is searched once."""
+    adapt_spinning(torch.get_num_threads())
+    model, device = checkpoint.model.eval(), checkpoint.device
+    asked = [(photo, request) for photo, of_photo in enumerate(requests) for request in of_photo]
+    distinct = list(dict.fromkeys(asked))
+    stacked = stack_requests(*zip(*distinct, strict=True))
+    with autocast(device, search.precision):
+        context = model.condition(model.encode(*pad_regions(features, device)), stacked)
+        rules = Rules.open(context, checkpoint.card.model.max_words, model.points)
+        if search.strict:
+            found = strict_search(checkpoint, context, rules, stacked.levels, search.beam)
+        else:
+            found = beam_search(model, context, rules, search.beam)
+    captions = dict(zip(distinct, map(checkpoint.vocabulary.decode_chunks, found.tolist()), strict=True))
+    return [captions[request] for request in asked]
+
+
+def generate_for_photos(
+    checkpoint: Checkpoint, photos: Photos, requests: Sequence[Sequence[Request]], search: Search
+) -> list[Chunked]:
+    size = max(1, BEAMS_PER_BATCH // search.beam)
+    captions = []
+    with progress("writing captions", len(requests)) as advance:
+        for start in range(0, len(requests), size):
+            features = [photos.features[photo.image_id] for photo in photos.annotated[start : start + size]]
+            captions += generate(checkpoint, features, requests[start : start + size], search)
+            advance(len(features))
+    return captions
+
+
+def reference_requests(photo: AnnotatedPhoto) -> list[Request]:
+    """What each of the photo's examples asks for."""
+    return [request_of(photo, caption) for caption in photo.examples()]

@@ -1,0 +1,140 @@
+"""The predict stage: the captions that every protocol of both papers needs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import torch
+
+from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.text.tokenizers import join_words
+from capsteer.annotate.text.vocabulary import NEXT, PAD, Chunked
+from capsteer.common.devices import autocast, pick_device
+from capsteer.common.io.files import write_document, write_json
+from capsteer.common.io.tables import write_table
+from capsteer.common.settings import Outcome, Precision
+from capsteer.evaluate.artifacts import PREDICTIONS, REQUEST, RESULTS, SHUFFLED, VARIATIONS
+from capsteer.extract.store.index import FeatureStore
+from capsteer.train.checkpoint import Checkpoint
+from capsteer.train.data.batches import Request, make_batch, request_of
+from capsteer.train.data.splits import Photos, load_photos
+from capsteer.train.decode.beam import teacher_force
+from capsteer.train.inference.generate import Search, generate_for_photos
+from capsteer.train.settings import PredictSettings
+
+TEACHER_FORCED_PHOTOS = 20
+NUMBERS = pa.list_(pa.int64())
+
+
+class Asked(NamedTuple):
+    photo: AnnotatedPhoto
+    caption: int  # whose peers are the references
+    request: Request
+    variation: str = ""
+
+
+def predict_split(
+    settings: PredictSettings, model: Path, annotations: Path, features: Path, out: Path, device: str = "auto"
+) -> Outcome:
+    checkpoint = Checkpoint.load(model, pick_device(device))
+    photos = load_photos(annotations, settings.split, checkpoint.card.model, FeatureStore(features))
+    by_photo = [list(_questions(checkpoint, photo)) for photo in photos.annotated]
+    search = Search(settings.beam, settings.precision, settings.strict)
+    written = generate_for_photos(checkpoint, photos, [[a.request for a in row] for row in by_photo], search)
+    answers = list(zip((asked for row in by_photo for asked in row), written, strict=True))
+    main, varied = ([pair for pair in answers if bool(pair[0].variation) == kind] for kind in (False, True))
+
+    table = _table(main)
+    if checkpoint.model.points:
+        table |= _next_agreement(checkpoint, photos, settings.precision)
+    write_table(out / PREDICTIONS, table)
+    write_table(out / VARIATIONS, {"variation": _texts([a.variation for a, _ in varied]), **_table(varied)})
+    write_json(out / RESULTS, _coco_results(main))
+    request = {
+        "split": settings.split,
+        "strict": settings.strict,
+        "architecture": checkpoint.card.model.architecture,
+        "controls": checkpoint.controls.names,
+        "scheme": checkpoint.card.annotate.model_dump(),
+    }
+    write_document(out / REQUEST, request)
+    counts: dict[str, float] = {"photos": len(by_photo), "captions": len(main)}
+    return Outcome(counts | (_missed_levels(checkpoint, main) if settings.strict else {}))
+
+
+def _questions(checkpoint: Checkpoint, photo: AnnotatedPhoto) -> Iterator[Asked]:
+    """Each example; each level in turn, with the other signals at their commonest; and shuffled regions."""
+    for caption in photo.examples():
+        yield Asked(photo, caption, request_of(photo, caption))
+    usual = checkpoint.card.commonest_levels
+    for position, signal in enumerate(checkpoint.controls.signals):
+        for level, name in enumerate(signal.levels):
+            request = request_of(photo, 0)._replace(levels=(*usual[:position], level, *usual[position + 1 :]))
+            yield Asked(photo, 0, request, f"{signal.name}={name}")
+    for caption in photo.examples() if checkpoint.model.points else ():
+        regions = another_order(photo.regions[caption], Random(photo.caption_ids[caption]))
+        yield Asked(photo, caption, Request(photo.levels[caption], regions), SHUFFLED)
+
+
+def another_order(regions: tuple[int, ...], random: Random) -> tuple[int, ...]:
+    shuffled = regions
+    while shuffled == regions and len(set(regions)) > 1:
+        shuffled = tuple(random.sample(regions, len(regions)))
+    return shuffled
+
+
+def _table(answers: Sequence[tuple[Asked, Chunked]]) -> dict[str, Any]:
+    return {
+        "caption_id": _texts([asked.photo.caption_ids[asked.caption] for asked, _ in answers]),
+        "image_id": _texts([asked.photo.image_id for asked, _ in answers]),
+        "levels": pa.array([asked.request.levels for asked, _ in answers], NUMBERS),
+        "tokens": pa.array([written.words for _, written in answers], pa.list_(pa.string())),
+        "chunk_ends": pa.array([written.chunk_ends for _, written in answers], NUMBERS),
+        "caption": _texts([join_words(written.words) for _, written in answers]),
+    }
+
+
+def _texts(values: list[str]) -> pa.Array:
+    return pa.array(values, pa.string())
+
+
+@torch.no_grad()
+def _next_agreement(checkpoint: Checkpoint, photos: Photos, precision: Precision) -> dict[str, list[int]]:
+    """For each example: its NEXTs, the teacher-forced steps whose likeliest token is NEXT, and both."""
+    model, counts = checkpoint.model.eval(), []
+    for start in range(0, len(photos.annotated), TEACHER_FORCED_PHOTOS):
+        chosen = photos.annotated[start : start + TEACHER_FORCED_PHOTOS]
+        longest = max(len(tokens) for photo in chosen for tokens in photo.tokens)
+        batch = make_batch(chosen, photos.features, checkpoint.vocabulary, longest, checkpoint.device)
+        with autocast(checkpoint.device, precision):
+            context = model.condition(model.encode(batch.features, batch.mask), batch.requests)
+            likeliest = model.logits(teacher_force(model, context, batch.tokens)).argmax(-1).cpu()
+        wanted, predicted = batch.tokens == NEXT, (likeliest == NEXT) & (batch.tokens != PAD)
+        is_example = [caption in photo.examples() for photo in chosen for caption in range(len(photo.tokens))]
+        counts.append(torch.stack([wanted, predicted, wanted & predicted]).sum(2)[:, is_example])
+    return dict(
+        zip(("next_wanted", "next_predicted", "next_agreed"), torch.cat(counts, 1).tolist(), strict=True)
+    )
+
+
+def _missed_levels(checkpoint: Checkpoint, answers: Sequence[tuple[Asked, Chunked]]) -> dict[str, float]:
+    produced = checkpoint.controls.label([written.words for _, written in answers])
+    missed = (produced != [asked.request.levels for asked, _ in answers]).sum(0).tolist()
+    return {
+        f"no beam met the {name} of": n
+        for name, n in zip(checkpoint.controls.names, missed, strict=True)
+        if n
+    }
+
+
+def _coco_results(answers: Sequence[tuple[Asked, Chunked]]) -> list[dict[str, object]]:
+    """COCO's tools take one caption a photo, so this is the one asked for by its first reference."""
+    firsts = {asked.photo.image_id: written.words for asked, written in answers if asked.caption == 0}
+    numeric = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", image_id) for image_id in firsts)
+    return [
+        {"image_id": int(image_id) if numeric else image_id, "caption": join_words(words)}
+        for image_id, words in firsts.items()
+    ]

@@ -1,0 +1,1 @@
+"""The training loop, with its optimiser, schedules, saved state, logs and processes."""

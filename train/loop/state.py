@@ -1,0 +1,77 @@
+"""How far a training run has come. With the weights and the optimiser, that is all that a rerun needs."""
+
+import io
+import shutil
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from capsteer.common.console import say
+from capsteer.common.io.files import FORMAT_VERSION, atomic_path, check_version
+
+RESUME = "resume.pt"
+
+Figures = dict[str, float]
+
+
+@dataclass
+class Standing:
+    log: list[Figures] = field(default_factory=list)  # of the finished epochs
+    best: dict[str, Any] = field(default_factory=dict)  # the weights of the best of them
+    step: int = 0  # steps taken in the next epoch
+    totals: Figures = field(default_factory=dict)  # of those steps' figures, and their seconds
+
+    @property
+    def epoch(self) -> int:
+        return len(self.log) + 1
+
+    def save(self, folder: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+        state = {"model": model.state_dict(), "optimiser": optimiser.state_dict(), **vars(self)}
+        content = io.BytesIO()  # torch.save would report a full disk as an obscure RuntimeError
+        torch.save({"format_version": FORMAT_VERSION, **state}, content)
+        with atomic_path(folder / RESUME) as temporary:
+            temporary.write_bytes(content.getbuffer())
+
+    @classmethod
+    def restore(cls, folder: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> "Standing":
+        """Where the folder's run stands, which may be at the start."""
+        if not _is_intact(folder / RESUME):
+            return cls()
+        state = torch.load(folder / RESUME, map_location="cpu", weights_only=True)
+        check_version(folder / RESUME, state.pop("format_version"))
+        model.load_state_dict(state.pop("model"))
+        optimiser.load_state_dict(state.pop("optimiser"))
+        standing = cls(**state)
+        steps = f" and {standing.step:,} steps" if standing.step else ""
+        say(f"  resuming after {len(standing.log)} epochs{steps}")
+        return standing
+
+
+def adopt(earlier: Sequence[Path], out: Path) -> None:
+    """Unless `out` has a run of its own, give it the first intact one among the earlier folders."""
+    if (out / RESUME).exists():
+        return
+    for path in (folder / RESUME for folder in earlier):
+        if _is_intact(path):
+            with atomic_path(out / RESUME) as temporary:
+                shutil.copyfile(path, temporary)
+            return
+
+
+def _is_intact(path: Path) -> bool:
+    """By the archive's own checksums, which torch.load does not read."""
+    if not path.exists():
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is None:
+                return True
+    except (zipfile.BadZipFile, ValueError, NotImplementedError, EOFError):
+        pass
+    say(f"warning: {path} is damaged, so training cannot resume from it.")
+    return False

@@ -1,0 +1,33 @@
+"""The figures that choose a checkpoint."""
+
+import numpy as np
+
+from capsteer.annotate.text.endings import ends_badly
+from capsteer.annotate.text.taggers import load_tagger
+from capsteer.evaluate.metrics.cider import corpus_cider_d
+from capsteer.evaluate.metrics.control import control_precision
+from capsteer.train.checkpoint import Checkpoint
+from capsteer.train.data.splits import Photos
+from capsteer.train.inference.generate import Search, generate_for_photos, reference_requests
+from capsteer.train.loop.distributed import Team
+
+CRITERION = "val_cider"
+
+
+def validate(checkpoint: Checkpoint, photos: Photos, search: Search) -> dict[str, float]:
+    """A team's members each caption their own photos, and all score the whole."""
+    requests, team = list(map(reference_requests, photos.annotated)), Team.current()
+    own = Photos(list(team.share(photos.annotated)), photos.features)
+    parts = team.gather(generate_for_photos(checkpoint, own, team.share(requests), search))
+    captions = [written.words for part in parts for written in part]
+    references = [
+        [photo.tokens[index] for index in photo.peers(caption)]
+        for photo in photos.annotated
+        for caption in photo.examples()
+    ]
+    tags = load_tagger(checkpoint.controls.tagger)(captions)
+    figures = {CRITERION: 100 * float(corpus_cider_d(captions, references).mean())}
+    if checkpoint.controls.signals:
+        asked = np.array([request.levels for of_photo in requests for request in of_photo])
+        figures["val_control"] = control_precision(checkpoint.controls.label(captions, tags) == asked)
+    return figures | {"val_bad_endings": 100 * float(np.mean(list(map(ends_badly, captions, tags))))}

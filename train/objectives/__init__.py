@@ -1,0 +1,1 @@
+"""Objectives, which turn a model and a batch into a loss."""

@@ -1,0 +1,164 @@
+"""Objectives turn a model and a batch into a loss, with figures for the log.
+
+N captions, T steps, M tokens, D width, V words.
+Equations are those of Zhu, Wang and Qu, Self-Annotated Training.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from capsteer.annotate.text.vocabulary import PAD
+from capsteer.train.data.batches import Batch
+from capsteer.train.decode.beam import inputs_of, sample, teacher_force
+from capsteer.train.decode.rules import Rules
+from capsteer.train.loop.schedules import redrawn_share
+from capsteer.train.models.base import Captioner
+from capsteer.train.models.context import Reading, Rows, send
+from capsteer.train.models.layers import FeatureDropout
+from capsteer.train.objectives.rewards import Assessment, Assessor, advantages, alignment_reward
+from capsteer.train.settings import CrossEntropySettings
+
+Figures = dict[str, float | Tensor]  # a tensor may stay on its device until the log is written
+TOKENS = "tokens"  # the figure that says how many the loss is a mean of
+
+
+class Objective(Protocol):
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]: ...
+
+
+@dataclass(frozen=True)
+class CrossEntropy:
+    """Equation 4, averaged over tokens. Smoothing is a KL loss that spreads its mass over the wrong words."""
+
+    settings: CrossEntropySettings
+
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]:
+        context = model.condition(model.encode(batch.features, batch.mask), batch.requests)
+        outputs = teacher_force(model, context, batch.tokens, redrawn_share(self.settings, epoch))
+        real = batch.tokens != PAD
+        log_p = model.log_probabilities(_rows_at(outputs, real))
+        right = _of_tokens(log_p, batch.tokens[real])
+        figures: Figures = {TOKENS: len(right)}
+        if not (smoothing := self.settings.label_smoothing):
+            return -right.mean(), figures
+        on_right, on_each_wrong = 1 - smoothing, smoothing / (log_p.shape[1] - 1)
+        entropy = -on_right * math.log(on_right) - smoothing * math.log(on_each_wrong)
+        return -(on_right * right + on_each_wrong * (log_p.sum(1) - right)).mean() - entropy, figures
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Samples, each drawn at the levels and for the regions of a reference."""
+
+    memory: Rows
+    rules: Rules
+    tokens: Tensor  # (N, T), on the host
+    outputs: Tensor  # (N, T, D)
+    assessment: Assessment
+    missed: Tensor  # (N,), true where a sample has other levels than were asked for
+
+
+@dataclass(frozen=True)
+class PolicyGradient:
+    """What the objectives that learn from their own samples share."""
+
+    assess: Assessor
+    max_words: int
+    temperature: float = 1.0  # of sampling and of the loss alike, or the gradient would favour common words
+    dropout: bool = True
+    samples: int = 1  # for each reference
+
+    def draw(self, model: Captioner, batch: Batch) -> Samples:
+        if not self.dropout:
+            for layer in model.modules():
+                layer.training = isinstance(layer, FeatureDropout)
+        memory = model.encode(batch.features, batch.mask)
+        context = model.condition(memory, batch.requests)
+        rules = Rules.open(context, self.max_words, model.points)
+        tokens, outputs = sample(model, context, rules, self.temperature, chances=batch.chances(rules.steps))
+        tokens = tokens.cpu()  # the one wait for a GPU: rewards and tags are computed on the host
+        assessment = self.assess(tokens, batch)
+        missed = (assessment.levels != batch.requests.levels).any(1)
+        return Samples(memory, rules, tokens, outputs, assessment, missed)
+
+    def loss(self, model: Captioner, samples: Samples, advantage: Tensor, rows: Tensor) -> Tensor:
+        """Advantage-weighted log-probabilities of the chosen rows, over the batch's token count."""
+        tokens, device = samples.tokens, samples.outputs.device
+        counted = (tokens != PAD) & rows[:, None]
+        places = counted.flatten().nonzero().squeeze(1)
+        captions = send(places // tokens.shape[1], device)
+        logits = model.logits(_rows_at(samples.outputs, counted)).float() / self.temperature
+        # Scored as it was sampled, or training collapses: it avoids bad samples by favouring UNKNOWN.
+        samples.rules.pick(captions).block(logits, Reading.at(inputs_of(tokens), places, device))
+        written = _of_tokens(logits.log_softmax(-1), tokens[counted])
+        return -(send(advantage, device)[captions] * written).sum() / int((tokens != PAD).sum())
+
+    @staticmethod
+    def figures(samples: Samples, advantage: Tensor, relabelled: float) -> Figures:
+        return {
+            TOKENS: int((samples.tokens != PAD).sum()),
+            "reward": 100 * float(samples.assessment.cider.mean()),
+            "control_precision": 100 - _percent(samples.missed),
+            "relabelled": relabelled,
+            "positive_advantage": 100 * (advantage > 0).float().mean(),
+            "bad_endings": 100 * float(samples.assessment.bad_ending.mean()),
+        }
+
+
+@dataclass(frozen=True)
+class Reinforce(PolicyGradient):
+    """Equation 6. With an alignment weight, the reward is that of equation 10."""
+
+    alignment_weight: float = 0.0
+
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]:
+        batch = batch.repeat(self.samples)
+        samples, device = self.draw(model, batch), batch.features.device
+        reward, extra = send(torch.from_numpy(samples.assessment.cider).float(), device), Figures()
+        if self.alignment_weight:
+            levels = batch.requests.levels, samples.assessment.levels
+            alignment = alignment_reward(*(model.embed_levels.each(send(each, device)) for each in levels))
+            reward = reward + self.alignment_weight * alignment
+            extra["alignment_reward"] = 100 * alignment.mean()
+        advantage = advantages(reward, send(torch.from_numpy(batch.group), device))
+        loss = self.loss(model, samples, advantage, torch.ones_like(samples.missed))
+        return loss, self.figures(samples, advantage, 0.0) | extra
+
+
+@dataclass(frozen=True)
+class SelfAnnotated(PolicyGradient):
+    """Algorithm 1: the better samples are reinforced under the levels that they really have."""
+
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]:
+        batch = batch.repeat(self.samples)
+        samples = self.draw(model, batch)
+        advantage = advantages(
+            torch.from_numpy(samples.assessment.cider).float(), torch.from_numpy(batch.group)
+        )
+        better = advantage > 0  # equation 8
+
+        # Equation 7. Samples without an advantage have no gradient, so they need no second pass.
+        if len(rows := (samples.missed & better).nonzero().squeeze(1)):
+            relabelled = batch.requests._replace(levels=samples.assessment.levels).pick(rows)
+            rescored = teacher_force(model, model.condition(samples.memory, relabelled), samples.tokens[rows])
+            outputs = samples.outputs.index_copy(0, send(rows, rescored.device), rescored)
+            samples = replace(samples, outputs=outputs)
+        loss = self.loss(model, samples, advantage, better)
+        return loss, self.figures(samples, advantage, _percent(samples.missed))
+
+
+def _rows_at(outputs: Tensor, counted: Tensor) -> Tensor:
+    """(M, D) at the M true places of the host's `counted` (N, T)."""
+    return outputs.flatten(0, 1).index_select(0, send(counted.flatten().nonzero().squeeze(1), outputs.device))
+
+
+def _of_tokens(log_p: Tensor, tokens: Tensor) -> Tensor:
+    return log_p.gather(1, send(tokens, log_p.device)[:, None]).squeeze(1)
+
+
+def _percent(flags: Tensor) -> float:
+    return 100 * float(flags.float().mean())

@@ -1,0 +1,71 @@
+"""What sampled captions earn, and which levels they really have.
+
+N captions, S control signals, D width. Equations are those of Zhu, Wang and Qu, Self-Annotated Training.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.text.endings import ends_badly
+from capsteer.annotate.text.ngrams import DocumentFrequencies
+from capsteer.annotate.text.taggers import load_tagger
+from capsteer.annotate.text.vocabulary import NEXT, PAD, Vocabulary
+from capsteer.evaluate.metrics.cider import cider_d
+from capsteer.train.data.batches import Batch
+
+
+@dataclass(frozen=True)
+class Assessment:
+    cider: np.ndarray  # (N,)
+    levels: Tensor  # (N, S), on the host
+    bad_ending: np.ndarray  # (N,)
+
+
+@dataclass(frozen=True)
+class Assessor:
+    vocabulary: Vocabulary
+    controls: Controls
+    frequencies: DocumentFrequencies
+    length_term: bool = True
+    own_reference: bool = False  # score a sample against the caption that gave its levels alone
+
+    def __call__(self, tokens: Tensor, batch: Batch) -> Assessment:
+        samples = _without_markers(tokens)
+        if self.own_reference:
+            references, groups = [[ids] for ids in _without_markers(batch.tokens)], None
+        else:
+            references, groups = batch.references, batch.group
+        cider = cider_d(samples, references, self.frequencies, groups, self.length_term)
+        levels, bad_ending = self.inspect(samples)
+        return Assessment(cider, torch.from_numpy(levels), bad_ending)
+
+    def inspect(self, samples: list[list[int]]) -> tuple[np.ndarray, np.ndarray]:
+        """The levels of each caption, and whether it ends badly. Each distinct one is tagged once."""
+        distinct: dict[tuple[int, ...], int] = {}
+        rows = [distinct.setdefault(tuple(ids), len(distinct)) for ids in samples]
+        captions = [self.vocabulary.decode(ids) for ids in distinct]
+        tags = load_tagger(self.controls.tagger)(captions)
+        return self.controls.label(captions, tags)[rows], np.array(list(map(ends_badly, captions, tags)))[
+            rows
+        ]
+
+
+def _without_markers(tokens: Tensor) -> list[list[int]]:
+    return [[token for token in row if token not in (PAD, NEXT)] for row in tokens.tolist()]
+
+
+def alignment_reward(asked: Tensor, produced: Tensor) -> Tensor:
+    """Equation 9, from level embeddings (N, S, D): the mean distance over the signals. It has no gradient."""
+    _, signals, width = asked.shape
+    return -(asked - produced).detach().norm(dim=-1).sum(1) / (max(signals, 1) * width**0.5)
+
+
+def advantages(reward: Tensor, group: Tensor) -> Tensor:
+    """r - b of equation 6, where b is the mean reward of the same photo's, or region sequence's, samples."""
+    # Summing differences keeps equal rewards at exactly zero, which subtracting a rounded mean would not.
+    together = group[:, None] == group
+    return ((reward[:, None] - reward) * together).sum(1) / together.sum(1)
