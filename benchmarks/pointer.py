@@ -26,7 +26,7 @@ from capsteer.train.data.batches import make_batch
 from capsteer.train.data.splits import load_photos
 from capsteer.train.loop.optimizer import Updater
 from capsteer.train.models.pointer import RegionPointer
-from capsteer.train.objectives.policy import CrossEntropy
+from capsteer.train.objectives.cross_entropy import CrossEntropy
 
 RECIPE = 'extends = "flickr30k-entities"\nfeatures = {detector = "detr"}'
 

@@ -19,12 +19,12 @@ from support.coco_captions import CAPTION_FILES, caption_file
 from support.generated_features import measure, write_photos
 
 from capsteer.annotate.annotations import read_vocabulary
-from capsteer.common.io.prefetch import prepare_ahead
+from capsteer.common.io.prefetch import prefetch
 from capsteer.extract.store.index import FeatureStore
 from capsteer.pipeline import api
 from capsteer.train.data.batches import make_batch
 from capsteer.train.data.splits import load_photos
-from capsteer.train.loop.trainer import BATCHES_AHEAD
+from capsteer.train.loop.trainer import PREFETCHED_BATCHES
 from capsteer.train.settings import ModelSettings
 
 ALL_PHOTOS, HELD_OUT = 123_287, 5_000
@@ -66,7 +66,7 @@ def loader_rate(annotations: Path, features: Path) -> float:
     for seed in range(2):
         Random(seed).shuffle(photos.annotated)
         started = time.perf_counter()
-        for _, batch in prepare_ahead(range(0, len(photos.annotated), 10), prepare, BATCHES_AHEAD):
+        for _, batch in prefetch(range(0, len(photos.annotated), 10), prepare, PREFETCHED_BATCHES):
             batch.result()
     return len(photos.annotated) / (time.perf_counter() - started)
 

@@ -31,7 +31,9 @@ from capsteer.train.decode.beam import beam_search
 from capsteer.train.decode.rules import Rules
 from capsteer.train.loop.optimizer import Updater
 from capsteer.train.models.base import Captioner
-from capsteer.train.objectives.policy import CrossEntropy, Objective, Reinforce
+from capsteer.train.objectives.base import Objective
+from capsteer.train.objectives.cross_entropy import CrossEntropy
+from capsteer.train.objectives.policy import Reinforce
 from capsteer.train.objectives.rewards import Assessment, Assessor
 
 PHOTOS, CAPTIONS, REGIONS, FEATURES, WORDS, STEPS = 10, 5, 36, 2048, 9487, 16

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from datetime import timedelta
 from pathlib import Path
@@ -16,7 +16,7 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def fall_silent() -> Iterator[None]:
+def silenced() -> Iterator[None]:
     """For a process whose messages would repeat another's."""
     with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
         yield
@@ -52,3 +52,8 @@ def _line_reporter(description: str, total: int) -> Callable[[int], None]:
             say(f"  {description}: {done:,}/{total:,}, {left} left")
 
     return advance
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

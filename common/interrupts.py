@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 
-def stop(number: int, *_: object) -> NoReturn:
+def raise_interrupt(number: int, *_: object) -> NoReturn:
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
 @contextmanager
-def handled(numbers: Sequence[int], handler: Callable[[int, Any], object]) -> Iterator[None]:
+def signal_handler(numbers: Sequence[int], handler: Callable[[int, Any], object]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # only that one gets signals
         numbers = ()
     earlier = {number: signal.signal(number, handler) for number in numbers}
@@ -24,16 +24,16 @@ def handled(numbers: Sequence[int], handler: Callable[[int, Any], object]) -> It
 
 
 @contextmanager
-def stops_put_off() -> Iterator[list[int]]:
+def deferred_interrupts() -> Iterator[list[int]]:
     """Yields the signals received so far. The first takes effect on leaving; a second Ctrl-C, at once."""
     received: list[int] = []
 
     def note(number: int, _: object) -> None:
         if number == signal.SIGINT and number in received:
-            stop(number)
+            raise_interrupt(number)
         received.append(number)
 
-    with handled([signal.SIGINT, signal.SIGTERM], note):
+    with signal_handler([signal.SIGINT, signal.SIGTERM], note):
         yield received
     if received:
-        stop(received[0])
+        raise_interrupt(received[0])

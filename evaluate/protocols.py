@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capsteer.annotate.annotations import ANNOTATIONS, AnnotatedPhoto, read_split
+from capsteer.annotate.corpus.records import CAPTIONS
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals.controls import Controls
-from capsteer.annotate.stages.corpus import CAPTIONS
 from capsteer.annotate.text.endings import ends_badly
 from capsteer.annotate.text.taggers import load_tagger
 from capsteer.annotate.text.vocabulary import Chunked
@@ -26,7 +26,7 @@ from capsteer.evaluate.metrics.scorer import Scorer, Scores
 from capsteer.evaluate.settings import EvaluateSettings
 from capsteer.evaluate.uncertainty import bootstrap_interval
 
-Figures = dict[str, Any]
+Metrics = dict[str, Any]
 
 
 def evaluate_predictions(
@@ -39,7 +39,7 @@ def evaluate_predictions(
     main, varied = read_table(predictions / PREDICTIONS), read_table(predictions / VARIATIONS)
 
     with Scorer(settings) as scorer, progress("scoring", 2 * len(main) + len(varied)) as advance:
-        judge = Judge.of(photos, corpus, controls, scorer)
+        judge = Evaluator.of(photos, corpus, controls, scorer)
         metrics, per_example = judge.figures(main)
         advance(len(main))
         if points:
@@ -77,7 +77,7 @@ def evaluate_predictions(
 
 
 @dataclass(frozen=True)
-class Judge:
+class Evaluator:
     """Scores rows of predictions. Each names the reference caption that it answers."""
 
     places: dict[str, tuple[AnnotatedPhoto, int]]  # by caption id
@@ -86,7 +86,9 @@ class Judge:
     scorer: Scorer
 
     @classmethod
-    def of(cls, photos: list[AnnotatedPhoto], corpus: Path, controls: Controls, scorer: Scorer) -> "Judge":
+    def of(
+        cls, photos: list[AnnotatedPhoto], corpus: Path, controls: Controls, scorer: Scorer
+    ) -> "Evaluator":
         places = {name: (photo, index) for photo in photos for index, name in enumerate(photo.caption_ids)}
         texts = dict(zip(*read_columns(corpus / CAPTIONS, "caption_id", "text"), strict=True))
         tokens = scorer.tokenize([texts[caption_id] for caption_id in places])
@@ -100,10 +102,10 @@ class Judge:
         ]
         return self.scorer.score(rows["tokens"].to_pylist(), references)
 
-    def figures(self, rows: pa.Table) -> tuple[Figures, dict[str, np.ndarray]]:
+    def figures(self, rows: pa.Table) -> tuple[Metrics, dict[str, np.ndarray]]:
         """Overall, and for each row."""
         scores, tokens = self.score(rows), rows["tokens"].to_pylist()
-        figures: Figures = dict(scores.overall)
+        figures: Metrics = dict(scores.overall)
         per_example, tags = scores.per_example, load_tagger(self.controls.tagger)(tokens)
         per_example["bad_ending"] = np.array(list(map(ends_badly, tokens, tags)))
         figures["bad_endings"] = 100 * float(per_example["bad_ending"].mean())

@@ -16,7 +16,7 @@ from capsteer.extract.regions import NO_LABEL, ClassNames, Regions
 SMALLEST_DRAWING = 640  # a smaller photo is enlarged, so that its labels can be read
 
 
-def describe(regions: Regions, names: ClassNames) -> list[str]:
+def region_labels(regions: Regions, names: ClassNames) -> list[str]:
     """Each region's attribute and class, as "red bus"; empty where it has neither."""
     attributes = ["" if label == NO_LABEL else names.attributes[label] for label in regions.attributes.ids]
     objects = ["" if label == NO_LABEL else names.objects[label] for label in regions.objects.ids]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from capsteer.common.cluster.pools import Cluster
 from capsteer.common.errors import UserError
 from capsteer.pipeline import building
-from capsteer.pipeline.cli.options import DEFAULT_WORK, make_job
+from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 
 if TYPE_CHECKING:

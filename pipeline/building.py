@@ -10,7 +10,7 @@ from capsteer.common.errors import UserError, suggest
 from capsteer.pipeline.cache.runner import Runner, Step
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.stages.models import MODEL_STAGES, PER_MODEL_STAGES, per_model
-from capsteer.pipeline.stages.text import stage_graph
+from capsteer.pipeline.stages.registry import stage_graph
 
 
 def with_report_of(job: Job, models: Sequence[str]) -> Job:
@@ -49,9 +49,9 @@ def leading(job: Job) -> AbstractContextManager[None]:
         return nullcontext()
     if job.devices > 1:
         raise UserError("torchrun has started the processes already. Leave --devices out.")
-    from capsteer.train.loop.launch import torchrun_team
+    from capsteer.train.loop.launch import under_torchrun
 
-    return torchrun_team(job.device)
+    return under_torchrun(job.device)
 
 
 def plan(job: Job, targets: Sequence[str], force: bool = False) -> dict[str, Step]:

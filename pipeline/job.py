@@ -7,8 +7,9 @@ from pathlib import Path
 from capsteer.common.cluster.pools import EMBEDDED, Cluster
 from capsteer.common.errors import UserError
 from capsteer.pipeline.cache.digests import Digests
-from capsteer.pipeline.cache.runner import Folders
-from capsteer.pipeline.recipes.loader import Recipe
+from capsteer.pipeline.cache.stage import Folders
+from capsteer.pipeline.recipes.loader import load_recipe
+from capsteer.pipeline.recipes.schema import Recipe
 
 
 @dataclass(frozen=True)
@@ -50,3 +51,19 @@ class Job:
     def data_source(self) -> dict[str, list[str]]:
         """Generated data is digested like anyone's, so stages wait for it but key on none of its files."""
         return {"scenes": []} if self.recipe.scenes else {}
+
+
+DEFAULT_WORK = Path("work")
+
+
+def make_job(
+    recipe: str,
+    data: Path | None,
+    work: Path,
+    overrides: list[str] | None,
+    device: str = "auto",
+    strict: bool = False,
+) -> Job:
+    settings = load_recipe(recipe, [*(overrides or ()), *(["predict.strict=true"] if strict else [])])
+    # Make passes a "~" on unexpanded.
+    return Job(settings, data and data.expanduser(), work.expanduser().absolute(), device)

@@ -15,8 +15,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from capsteer.annotate.chunks.chunker import boundary_scores, load_chunker, weights_file, word_features
+from capsteer.annotate.corpus.records import IMAGES
 from capsteer.annotate.settings import AnnotateSettings
-from capsteer.annotate.stages.corpus import IMAGES, build_corpus
+from capsteer.annotate.stages.corpus import build_corpus
 from capsteer.annotate.stages.tag import TAGS, tag_corpus
 from capsteer.common.io.files import write_document
 from capsteer.common.io.tables import read_columns, read_table

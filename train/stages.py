@@ -18,11 +18,13 @@ from capsteer.extract.store.index import FeatureStore
 from capsteer.train.checkpoint import Checkpoint, ModelCard
 from capsteer.train.data.batches import log_frequencies
 from capsteer.train.data.preflight import check_trainable
-from capsteer.train.data.splits import Photos, load_photos
+from capsteer.train.data.splits import SplitPhotos, load_photos
 from capsteer.train.inference.generate import Search
 from capsteer.train.loop.trainer import fit
 from capsteer.train.loop.validate import CRITERION, validate
-from capsteer.train.objectives.policy import CrossEntropy, Objective, Reinforce, SelfAnnotated
+from capsteer.train.objectives.base import Objective
+from capsteer.train.objectives.cross_entropy import CrossEntropy
+from capsteer.train.objectives.policy import Reinforce, SelfAnnotated
 from capsteer.train.objectives.rewards import Assessor
 from capsteer.train.settings import (
     CrossEntropySettings,
@@ -102,7 +104,7 @@ def _train(
     checkpoint: Checkpoint,
     objective: Objective,
     settings: LoopSettings,
-    photos: Photos,
+    photos: SplitPhotos,
     annotations: Path,
     store: FeatureStore,
     out: Path,

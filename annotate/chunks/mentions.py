@@ -23,7 +23,7 @@ MENTION = pa.struct(
 )
 
 
-def read_boxes(source: Path, stems: Mapping[str, str]) -> dict[str, PhotoBoxes]:
+def read_entity_boxes(source: Path, stems: Mapping[str, str]) -> dict[str, PhotoBoxes]:
     """The boxes of the photos whose stems are given by image id."""
     boxes = {}
     with Entities(source) as entities, progress("reading boxes", len(stems)) as advance:

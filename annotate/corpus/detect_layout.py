@@ -7,12 +7,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from capsteer.annotate.corpus.photos import spellings_on_disk
 from capsteer.annotate.corpus.records import PHOTO_SUFFIXES, SPLIT_NAMES
 from capsteer.annotate.corpus.sources import check_data_folder
 from capsteer.annotate.readers.entities import Entities
 from capsteer.annotate.readers.registry import recognise
 from capsteer.annotate.settings import CorpusFormat
-from capsteer.annotate.stages.corpus import spellings_on_disk
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.settings import SPLITS
 
@@ -23,7 +23,7 @@ CAPTION_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".txt", ".tok
 PREFERENCE: tuple[CorpusFormat, ...] = ("entities", "karpathy", "coco", "flickr", "table")
 
 
-def survey(data: Path, chosen: str = "") -> dict[str, Any]:
+def detect_layout(data: Path, chosen: str = "") -> dict[str, Any]:
     """Corpus settings but for the photo folders. `chosen` names the caption file among several."""
     check_data_folder(data)
     paths = list(_walk(data))

@@ -1,18 +1,15 @@
 """A corpus of photos alone, for extracting features before there are captions."""
 
+import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from unicodedata import normalize
 
-import pyarrow as pa
-
-from capsteer.annotate.corpus.notes import Notes
-from capsteer.annotate.corpus.records import PHOTO_SUFFIXES
+from capsteer.annotate.corpus.records import IMAGES, PHOTO_SUFFIXES
 from capsteer.annotate.corpus.sources import check_data_folder
-from capsteer.annotate.corpus.splits import hashed_split
 from capsteer.annotate.settings import CorpusSettings
-from capsteer.annotate.stages.corpus import CAPTIONS, IMAGES
-from capsteer.common.io.tables import write_table
-from capsteer.common.settings import Outcome
+from capsteer.common.io.tables import read_columns
 
 
 def list_photos(settings: CorpusSettings, data: Path) -> list[str]:
@@ -24,11 +21,34 @@ def list_photos(settings: CorpusSettings, data: Path) -> list[str]:
     return sorted({normalize("NFC", path.as_posix()) for path in visible})
 
 
-def build_photo_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
-    names = list_photos(settings, data)
-    ids, nothing = pa.array(names, pa.string()), pa.array([], pa.string())
-    splits = pa.array(map(hashed_split, names), pa.string())
-    write_table(out / IMAGES, {"image_id": ids, "file": ids, "split": splits})
-    write_table(out / CAPTIONS, dict.fromkeys(("caption_id", "image_id", "text"), nothing))
-    Notes().save(out)
-    return Outcome({"photos": len(names)})
+def photo_files(corpus: Path) -> dict[str, str]:
+    """Each photo's file name, by image id."""
+    return dict(zip(*read_columns(corpus / IMAGES, "image_id", "file"), strict=True))
+
+
+def locate_photos(settings: CorpusSettings, data: Path, corpus: Path) -> dict[str, Path]:
+    """Each photo's path by id: where it is, or else where it was first looked for."""
+    return {image_id: Path(place) for image_id, place in photo_places(settings, data, corpus).items()}
+
+
+def photo_places(settings: CorpusSettings, data: Path, corpus: Path) -> dict[str, str]:
+    """The same as text, and from folder listings, because every cached run asks for all of them."""
+    folders = [f"{data / name}{os.sep}" for name in settings.photo_folders]
+    folders = list(filter(os.path.isdir, folders)) or folders
+    listed: dict[str, str] = {}
+    for folder in reversed(folders):
+        with suppress(OSError), os.scandir(folder) as entries:
+            listed |= {entry.name: entry.path for entry in entries if entry.is_file()}
+
+    def search(file: str) -> str:
+        found = (os.path.join(folder, name) for name in spellings_on_disk(file) for folder in folders)  # noqa: PTH118
+        return next(filter(os.path.isfile, found), None) or os.path.join(folders[0], file)  # noqa: PTH118
+
+    return {image_id: listed.get(file) or search(file) for image_id, file in photo_files(corpus).items()}
+
+
+def spellings_on_disk(file: str) -> Iterator[str]:
+    yield file
+    yield normalize("NFD", file)  # readers compose accents, but macOS writes them decomposed
+    if not file.lower().endswith(PHOTO_SUFFIXES):  # a bare id
+        yield from (file + suffix for suffix in PHOTO_SUFFIXES[:4])

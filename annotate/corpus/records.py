@@ -81,3 +81,7 @@ def split_named(written: object, place: str) -> Split | None:
     if name and name not in SPLIT_NAMES:
         raise UserError(f"{place}: unknown split {name[:40]!r}. Use train, val or test.")
     return SPLIT_NAMES.get(name)
+
+
+IMAGES = "images.parquet"
+CAPTIONS = "captions.parquet"

@@ -6,7 +6,7 @@ from itertools import product
 from random import Random
 
 from capsteer.annotate.settings import AnnotateSettings
-from capsteer.annotate.signals.controls import Length
+from capsteer.annotate.signals.length import Length
 from capsteer.annotate.signals.tense import TENSES
 
 VERBS = {

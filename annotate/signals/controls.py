@@ -1,6 +1,5 @@
 """Control signals. One labeller serves the corpus, self-annotated training and control precision."""
 
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -10,7 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from capsteer.annotate.settings import AnnotateSettings, TaggerName
-from capsteer.annotate.signals.tense import TENSES, tense_of
+from capsteer.annotate.signals.length import Length
+from capsteer.annotate.signals.tense import Tense
 from capsteer.annotate.text.taggers import Tokens, load_tagger
 from capsteer.common.errors import UserError, suggest
 
@@ -26,30 +26,6 @@ class Signal(Protocol):
     def level(self, tokens: Tokens, tags: Tokens) -> int:
         """An index into `levels`."""
         ...
-
-
-class Length:
-    name = "length"
-
-    def __init__(self, edges: Sequence[int]) -> None:
-        self.edges = list(edges)
-        spans = zip([1, *(edge + 1 for edge in edges)], edges, strict=False)
-        names = [str(low) if low == high else f"{low}-{high}" for low, high in spans]
-        self.levels: Sequence[str] = [*names, f"{edges[-1] + 1}+"]
-
-    def level(self, tokens: Tokens, tags: Tokens) -> int:
-        return self.level_of_count(len(tokens))
-
-    def level_of_count(self, words: int) -> int:
-        return bisect_left(self.edges, words)
-
-
-class Tense:
-    name = "tense"
-    levels: Sequence[str] = TENSES
-
-    def level(self, tokens: Tokens, tags: Tokens) -> int:
-        return TENSES.index(tense_of(tokens, tags))
 
 
 @dataclass(frozen=True)

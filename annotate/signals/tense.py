@@ -10,6 +10,7 @@ from itertools import pairwise
 
 from capsteer.annotate.signals import lexicon as known
 from capsteer.annotate.signals.lexicon import DETERMINERS, PREPOSITIONS, can_be_verb, has_final_s, stems
+from capsteer.annotate.text.taggers import Tokens
 
 TENSES = ("none", "be", "ing", "verb", "ed")  # the order of the paper's Table 2
 
@@ -218,3 +219,11 @@ class _Caption:
                 break
             i -= 1
         return i
+
+
+class Tense:
+    name = "tense"
+    levels: Sequence[str] = TENSES
+
+    def level(self, tokens: Tokens, tags: Tokens) -> int:
+        return TENSES.index(tense_of(tokens, tags))

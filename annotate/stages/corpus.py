@@ -1,31 +1,28 @@
 """The corpus stage: a data folder's caption files become tables."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from unicodedata import normalize
+
+import pyarrow as pa
 
 from capsteer.annotate.chunks import mentions
 from capsteer.annotate.corpus.notes import Notes
-from capsteer.annotate.corpus.records import PHOTO_SUFFIXES, Caption
+from capsteer.annotate.corpus.photos import list_photos
+from capsteer.annotate.corpus.records import CAPTIONS, IMAGES, Caption
 from capsteer.annotate.corpus.sources import find_sources
-from capsteer.annotate.corpus.splits import assign_splits, find_listed, ids_by_name, read_lists
+from capsteer.annotate.corpus.splits import assign_splits, find_listed, hashed_split, ids_by_name, read_lists
 from capsteer.annotate.readers.entities import Entities, flickr8k_names
 from capsteer.annotate.readers.registry import read_captions
 from capsteer.annotate.settings import CorpusSettings
-from capsteer.common.bulk import collector_paused
 from capsteer.common.console import progress
 from capsteer.common.errors import UserError, some_of
-from capsteer.common.io.tables import read_columns, write_table
+from capsteer.common.io.tables import write_table
 from capsteer.common.io.text import numbered_lines
+from capsteer.common.resources import collector_paused
 from capsteer.common.settings import SPLITS, Outcome, Split
-
-IMAGES = "images.parquet"
-CAPTIONS = "captions.parquet"
 
 
 @collector_paused()
@@ -57,7 +54,7 @@ def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     }
     if settings.format == "entities":
         stems = {name: stem for stem, name in renamed.items()}
-        boxes = mentions.read_boxes(
+        boxes = mentions.read_entity_boxes(
             sources.captions[0], {image_id: stems.get(image_id, image_id) for image_id in files}
         )
         mentions.write_boxes(out, boxes)
@@ -120,34 +117,11 @@ def _read_excluded(path: Path, captions: Sequence[Caption], renamed: Mapping[str
     return excluded
 
 
-def photo_files(corpus: Path) -> dict[str, str]:
-    """Each photo's file name, by image id."""
-    return dict(zip(*read_columns(corpus / IMAGES, "image_id", "file"), strict=True))
-
-
-def locate_photos(settings: CorpusSettings, data: Path, corpus: Path) -> dict[str, Path]:
-    """Each photo's path by id: where it is, or else where it was first looked for."""
-    return {image_id: Path(place) for image_id, place in photo_places(settings, data, corpus).items()}
-
-
-def photo_places(settings: CorpusSettings, data: Path, corpus: Path) -> dict[str, str]:
-    """The same as text, and from folder listings, because every cached run asks for all of them."""
-    folders = [f"{data / name}{os.sep}" for name in settings.photo_folders]
-    folders = list(filter(os.path.isdir, folders)) or folders
-    listed: dict[str, str] = {}
-    for folder in reversed(folders):
-        with suppress(OSError), os.scandir(folder) as entries:
-            listed |= {entry.name: entry.path for entry in entries if entry.is_file()}
-
-    def search(file: str) -> str:
-        found = (os.path.join(folder, name) for name in spellings_on_disk(file) for folder in folders)  # noqa: PTH118
-        return next(filter(os.path.isfile, found), None) or os.path.join(folders[0], file)  # noqa: PTH118
-
-    return {image_id: listed.get(file) or search(file) for image_id, file in photo_files(corpus).items()}
-
-
-def spellings_on_disk(file: str) -> Iterator[str]:
-    yield file
-    yield normalize("NFD", file)  # readers compose accents, but macOS writes them decomposed
-    if not file.lower().endswith(PHOTO_SUFFIXES):  # a bare id
-        yield from (file + suffix for suffix in PHOTO_SUFFIXES[:4])
+def build_photo_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
+    names = list_photos(settings, data)
+    ids, nothing = pa.array(names, pa.string()), pa.array([], pa.string())
+    splits = pa.array(map(hashed_split, names), pa.string())
+    write_table(out / IMAGES, {"image_id": ids, "file": ids, "split": splits})
+    write_table(out / CAPTIONS, dict.fromkeys(("caption_id", "image_id", "text"), nothing))
+    Notes().save(out)
+    return Outcome({"photos": len(names)})

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capsteer.annotate.annotations import FREQUENCIES, VOCABULARY
-from capsteer.annotate.stages.corpus import IMAGES
+from capsteer.annotate.corpus.records import IMAGES
 from capsteer.annotate.stages.tag import TAGS
 from capsteer.annotate.text.columns import lengths
 from capsteer.annotate.text.ngrams import DocumentFrequencies

@@ -16,19 +16,19 @@ from capsteer.annotate.chunks.chunker import load_chunker
 from capsteer.annotate.chunks.end_tags import count_end_tags, write_end_tags
 from capsteer.annotate.chunks.mentions import region_box_column
 from capsteer.annotate.corpus.notes import Notes
+from capsteer.annotate.corpus.records import IMAGES
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals.controls import Controls
-from capsteer.annotate.stages.corpus import IMAGES
 from capsteer.annotate.stages.tag import POSITIONS, TAGS
 from capsteer.annotate.summary.statistics import describe_split, score_chunker
 from capsteer.annotate.text.columns import in_parts, lengths, tokens_and_tags
 from capsteer.annotate.text.vocabulary import SPECIAL_WORDS, Vocabulary
-from capsteer.common.bulk import collector_paused
 from capsteer.common.cluster.pools import EMBEDDED, Cluster, Pool
 from capsteer.common.console import progress
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import write_document
 from capsteer.common.io.tables import read_table, write_table
+from capsteer.common.resources import collector_paused
 from capsteer.common.settings import SPLITS, Outcome
 
 # A level is too rare to learn when it has fewer training captions than both of these.

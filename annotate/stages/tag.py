@@ -6,17 +6,17 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from capsteer.annotate.corpus.records import CAPTIONS
 from capsteer.annotate.settings import AnnotateSettings, TokenizerName
-from capsteer.annotate.stages.corpus import CAPTIONS
 from capsteer.annotate.text.columns import in_parts, lengths
-from capsteer.annotate.text.entities_tokens import entities_words
+from capsteer.annotate.text.entities_tokenizer import entities_words
 from capsteer.annotate.text.taggers import load_tagger
 from capsteer.annotate.text.tokenizers import words
-from capsteer.common.bulk import collector_paused
 from capsteer.common.cluster.pools import EMBEDDED, Cluster
 from capsteer.common.console import progress
 from capsteer.common.errors import UserError
 from capsteer.common.io.tables import read_table, write_table
+from capsteer.common.resources import collector_paused
 from capsteer.common.settings import Outcome
 
 TAGS = "tags.parquet"

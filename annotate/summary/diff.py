@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from capsteer.annotate.annotations import ANNOTATIONS, read_scheme, read_vocabulary
-from capsteer.annotate.signals.controls import Length
+from capsteer.annotate.signals.length import Length
+from capsteer.common.console import aligned
 from capsteer.common.errors import UserError
 from capsteer.common.io.tables import read_table
-from capsteer.common.layout import aligned
 
 COMMONEST_CHANGES = 5
 
@@ -49,7 +49,7 @@ def compare(old: Path, new: Path, examples: int = 3) -> dict[str, Any]:
     }
 
 
-def describe(difference: dict[str, Any]) -> str:
+def format_diff(difference: dict[str, Any]) -> str:
     total = difference["shared_captions"]
     lines = [f"{total:,} captions are in both."]
     for name, entry in difference.items():

@@ -6,8 +6,8 @@ from typing import Any
 
 from capsteer.annotate.annotations import STATISTICS
 from capsteer.annotate.chunks.end_tags import PAPER_PLURAL_NOUNS, PLOT
+from capsteer.common.console import aligned
 from capsteer.common.io.files import read_document
-from capsteer.common.layout import aligned
 
 BAR_WIDTH = 30
 SPLIT_ROWS = {

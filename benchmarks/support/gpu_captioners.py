@@ -17,7 +17,8 @@ from capsteer.train.checkpoint import ARCHITECTURES
 from capsteer.train.data.batches import Batch
 from capsteer.train.loop.optimizer import Updater
 from capsteer.train.models.base import Captioner
-from capsteer.train.objectives.policy import CrossEntropy, SelfAnnotated
+from capsteer.train.objectives.cross_entropy import CrossEntropy
+from capsteer.train.objectives.policy import SelfAnnotated
 from capsteer.train.objectives.rewards import Assessment, Assessor
 from capsteer.train.settings import CrossEntropySettings
 from support.gpu_meter import Meter, relative_error

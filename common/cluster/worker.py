@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from capsteer.common.console import fall_silent
+from capsteer.common.console import silenced
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import file_digest, value_digest
 from capsteer.common.versions import library_versions
@@ -58,7 +58,7 @@ def unfitness(needs: Needs) -> str:
 def perform(needs: Needs, task: Callable[[Any], Value], item: Any) -> Value | UserError:
     """A user's mistake is returned, because trying again would not mend it."""
     host = socket.gethostname()
-    with _one_at_a_time, fall_silent():
+    with _one_at_a_time, silenced():
         if reason := unfitness(needs):
             return UserError(f"A worker on {host} {reason}. {REMEDY}")
         try:

@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def prepare_ahead(
+def prefetch(
     items: Iterable[Item], prepare: Callable[[Item], Result], depth: int, threads: int = 1
 ) -> Iterator[tuple[Item, Future[Result]]]:
     """Each item with its result, or the error of preparing it, in order."""

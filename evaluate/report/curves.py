@@ -7,7 +7,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from capsteer.evaluate.report.runs import Model
+from capsteer.evaluate.report.runs import ReportRow
 
 CURVES = {
     "val_cider": "Validation CIDEr-D",
@@ -20,7 +20,7 @@ CURVES = {
 LINE_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 
 
-def training_curves(models: Sequence[Model]) -> Iterator[tuple[str, bytes]]:
+def training_curves(models: Sequence[ReportRow]) -> Iterator[tuple[str, bytes]]:
     """A title and a drawing for each figure that some model logged."""
     for key, title in CURVES.items():
         figure = Figure((4.2, 2.8), layout="constrained")

@@ -13,7 +13,7 @@ from PIL.Image import Image
 
 from capsteer.annotate.annotations import ANNOTATIONS
 from capsteer.annotate.chunks.mentions import BOXES
-from capsteer.annotate.stages.corpus import CAPTIONS
+from capsteer.annotate.corpus.records import CAPTIONS
 from capsteer.annotate.text.tokenizers import join_words
 from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.colours import colour_of
@@ -23,7 +23,7 @@ from capsteer.evaluate.report.runs import Run
 
 THUMBNAIL_SIDE = 360
 
-Row = dict[str, Any]
+Record = dict[str, Any]
 Span = tuple[str, str]  # words, and the colour of their box or ""
 OpenPhoto = Callable[[str], Image | None]
 
@@ -78,7 +78,7 @@ class Gallery:
             for index in list(lowest.values())[:count]
         ]
 
-    def _card(self, run: Run, rows: Sequence[Row], labels: Sequence[str]) -> Card:
+    def _card(self, run: Run, rows: Sequence[Record], labels: Sequence[str]) -> Card:
         """The rows answer one caption of one photo."""
         image_id = rows[0]["image_id"]
         references = _where(self._captions, "image_id", image_id)
@@ -111,18 +111,18 @@ class Gallery:
         return read_table(self.corpus / BOXES)
 
 
-def _where(table: pa.Table, column: str, value: str) -> list[Row]:
+def _where(table: pa.Table, column: str, value: str) -> list[Record]:
     return table.filter(pc.equal(table[column], value)).to_pylist()
 
 
-def _spans(row: Row, colours: list[str]) -> list[Span]:
+def _spans(row: Record, colours: list[str]) -> list[Span]:
     chunks = Chunked(row["tokens"], row["chunk_ends"][: len(colours)]).chunks()
     return [
         (join_words(words), colour) for words, colour in zip(chunks, [*colours, ""], strict=False) if words
     ]
 
 
-def _boxes(photo: Row, colours: dict[str, str]) -> list[tuple[str, list[float]]]:
+def _boxes(photo: Record, colours: dict[str, str]) -> list[tuple[str, list[float]]]:
     x, y = 100 / photo["width"], 100 / photo["height"]
     return [
         (colours[chain], [round(value, 1) for value in (x1 * x, y1 * y, (x2 - x1) * x, (y2 - y1) * y)])

@@ -17,13 +17,13 @@ from capsteer.evaluate.artifacts import REPORT, TABLES
 from capsteer.evaluate.report.curves import training_curves
 from capsteer.evaluate.report.formats import FORMATS, Table
 from capsteer.evaluate.report.gallery import Card, Gallery
-from capsteer.evaluate.report.runs import Model
+from capsteer.evaluate.report.runs import ReportRow
 from capsteer.evaluate.report.tables import score_tables
 
 
 def write_report(
     title: str,
-    models: Sequence[Model],
+    models: Sequence[ReportRow],
     gallery: Gallery,
     photos: int,
     manifests: Mapping[str, Mapping[str, Any]],

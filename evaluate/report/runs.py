@@ -51,7 +51,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Model:
+class ReportRow:
     """One row: a run for each seed. Examples and curves come from the first."""
 
     name: str

@@ -10,7 +10,7 @@ import numpy as np
 from capsteer.evaluate.artifacts import SHUFFLED
 from capsteer.evaluate.report.formats import Table
 from capsteer.evaluate.report.papers import SIX, paper_rows
-from capsteer.evaluate.report.runs import Model
+from capsteer.evaluate.report.runs import ReportRow
 from capsteer.evaluate.uncertainty import bootstrap_interval, over_seeds, paired_p_value
 
 Column = tuple[str, ...]  # a path of keys in metrics.json
@@ -26,7 +26,7 @@ def heading(key: str) -> str:
     return key.replace("_", " ").replace("next ", "NEXT ")
 
 
-def score_tables(models: Sequence[Model], statistics: dict[str, Any]) -> list[Table]:
+def score_tables(models: Sequence[ReportRow], statistics: dict[str, Any]) -> list[Table]:
     papers: list[dict[str, dict[str, Any]]] = [{}, {}]
     for model in models:
         papers[model.first.points] |= paper_rows(model.first, statistics)
@@ -48,7 +48,7 @@ def _cell(values: Sequence[float]) -> str:
     return "" if not values else str(values[0]) if isinstance(values[0], int) else f"{values[0]:.1f}"
 
 
-def _rows(models: Sequence[Model], papers: Papers, columns: Sequence[Column]) -> list[list[str]]:
+def _rows(models: Sequence[ReportRow], papers: Papers, columns: Sequence[Column]) -> list[list[str]]:
     ours = [[model.name, *(_cell(model.values(*column)) for column in columns)] for model in models]
     theirs = [
         [name, *(f"{value:g}" if (value := _dig(figures, column)) else "" for column in columns)]
@@ -70,12 +70,12 @@ def _table(
     return Table(name, title, header, rows, note, groups)
 
 
-def _seeds(models: Sequence[Model]) -> str:
+def _seeds(models: Sequence[ReportRow]) -> str:
     count = max((len(model.runs) for model in models), default=1)
     return f" Means of {count} seeds, with 95 % intervals." if count > 1 else ""
 
 
-def _references(models: Sequence[Model], papers: Papers) -> Table:
+def _references(models: Sequence[ReportRow], papers: Papers) -> Table:
     """The layout of Table 3 of Zhu et al."""
     columns = [*(("one_reference", name) for name in SIX), *((name,) for name in SIX), *CONTROL]
     return _table(
@@ -89,7 +89,7 @@ def _references(models: Sequence[Model], papers: Papers) -> Table:
     )
 
 
-def _region_sequences(models: Sequence[Model], papers: Papers) -> Iterator[Table]:
+def _region_sequences(models: Sequence[ReportRow], papers: Papers) -> Iterator[Table]:
     columns: list[Column] = [*((name,) for name in SIX), *CONTROL]
     yield _table(
         "region_sequences",
@@ -109,7 +109,7 @@ def _region_sequences(models: Sequence[Model], papers: Papers) -> Iterator[Table
     )
 
 
-def _per_example(model: Model, metric: str) -> np.ndarray | None:
+def _per_example(model: ReportRow, metric: str) -> np.ndarray | None:
     """Averaged over seeds."""
     column, scale = PER_EXAMPLE[metric]
     if any(column not in run.scores.column_names for run in model.runs):
@@ -117,7 +117,7 @@ def _per_example(model: Model, metric: str) -> np.ndarray | None:
     return scale * np.mean([run.scores[column].to_numpy() for run in model.runs], 0)
 
 
-def _intervals(models: Sequence[Model]) -> Table:
+def _intervals(models: Sequence[ReportRow]) -> Table:
     rows = []
     for model in models:
         rows.append([model.name])
@@ -134,7 +134,7 @@ def _intervals(models: Sequence[Model]) -> Table:
     )
 
 
-def _paired(models: Sequence[Model]) -> Table:
+def _paired(models: Sequence[ReportRow]) -> Table:
     rows = []
     for base, model in combinations(models, 2):
         if base.first.points != model.first.points:
@@ -159,7 +159,7 @@ def _paired(models: Sequence[Model]) -> Table:
     )
 
 
-def _control(models: Sequence[Model]) -> Table:
+def _control(models: Sequence[ReportRow]) -> Table:
     columns: dict[Column, tuple[str, str]] = {}
     for model in models:
         for signal, matrix in model.first.metrics.get("level_matrices", {}).items():
@@ -177,7 +177,7 @@ def _control(models: Sequence[Model]) -> Table:
     )
 
 
-def _fixed_levels(models: Sequence[Model], papers: Papers) -> Table:
+def _fixed_levels(models: Sequence[ReportRow], papers: Papers) -> Table:
     names = (*SIX, "control_precision", "bad_endings")
     levels = dict.fromkeys(level for model in models for level in model.first.metrics.get("fixed_levels", {}))
     rows = [

@@ -8,26 +8,26 @@ import torch
 
 from capsteer.common.console import say
 from capsteer.common.errors import UserError
-from capsteer.common.io.prefetch import prepare_ahead
+from capsteer.common.io.prefetch import prefetch
 from capsteer.common.threads import adapt_spinning
 from capsteer.extract.regions import Detector, Regions, Resized
 
-DECODED_AHEAD = 32
+PREFETCHED_PHOTOS = 32
 MAX_WAITING = 256  # resized photos that wait for others of their shape: under 500 MB at 600x1000
 
-Batch = dict[str, Resized]
+ResizedBatch = dict[str, Resized]
 
 
-def decode_ahead(
+def prefetch_photos(
     keys: Iterable[str], decode: Callable[[str], Resized]
 ) -> Iterator[tuple[str, Future[Resized]]]:
     """Each key with its photo, or the error of decoding it, in order."""
-    return prepare_ahead(keys, decode, DECODED_AHEAD, min(16, os.cpu_count() or 1))
+    return prefetch(keys, decode, PREFETCHED_PHOTOS, min(16, os.cpu_count() or 1))
 
 
-def by_shape(photos: Iterable[tuple[str, Resized]], size: int) -> Iterator[Batch]:
+def by_shape(photos: Iterable[tuple[str, Resized]], size: int) -> Iterator[ResizedBatch]:
     """Batches that need no padding, which would make features depend on batch mates."""
-    waiting: dict[tuple[int, ...], Batch] = {}
+    waiting: dict[tuple[int, ...], ResizedBatch] = {}
     for key, photo in photos:
         waiting.setdefault(photo.pixels.shape, {})[key] = photo
         if len(waiting[photo.pixels.shape]) >= size:
@@ -37,7 +37,9 @@ def by_shape(photos: Iterable[tuple[str, Resized]], size: int) -> Iterator[Batch
     yield from waiting.values()
 
 
-def detect_batches(detector: Detector, batches: Iterable[Batch], size: int) -> Iterator[dict[str, Regions]]:
+def detect_batches(
+    detector: Detector, batches: Iterable[ResizedBatch], size: int
+) -> Iterator[dict[str, Regions]]:
     for batch in batches:
         keys = list(batch)
         while keys:

@@ -14,7 +14,7 @@ from capsteer.extract.regions import ClassNames
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.stage.failures import Failure, check_failures, list_failures
 from capsteer.extract.stage.fingerprint import fingerprint
-from capsteer.extract.stage.tasks import Extraction, Requests
+from capsteer.extract.stage.tasks import Extraction, PhotoRequests
 from capsteer.extract.store.index import LABELS, write_store
 from capsteer.extract.store.shards import engine_of, read_shards
 
@@ -86,7 +86,7 @@ def _missing(path: Path) -> Failure:
     return Failure("missing photos", f"{path} is missing. {remedy}")
 
 
-def _expected_bytes(settings: FeatureSettings, requests: Requests) -> int:
+def _expected_bytes(settings: FeatureSettings, requests: PhotoRequests) -> int:
     found = min(max(settings.min_regions, USUAL_REGIONS), settings.max_regions)
     if settings.detector == "detr":
         found = 1 + settings.grid**2 + settings.objects

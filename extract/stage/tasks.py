@@ -22,7 +22,7 @@ from capsteer.extract.detectors.rcnn.detector import RcnnDetector
 from capsteer.extract.photos import open_photo
 from capsteer.extract.regions import Detector, Resized
 from capsteer.extract.settings import FeatureSettings
-from capsteer.extract.stage.batches import by_shape, decode_ahead, detect_batches
+from capsteer.extract.stage.batches import by_shape, detect_batches, prefetch_photos
 from capsteer.extract.stage.failures import Failure
 from capsteer.extract.store.index import LABELS
 from capsteer.extract.store.shards import ShardWriter
@@ -32,7 +32,7 @@ TASKS_A_WORKER = 4  # at least, so that a small job is shared out too
 WHOLE_BATCHES = 8  # a task's size is a multiple of this, so that its batches are those of one process
 
 # By key: a photo's file, and its given boxes if regions are not to be found.
-Requests = Mapping[str, tuple[Path, GivenBoxes | None]]
+PhotoRequests = Mapping[str, tuple[Path, GivenBoxes | None]]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Extraction:
     cache: Path
     device: str
 
-    def run(self, requests: Requests, pool: Pool) -> dict[str, Failure]:
+    def run(self, requests: PhotoRequests, pool: Pool) -> dict[str, Failure]:
         """Add the photos to the cache. Returns why some could not be added."""
         if not pool.workers:
             detector = registry.load_detector(self.settings, self.device)
@@ -63,7 +63,7 @@ class Extraction:
                 advance(len(task))
         return failed
 
-    def _on_worker(self, requests: Requests) -> tuple[dict[str, Failure], set[str]]:
+    def _on_worker(self, requests: PhotoRequests) -> tuple[dict[str, Failure], set[str]]:
         """The failures, and the warnings of loading the detector, which nobody would see on the worker."""
         from capsteer.common.devices import claim_device
 
@@ -77,7 +77,7 @@ class Extraction:
         return self._extract(detector, requests, lambda _: None), warnings
 
     def _extract(
-        self, detector: Detector, requests: Requests, advance: Callable[[int], None]
+        self, detector: Detector, requests: PhotoRequests, advance: Callable[[int], None]
     ) -> dict[str, Failure]:
         keep_freed_memory()
         write_document(self.cache / LABELS, asdict(detector.names))
@@ -91,7 +91,7 @@ class Extraction:
             )
 
         def readable() -> Iterator[tuple[str, Resized]]:
-            for key, decoding in decode_ahead(requests, decode):
+            for key, decoding in prefetch_photos(requests, decode):
                 try:
                     yield key, decoding.result()
                 except UserError as error:

@@ -10,11 +10,11 @@ from capsteer.common.io.locks import if_idle
 from capsteer.extract.stage.fingerprint import fingerprint
 from capsteer.pipeline import building
 from capsteer.pipeline.cache import store
-from capsteer.pipeline.cache.runner import Stage, in_order
+from capsteer.pipeline.cache.stage import Stage, in_order
 from capsteer.pipeline.cache.verify import result_folders
 from capsteer.pipeline.job import Job
-from capsteer.pipeline.stages.features import BOX_FEATURES, FEATURE_CACHE, has_boxes
-from capsteer.pipeline.stages.text import STAGE_NAMES, stage_graph
+from capsteer.pipeline.stages.features import BOX_FEATURES, FEATURE_CACHE, can_pool_boxes
+from capsteer.pipeline.stages.registry import STAGE_NAMES, stage_graph
 
 TEMPORARY = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 CACHE_FILE = re.compile(rf"[0-9a-f]{{20}}\.(h5|parquet)|labels\.json|{TEMPORARY.pattern}")
@@ -54,7 +54,7 @@ def collect(garbage: Garbage, remove: bool) -> str:
 
 def find_garbage(job: Job) -> Iterator[Garbage]:
     graph = stage_graph(job)
-    usable = [label for label in graph if has_boxes(job) or BOX_FEATURES not in in_order(graph, [label])]
+    usable = [label for label in graph if can_pool_boxes(job) or BOX_FEATURES not in in_order(graph, [label])]
     steps = building.plan(job, usable).values()
     needed = {folder for step in steps for folder in (step.folder, *step.earlier)}
     # A stage that waits for another has no key yet, so its results may all still be current.

@@ -8,7 +8,7 @@ from capsteer.common.io.files import file_digest, write_document
 from capsteer.common.io.locks import in_use, locked
 from capsteer.pipeline.cache import store
 from capsteer.pipeline.stages.features import FEATURE_CACHE
-from capsteer.pipeline.stages.text import STAGE_NAMES
+from capsteer.pipeline.stages.registry import STAGE_NAMES
 
 
 def result_folders(work: Path, stages: tuple[str, ...] = STAGE_NAMES) -> list[Path]:

@@ -9,7 +9,7 @@ import typer
 
 from capsteer.common.console import say
 from capsteer.common.errors import UserError
-from capsteer.common.interrupts import handled, stop
+from capsteer.common.interrupts import raise_interrupt, signal_handler
 from capsteer.pipeline.cli.annotations import chunks, diff, levels
 from capsteer.pipeline.cli.captions import caption
 from capsteer.pipeline.cli.data import download
@@ -53,7 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose the result
     try:
-        with handled([signal.SIGTERM], stop):
+        with signal_handler([signal.SIGTERM], raise_interrupt):
             app(arguments, prog_name="capsteer")
     except UserError as error:
         say(f"error: {error}")

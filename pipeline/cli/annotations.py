@@ -44,7 +44,7 @@ def diff(
 ) -> None:
     """Count the labels that differ between two annotation results."""
     found = difference.compare(old, new, examples)
-    print(json.dumps(found, indent=1) if as_json else difference.describe(found))
+    print(json.dumps(found, indent=1) if as_json else difference.format_diff(found))
 
 
 def _tagger_name(written: str) -> TaggerName:

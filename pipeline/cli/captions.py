@@ -11,17 +11,8 @@ from capsteer.common.console import say
 from capsteer.common.errors import UserError, suggest
 from capsteer.extract.boxes import parse_entity
 from capsteer.pipeline import building
-from capsteer.pipeline.cli.options import (
-    DEFAULT_WORK,
-    AsJson,
-    Data,
-    Device,
-    Overrides,
-    RecipeOption,
-    Strict,
-    Work,
-    make_job,
-)
+from capsteer.pipeline.cli.options import AsJson, Data, Device, Overrides, RecipeOption, Strict, Work
+from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, override_features
 from capsteer.pipeline.stages.models import MODEL_STAGES
 

@@ -1,19 +1,9 @@
 """The command that fetches a recipe's public files into its data folder."""
 
-import shutil
-import zipfile
-import zlib
-from pathlib import Path, PurePosixPath
-
-from capsteer.common.console import progress, say
-from capsteer.common.errors import UserError
-from capsteer.common.io.download import fetch
-from capsteer.common.io.locks import locked
-from capsteer.common.resources import require_space
-from capsteer.pipeline.cli.options import DEFAULT_WORK, Data, DryRun, Overrides, RecipeOption, Work, make_job
-from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, PublicFile
-
-SCRATCH = ".downloads"
+from capsteer.pipeline.cli.options import Data, DryRun, Overrides, RecipeOption, Work
+from capsteer.pipeline.download import missing_names, obtain
+from capsteer.pipeline.job import DEFAULT_WORK, make_job
+from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 
 
 def download(
@@ -31,57 +21,9 @@ def download(
         return
     for file in settings.files:
         if dry_run:
-            state = f"would be downloaded from {file.url}" if _lacking(file, job.data) else "present"
+            state = f"would be downloaded from {file.url}" if missing_names(file, job.data) else "present"
         else:
-            state = "downloaded" if _obtain(file, job.data) else "present"
+            state = "downloaded" if obtain(file, job.data) else "present"
         print(f"{', '.join(str(job.data / name) for name in file.gives)}: {state}")
     for advice in settings.by_hand:
         print(f"By hand, into {job.data}: {advice}")
-
-
-def _lacking(file: PublicFile, data: Path) -> list[str]:
-    return [name for name in file.gives if not (data / name).exists()]
-
-
-def _obtain(file: PublicFile, data: Path) -> bool:
-    """Whether anything was lacking. A name appears only when it is whole, and nothing is overwritten."""
-    scratch = data / SCRATCH / "files"
-    with locked(scratch):
-        if not (lacking := _lacking(file, data)):
-            return False
-        say(f"downloading {file.url}")
-        scratch.mkdir(exist_ok=True)
-        fetched, unpacked = fetch(file.url, scratch, file.sha256), scratch / "unpacked"
-        shutil.rmtree(unpacked, ignore_errors=True)
-        try:
-            if file.unpack:
-                _unpack(fetched, lacking, unpacked, file.url)
-            elif file.url.endswith(".zip"):
-                _unpack(fetched, [], unpacked, file.url)
-        except (zipfile.BadZipFile, zlib.error, EOFError):
-            fetched.unlink()
-            raise UserError(f"{file.url} gave a damaged archive. Run the command again.") from None
-        for name in lacking:
-            (data / name).parent.mkdir(parents=True, exist_ok=True)
-            (unpacked / name if file.unpack else fetched).rename(data / name)
-        fetched.unlink(missing_ok=True)
-        shutil.rmtree(unpacked, ignore_errors=True)
-    return True
-
-
-def _unpack(path: Path, names: list[str], out: Path, url: str) -> None:
-    """The named files and folders; with no names, the archive is only checked."""
-    with zipfile.ZipFile(path) as archive:
-        if not names and archive.testzip():
-            raise zipfile.BadZipFile
-        members = []
-        for name in names:
-            found = [each for each in archive.infolist() if PurePosixPath(each.filename).is_relative_to(name)]
-            if not found:
-                raise UserError(f"{url} holds no {name}. Correct download.files in the recipe.")
-            members += found
-        require_space(path.parent, sum(member.file_size for member in members), f"Unpacking {url}")
-        with progress("unpacking", len(members)) as advance:
-            for member in members:
-                archive.extract(member, out)  # it checks the CRC, and writes nowhere outside `out`
-                advance(1)

@@ -5,10 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from capsteer.common.layout import aligned
+from capsteer.common.console import aligned
 from capsteer.extract.boxes import GivenBoxes, parse_box
 from capsteer.pipeline import building
-from capsteer.pipeline.cli.options import DEFAULT_WORK, Data, Device, Overrides, RecipeOption, Work, make_job
+from capsteer.pipeline.cli.options import Data, Device, Overrides, RecipeOption, Work
+from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, load_recipe
 from capsteer.pipeline.stages.features import photo_paths
 
@@ -57,7 +58,7 @@ def show_regions(
 
     detector = registry.load_detector(settings, device)
     regions = registry.detect_one(detector, photo, boxes)
-    labels = draw.describe(regions, detector.names)
+    labels = draw.region_labels(regions, detector.names)
     rows = (-regions.objects.scores).argsort(kind="stable")[:top]
     draw.save_drawing(draw.draw_boxes(photo, regions.boxes[rows], [labels[row] for row in rows]), out)
     table = [

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from capsteer.annotate.corpus.detect_layout import photo_folders, survey
+from capsteer.annotate.corpus.detect_layout import detect_layout, photo_folders
+from capsteer.annotate.corpus.photos import photo_files
 from capsteer.annotate.settings import CorpusSettings
-from capsteer.annotate.stages.corpus import build_corpus, photo_files
+from capsteer.annotate.stages.corpus import build_corpus
 from capsteer.common.console import say
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import atomic_path
@@ -29,7 +30,7 @@ def init(
     out = out or data / "recipe.toml"
     if out.exists():
         raise UserError(f"{out} exists already. Delete it, or choose another name with --out FILE.")
-    corpus = survey(data, captions)
+    corpus = detect_layout(data, captions)
     photos_only = corpus["format"] == "photos"
     if photos_only:
         say("Found photos, and no captions.")

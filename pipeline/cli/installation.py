@@ -9,14 +9,15 @@ from typer import Exit
 
 from capsteer.annotate.settings import TaggerName
 from capsteer.annotate.text.taggers import load_tagger
+from capsteer.common.console import aligned
 from capsteer.common.errors import UserError
-from capsteer.common.layout import aligned
 from capsteer.evaluate.java.jvm import running
 from capsteer.evaluate.java.spice import corenlp_jars
 from capsteer.extract.detectors.hub import cached_checkpoint
 from capsteer.extract.detectors.rcnn.weights.downloads import cached_default_weights
 from capsteer.extract.settings import DEFAULT_WEIGHTS, FeatureSettings
-from capsteer.pipeline.cli.options import DEFAULT_WORK, Work
+from capsteer.pipeline.cli.options import Work
+from capsteer.pipeline.job import DEFAULT_WORK
 
 REQUIRED = ("torch", "torchvision", "transformers", "timm", "h5py", "pyarrow", "distributed", "pycocoevalcap")
 

@@ -5,11 +5,6 @@ from typing import Annotated
 
 from typer import Option
 
-from capsteer.pipeline.job import Job
-from capsteer.pipeline.recipes.loader import load_recipe
-
-DEFAULT_WORK = Path("work")
-
 RecipeOption = Annotated[str, Option("--recipe", metavar="NAME|FILE", help="See `capsteer recipes`.")]
 Data = Annotated[Path | None, Option("--data", metavar="DIR", help="The folder of photos and captions.")]
 Work = Annotated[Path, Option("--work", metavar="DIR", help="Where results are kept.")]
@@ -36,16 +31,3 @@ Strict = Annotated[
     bool, Option("--strict", help="Always meet the length level, and the others whenever a beam does.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-
-
-def make_job(
-    recipe: str,
-    data: Path | None,
-    work: Path,
-    overrides: list[str] | None,
-    device: str = "auto",
-    strict: bool = False,
-) -> Job:
-    settings = load_recipe(recipe, [*(overrides or ()), *(["predict.strict=true"] if strict else [])])
-    # Make passes a "~" on unexpanded.
-    return Job(settings, data and data.expanduser(), work.expanduser().absolute(), device)

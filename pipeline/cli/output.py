@@ -6,10 +6,9 @@ from typing import Any
 
 from capsteer.annotate.chunks.chunker import with_next
 from capsteer.annotate.summary.display import summarise
-from capsteer.common.console import say
+from capsteer.common.console import aligned, say
 from capsteer.common.io.files import read_document
 from capsteer.common.io.tables import read_table
-from capsteer.common.layout import aligned
 from capsteer.evaluate.artifacts import METRICS_FILE, PREDICTIONS, REPORT, REQUEST, SHUFFLED, VARIATIONS
 
 SCORE_COLUMNS = (
@@ -36,7 +35,7 @@ def result_lines(command: str, folders: Mapping[str, Path], targets: Sequence[st
     if command == "annotate":
         say(f"\n{summarise(folders[command])}\n")
     if command == "ablation":
-        say("\n" + score_tables(of_models("evaluate")) + "\n")
+        say("\n" + format_scores(of_models("evaluate")) + "\n")
     if command == "demo":
         # The last model of each kind is the most trained.
         shown = {
@@ -45,7 +44,7 @@ def result_lines(command: str, folders: Mapping[str, Path], targets: Sequence[st
         }
         yield from (example_table(*last) + "\n" for last in shown.values())
     if command in ("demo", "evaluate"):
-        yield score_tables(of_models("evaluate"))
+        yield format_scores(of_models("evaluate"))
     elif command in ("report", "ablation"):
         yield str(folders[command] / REPORT)
     else:
@@ -56,7 +55,7 @@ def result_lines(command: str, folders: Mapping[str, Path], targets: Sequence[st
             yield f"The scenes and their captions are generated; they are in {folders['scenes']}"
 
 
-def score_tables(evaluations: Mapping[str, Path]) -> str:
+def format_scores(evaluations: Mapping[str, Path]) -> str:
     """One row for each model's evaluate folder, and one table for each protocol."""
     metrics = {model: read_document(folder / METRICS_FILE) for model, folder in evaluations.items()}
     tables = []

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from capsteer.common.console import aligned
 from capsteer.common.errors import UserError, suggest
-from capsteer.common.layout import aligned
 from capsteer.evaluate.metrics.scorer import METRICS
 from capsteer.evaluate.results import score_results
 from capsteer.evaluate.settings import EvaluateSettings

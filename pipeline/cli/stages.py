@@ -10,7 +10,6 @@ from typer import Argument
 from capsteer.common.cluster.pools import Cluster
 from capsteer.pipeline import building
 from capsteer.pipeline.cli.options import (
-    DEFAULT_WORK,
     AsJson,
     Data,
     Device,
@@ -24,9 +23,9 @@ from capsteer.pipeline.cli.options import (
     Strict,
     Work,
     Workers,
-    make_job,
 )
 from capsteer.pipeline.cli.output import result_lines
+from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 
 STAGE_HELP = {

@@ -9,7 +9,8 @@ from capsteer.common.errors import UserError
 from capsteer.common.resources import readable_size
 from capsteer.pipeline.cache.gc import collect, find_garbage
 from capsteer.pipeline.cache.verify import find_damage, result_folders
-from capsteer.pipeline.cli.options import DEFAULT_WORK, Data, Overrides, RecipeOption, Work, make_job
+from capsteer.pipeline.cli.options import Data, Overrides, RecipeOption, Work
+from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 
 

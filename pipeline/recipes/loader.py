@@ -3,114 +3,18 @@
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args, get_origin
+from typing import Any, get_origin
 
-from pydantic import ConfigDict, Field, ValidationError, model_validator
+from pydantic import ValidationError
 
-from capsteer.annotate.settings import AnnotateSettings, CorpusSettings, SceneSettings
 from capsteer.common.errors import UserError, suggest
 from capsteer.common.io.text import read_text
-from capsteer.common.settings import Settings
-from capsteer.evaluate.settings import EvaluateSettings
 from capsteer.extract.settings import FeatureSettings
-from capsteer.train.settings import (
-    CrossEntropySettings,
-    FinetuneSettings,
-    ModelSettings,
-    ModelStage,
-    PointerSettings,
-    PointerTrainingSettings,
-    PredictSettings,
-    ReinforceSettings,
-    SelfAnnotatedSettings,
-)
+from capsteer.pipeline.recipes.schema import SETTING_TYPES, Recipe, section_name
 
 BUILT_IN = Path(__file__).parent
 DEFAULT_RECIPE = "sample"
 
-
-def _section_name(field: str) -> str:
-    return field.replace("_", "-")
-
-
-class ReportSettings(Settings):
-    models: list[ModelStage] = []  # none means predict.model and those that lead to it
-    seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(default=[], max_length=100)
-    photos: int = Field(default=12, ge=1, le=60)
-
-
-class PublicFile(Settings):
-    url: str = Field(pattern=r"^https?://")
-    gives: list[str] = Field(min_length=1)  # its name in the data folder, or what to unpack of it
-    unpack: bool = False
-    sha256: str = Field(default="", pattern=r"^([0-9a-f]{64})?$")
-
-    @model_validator(mode="after")
-    def _stays_in_the_data_folder(self) -> Self:
-        if any(
-            not Path(name).parts or Path(name).is_absolute() or ".." in Path(name).parts
-            for name in self.gives
-        ):
-            raise ValueError("Make `gives` name paths inside the data folder")
-        if len(self.gives) > 1 and not self.unpack:
-            raise ValueError("Give a file one name, or set unpack = true")
-        return self
-
-
-class DownloadSettings(Settings):
-    files: list[PublicFile] = []
-    by_hand: list[str] = []  # what must be asked for, and where
-
-
-class Recipe(Settings):
-    model_config = ConfigDict(alias_generator=_section_name)
-
-    description: str = ""
-    scenes: SceneSettings | None = None  # when present, the data is generated
-    download: DownloadSettings = DownloadSettings()
-    corpus: CorpusSettings = CorpusSettings()
-    features: FeatureSettings = FeatureSettings()
-    annotate: AnnotateSettings = AnnotateSettings()
-    model: ModelSettings = ModelSettings()
-    train_xe: CrossEntropySettings = CrossEntropySettings()
-    train_rl: ReinforceSettings = ReinforceSettings()
-    train_sat: SelfAnnotatedSettings = SelfAnnotatedSettings()
-    finetune: FinetuneSettings = FinetuneSettings()
-    pointer: PointerSettings = PointerSettings()
-    train_pointer: PointerTrainingSettings = PointerTrainingSettings()
-    predict: PredictSettings = PredictSettings()
-    evaluate: EvaluateSettings = EvaluateSettings()
-    report: ReportSettings = ReportSettings()
-
-    def section(self, name: str) -> Any:
-        return getattr(self, name.replace("-", "_"))
-
-    def changed(self, section: str, **settings: Any) -> Self:
-        return self.model_copy(
-            update={section.replace("-", "_"): self.section(section).model_copy(update=settings)}
-        )
-
-    @model_validator(mode="after")
-    def _controls_are_annotated(self) -> Self:
-        known = ["length", "tense", *self.annotate.extra_signals]
-        for model in (self.model, self.pointer):
-            for name in model.controls:
-                if name not in known:
-                    advice = suggest(name, known)
-                    raise ValueError(f"{model.section}.controls names the unknown signal '{name}'. {advice}")
-        return self
-
-
-def _setting_types() -> dict[str, Any]:
-    types = {}
-    for name, field in Recipe.model_fields.items():
-        section = next(iter(get_args(field.annotation)), field.annotation)
-        for key, setting in getattr(section, "model_fields", {}).items():
-            types[f"{_section_name(name)}.{key}"] = setting.annotation
-    return types
-
-
-SETTING_TYPES = _setting_types()
 
 # A value, and the file or option that gave it, by "section.key".
 Values = dict[str, tuple[Any, str]]
@@ -198,7 +102,7 @@ def _read(path: Path, extended_by: list[Path]) -> Values:
 
 def _known_key(written: str, source: str) -> str:
     section, dot, setting = written.partition(".")
-    key = _section_name(section) + dot + setting.replace("-", "_")
+    key = section_name(section) + dot + setting.replace("-", "_")
     if key not in SETTING_TYPES:
         # The right name under the wrong section, or under none, is the likeliest slip.
         namesakes = [f"'{known}'" for known in SETTING_TYPES if known.endswith("." + (setting or section))]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from capsteer.annotate.chunks.mentions import BOXES
-from capsteer.annotate.stages.corpus import locate_photos, photo_files, photo_places
+from capsteer.annotate.corpus.photos import locate_photos, photo_files, photo_places
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import value_digest
 from capsteer.common.io.tables import read_columns
@@ -14,7 +14,7 @@ from capsteer.extract.detectors.rcnn.weights.sources import local_vocabulary_fil
 from capsteer.extract.exchange.sources import box_file, find_feature_files
 from capsteer.extract.settings import EXTRACTOR_VERSION, FeatureSettings
 from capsteer.extract.stage.fingerprint import FILE_SETTINGS, identity
-from capsteer.pipeline.cache.runner import Build, Folders, Stage
+from capsteer.pipeline.cache.stage import Build, Folders, Stage
 from capsteer.pipeline.job import Job
 
 FEATURE_CACHE = "feature-cache"
@@ -26,7 +26,7 @@ def features_stage(job: Job) -> Stage:
     return _stage(job, job.recipe.features)
 
 
-def has_boxes(job: Job) -> bool:
+def can_pool_boxes(job: Job) -> bool:
     """Whether the corpus has boxes, and the job a detector to pool them."""
     return job.recipe.corpus.format == "entities" and job.recipe.features.detector != "imported"
 
@@ -36,7 +36,7 @@ def box_features_stage(job: Job) -> Stage:
     stage = _stage(job, job.recipe.features.model_copy(update={"boxes": FROM_CORPUS}))
 
     def outside(inputs: Folders) -> dict[str, str]:
-        if not has_boxes(job):
+        if not can_pool_boxes(job):
             raise UserError(
                 "The region-pointer model needs photos, a detector, and captions whose phrases are tied to "
                 "boxes (corpus.format=entities). Start from the recipe flickr8k-entities."

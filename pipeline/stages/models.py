@@ -6,15 +6,15 @@ from functools import partial
 from typing import get_args
 
 from capsteer.annotate.annotations import ANNOTATIONS, FREQUENCIES, SCHEME, VOCABULARY
-from capsteer.annotate.stages.corpus import CAPTIONS
+from capsteer.annotate.corpus.records import CAPTIONS
 from capsteer.common.settings import Outcome, Settings
 from capsteer.evaluate.artifacts import PREDICTIONS, REQUEST, VARIATIONS
 from capsteer.evaluate.metrics.scorer import installed_java_metrics
 from capsteer.evaluate.protocols import evaluate_predictions
 from capsteer.extract.settings import EXTRACTOR
-from capsteer.pipeline.cache.runner import Build, Folders, Stage
+from capsteer.pipeline.cache.stage import Build, Folders, Stage
 from capsteer.pipeline.job import Job
-from capsteer.pipeline.recipes.loader import Recipe
+from capsteer.pipeline.recipes.schema import Recipe
 from capsteer.pipeline.stages.features import BOX_FEATURES, FROM_CORPUS
 from capsteer.train.data.preflight import check_trainable
 from capsteer.train.settings import MODEL_CARD, WEIGHTS, ModelStage
@@ -97,11 +97,11 @@ class ModelStages:
         return Stage(name, 2, run, {name: settings}, _deciding(settings), reads, resumes=True)
 
     def _train(self, task: Callable[[str], Outcome], build: Build) -> Outcome:
-        from capsteer.train.loop.launch import train_together
-        from capsteer.train.loop.state import adopt
+        from capsteer.train.loop.launch import train_distributed
+        from capsteer.train.loop.state import adopt_saved_state
 
-        adopt(build.earlier, build.out)
-        return train_together(task, self.job.device, self.job.devices, build.out)
+        adopt_saved_state(build.earlier, build.out)
+        return train_distributed(task, self.job.device, self.job.devices, build.out)
 
     def _predict(self, model: str, features: str) -> Stage:
         settings = self.recipe.predict

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from capsteer.annotate.annotations import STATISTICS
-from capsteer.annotate.stages.corpus import CAPTIONS
+from capsteer.annotate.corpus.records import CAPTIONS
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import value_digest
 from capsteer.common.settings import Outcome
 from capsteer.evaluate.artifacts import LOG, METRICS_FILE, PREDICTIONS, SCORES, VARIATIONS
 from capsteer.pipeline.cache import store
-from capsteer.pipeline.cache.runner import Build, Folders, Stage, in_order
+from capsteer.pipeline.cache.stage import Build, Folders, Stage, in_order
 from capsteer.pipeline.job import Job
-from capsteer.pipeline.recipes.loader import Recipe
+from capsteer.pipeline.recipes.schema import Recipe
 from capsteer.pipeline.stages.features import photo_paths
 from capsteer.pipeline.stages.models import ModelStages, lineage, per_model
 
 
 @dataclass(frozen=True)
-class Row:
+class RowRecipe:
     name: str
     model: str
     recipe: Recipe
@@ -30,25 +30,27 @@ def report_models(recipe: Recipe) -> list[str]:
     return list(dict.fromkeys(recipe.report.models or lineage(recipe, recipe.predict.model)))
 
 
-def report_rows(recipe: Recipe) -> list[Row]:
-    return [Row(model, model, recipe) for model in report_models(recipe)]
+def report_rows(recipe: Recipe) -> list[RowRecipe]:
+    return [RowRecipe(model, model, recipe) for model in report_models(recipe)]
 
 
-def ablation_rows(recipe: Recipe) -> list[Row]:
+def ablation_rows(recipe: Recipe) -> list[RowRecipe]:
     """Table 3 of Zhu et al. Every row that samples takes as many steps as SAT and fine-tuning together."""
     sat = recipe.train_sat
     steps = {"batch_photos": sat.batch_photos, "samples": sat.samples}
     alone = {"start": sat.start, "epochs": sat.epochs + recipe.finetune.epochs, **steps}
     return [
-        Row("XE", sat.start, recipe),
-        Row("RL", "train-rl", recipe.changed("train-rl", **alone)),
-        Row("RL + fine-tuning", "finetune", recipe.changed("finetune", **alone)),
-        Row("SAT", "train-sat", recipe.changed("train-sat", **alone)),
-        Row("SAT + fine-tuning", "finetune", recipe.changed("finetune", start="train-sat", **steps)),
+        RowRecipe("XE", sat.start, recipe),
+        RowRecipe("RL", "train-rl", recipe.changed("train-rl", **alone)),
+        RowRecipe("RL + fine-tuning", "finetune", recipe.changed("finetune", **alone)),
+        RowRecipe("SAT", "train-sat", recipe.changed("train-sat", **alone)),
+        RowRecipe("SAT + fine-tuning", "finetune", recipe.changed("finetune", start="train-sat", **steps)),
     ]
 
 
-def report_stages(job: Job, name: str, rows: Sequence[Row], graph: dict[str, Stage]) -> dict[str, Stage]:
+def report_stages(
+    job: Job, name: str, rows: Sequence[RowRecipe], graph: dict[str, Stage]
+) -> dict[str, Stage]:
     """The stage, and those that its rows need beyond `graph`."""
     settings = job.recipe.report
     added: dict[str, Stage] = {}
@@ -71,7 +73,7 @@ def report_stages(job: Job, name: str, rows: Sequence[Row], graph: dict[str, Sta
     def run(build: Build) -> Outcome:
         from capsteer.evaluate.report.gallery import Gallery
         from capsteer.evaluate.report.page import write_report
-        from capsteer.evaluate.report.runs import Model, Run
+        from capsteer.evaluate.report.runs import ReportRow, Run
         from capsteer.extract.photos import open_photo
 
         paths = photo_paths(job, build.inputs)
@@ -81,7 +83,7 @@ def report_stages(job: Job, name: str, rows: Sequence[Row], graph: dict[str, Sta
                 return open_photo(paths[image_id])
 
         models = [
-            Model(row, [Run(*map(build.inputs.__getitem__, run)) for run in of_row])
+            ReportRow(row, [Run(*map(build.inputs.__getitem__, run)) for run in of_row])
             for row, of_row in runs.items()
         ]
         gallery = Gallery(build.inputs["corpus"], build.inputs["annotate"], photo)
@@ -98,7 +100,7 @@ def report_stages(job: Job, name: str, rows: Sequence[Row], graph: dict[str, Sta
     return added | {name: Stage(name, 1, run, {"report": settings}, ["photos"], reads, outside)}
 
 
-def _seeded(row: Row, seed: int) -> Recipe:
+def _seeded(row: RowRecipe, seed: int) -> Recipe:
     recipe = row.recipe
     for stage in lineage(recipe, row.model):
         recipe = recipe.changed(stage, seed=seed)

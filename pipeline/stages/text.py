@@ -6,39 +6,20 @@ Those functions are imported when a stage runs, so that a cached run never loads
 from capsteer.annotate.annotations import FREQUENCIES, VOCABULARY
 from capsteer.annotate.chunks.mentions import BOXES
 from capsteer.annotate.corpus.notes import NOTES
-from capsteer.annotate.corpus.photos import build_photo_corpus, list_photos
+from capsteer.annotate.corpus.photos import list_photos
+from capsteer.annotate.corpus.records import CAPTIONS, IMAGES
 from capsteer.annotate.corpus.sources import find_sources
-from capsteer.annotate.stages.corpus import CAPTIONS, IMAGES, build_corpus
+from capsteer.annotate.stages.corpus import build_corpus, build_photo_corpus
 from capsteer.annotate.stages.count import count_corpus
 from capsteer.annotate.stages.label import annotate_corpus
 from capsteer.annotate.stages.tag import TAGS, tag_corpus
 from capsteer.common.io.files import value_digest
 from capsteer.common.settings import Outcome
-from capsteer.pipeline.cache.runner import Build, Folders, Stage
+from capsteer.pipeline.cache.stage import Build, Folders, Stage
 from capsteer.pipeline.job import Job
-from capsteer.pipeline.stages.features import BOX_FEATURES, box_features_stage, features_stage
-from capsteer.pipeline.stages.models import MODEL_STAGES, PER_MODEL_STAGES, ModelStages
-from capsteer.pipeline.stages.report import ablation_rows, report_rows, report_stages
-
-STAGE_NAMES = (
-    *("scenes", "corpus", "features", "tag", "count", "annotate"),
-    *(*MODEL_STAGES, *PER_MODEL_STAGES, "report", "ablation"),
-)
 
 
-def stage_graph(job: Job) -> dict[str, Stage]:
-    """The job's stages, by label."""
-    shared = [_scenes(job)] if job.recipe.scenes else []
-    shared += [make(job) for make in (_corpus, _tag, _count, _annotate, features_stage)]
-    graph = {stage.name: stage for stage in shared} | {BOX_FEATURES: box_features_stage(job)}
-    for model in MODEL_STAGES:
-        graph |= ModelStages(job, job.recipe).of(model)
-    for name, rows in (("report", report_rows), ("ablation", ablation_rows)):
-        graph |= report_stages(job, name, rows(job.recipe), graph)
-    return graph
-
-
-def _scenes(job: Job) -> Stage:
+def scenes_stage(job: Job) -> Stage:
     settings = job.recipe.scenes
     assert settings
 
@@ -50,7 +31,7 @@ def _scenes(job: Job) -> Stage:
     return Stage("scenes", 1, run, {"scenes": settings})
 
 
-def _corpus(job: Job) -> Stage:
+def corpus_stage(job: Job) -> Stage:
     settings = job.recipe.corpus
     read = build_photo_corpus if settings.format == "photos" else build_corpus
 
@@ -71,7 +52,7 @@ def _corpus(job: Job) -> Stage:
     )
 
 
-def _tag(job: Job) -> Stage:
+def tag_stage(job: Job) -> Stage:
     return Stage(
         "tag",
         1,
@@ -82,7 +63,7 @@ def _tag(job: Job) -> Stage:
     )
 
 
-def _count(job: Job) -> Stage:
+def count_stage(job: Job) -> Stage:
     settings = job.recipe.annotate
     return Stage(
         "count",
@@ -96,7 +77,7 @@ def _count(job: Job) -> Stage:
     )
 
 
-def _annotate(job: Job) -> Stage:
+def annotate_stage(job: Job) -> Stage:
     settings = job.recipe.annotate
 
     def run(build: Build) -> Outcome:

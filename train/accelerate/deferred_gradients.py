@@ -46,7 +46,7 @@ class StepEmbedding(StepLayer, nn.Embedding):
 
 
 @contextmanager
-def unrolled(model: nn.Module) -> Iterator[None]:
+def deferred_gradients(model: nn.Module) -> Iterator[None]:
     """Inside, the model's step layers defer their weight gradients. Their inputs must be a row a token."""
     layers = [layer for layer in model.modules() if isinstance(layer, StepLayer) and torch.is_grad_enabled()]
     for layer in layers:

@@ -14,12 +14,14 @@ from capsteer.train.settings import CaptionerSettings, PointerSettings
 
 
 @dataclass(frozen=True)
-class Photos:
+class SplitPhotos:
     annotated: list[AnnotatedPhoto]
     features: Features
 
 
-def load_photos(annotations: Path, split: Split, model: CaptionerSettings, store: FeatureStore) -> Photos:
+def load_photos(
+    annotations: Path, split: Split, model: CaptionerSettings, store: FeatureStore
+) -> SplitPhotos:
     """The split's photos, less any that the features stage was told to skip."""
     controls, points = (
         Controls.from_settings(read_scheme(annotations), model.controls),
@@ -27,4 +29,4 @@ def load_photos(annotations: Path, split: Split, model: CaptionerSettings, store
     )
     photos = [photo for photo in read_split(annotations, split, controls, points) if photo.image_id in store]
     check_split_size(split, len(photos))
-    return Photos(photos, EntityStore(store, photos) if points else store)
+    return SplitPhotos(photos, EntityStore(store, photos) if points else store)

@@ -5,101 +5,23 @@ N captions, K beams, T steps, D width, V words. Token rows close with END and ar
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from capsteer.annotate.text.vocabulary import END, NEXT, PAD, START
-from capsteer.train.accelerate.deferred_gradients import unrolled
+from capsteer.annotate.text.vocabulary import END, PAD
 from capsteer.train.decode.rules import Rules
 from capsteer.train.models.base import Captioner
-from capsteer.train.models.context import Context, Reading, pick, send, spread
+from capsteer.train.models.context import Context, Reading, pick
 
 # From caption numbers and finished token rows, how much to take off the score of each.
-Judge = Callable[[list[int], list[list[int]]], list[float]]
-
-
-def teacher_force(model: Captioner, context: Context, tokens: Tensor, redrawn_share: float = 0.0) -> Tensor:
-    """The outputs (N, T, D) that predict the host's `tokens`.
-
-    Scheduled sampling replaces a share of the words read by draws from the model's previous step.
-    """
-    return model(
-        context, inputs_of(tokens), partial(_redraw, model, redrawn_share) if redrawn_share else None
-    )
-
-
-def inputs_of(tokens: Tensor) -> Tensor:
-    """The token that is read before each one is written."""
-    return functional.pad(tokens[:, :-1], (1, 0), value=START).masked_fill(tokens == PAD, PAD)
-
-
-def _redraw(model: Captioner, share: float, outputs: Tensor, tokens: Tensor) -> Tensor:
-    rows = send((torch.rand(len(tokens)) < share).nonzero().squeeze(1), tokens.device)
-    logits = _detached_logits(model, outputs.index_select(0, rows))
-    drawn = _draw(logits.softmax(-1), torch.rand(len(rows), device=tokens.device))
-    known = tokens.index_select(0, rows)
-    # The pointer follows the reference's NEXT tokens alone.
-    return tokens.index_copy(0, rows, torch.where((known == NEXT) | (drawn == NEXT), known, drawn))
-
-
-def sample(
-    model: Captioner,
-    context: Context,
-    rules: Rules,
-    temperature: float = 1.0,
-    skip_ended: bool | None = None,
-    chances: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Tokens (N, T), and the outputs (N, T, D) that they were drawn from, with their gradients.
-
-    A caption that has not ended at the last step has no END. Ended captions are skipped on the CPU alone,
-    because a GPU would be waited for at each step to learn which they are. `chances` (T, N) are the random
-    numbers to draw with.
-    """
-    count, device = len(context), context.device
-    skip_ended = device.type == "cpu" if skip_ended is None else skip_ended
-    chances = torch.rand(rules.steps, count, device=device) if chances is None else send(chances, device)
-    live = torch.arange(count, device=device)
-    state, reading = model.initial_state(context), Reading.start(count, device)
-    tokens, outputs, places = [], [], []
-    with unrolled(model):
-        for step in range(rules.steps):
-            output, state = model.step(context, state, reading)
-            logits = _detached_logits(model, output) / temperature
-            rules.block(logits, reading)
-            drawn = _draw(logits.softmax(-1), chances[step].index_select(0, live))
-            reading = reading.then(drawn.masked_fill((reading.token == END) | (reading.token == PAD), PAD))
-            tokens.append(reading.token)
-            outputs.append(output)
-            places.append(live * rules.steps + step)
-            if skip_ended and len(kept := (drawn != END).nonzero().squeeze(1)) < len(live):
-                if not len(kept):
-                    break
-                live, state, reading = live[kept], pick(state, kept), reading.pick(kept)
-                context, rules = context.pick(kept), rules.pick(kept)
-    at = torch.cat(places)
-    return spread(torch.cat(tokens), at, count, rules.steps), spread(
-        torch.cat(outputs), at, count, rules.steps
-    )
-
-
-def _detached_logits(model: Captioner, outputs: Tensor) -> Tensor:
-    return model.logits(outputs).detach().float()  # under no_grad, autocast would cache gradient-less weights
-
-
-def _draw(probabilities: Tensor, chances: Tensor) -> Tensor:
-    """One index a row. This takes one random number a row, where torch.multinomial takes V."""
-    cumulative = probabilities.cumsum(-1)
-    threshold = (1 - chances[:, None]) * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, threshold).squeeze(1).clamp(max=cumulative.shape[1] - 1)
+Penalty = Callable[[list[int], list[list[int]]], list[float]]
 
 
 @torch.no_grad()
 def beam_search(
-    model: Captioner, context: Context, rules: Rules, beam: int, judge: Judge | None = None
+    model: Captioner, context: Context, rules: Rules, beam: int, judge: Penalty | None = None
 ) -> Tensor:
     """The best tokens (N, T) by summed log-probability. A beam of 1 is greedy search."""
     count, device = len(context), context.device

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsteer.annotate.signals.controls import Length
+from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.endings import UNFINISHED, ends_badly
 from capsteer.annotate.text.taggers import load_tagger
 from capsteer.train.checkpoint import Checkpoint

@@ -11,7 +11,7 @@ import torch
 from PIL.Image import Image
 from torchvision.ops import nms
 
-from capsteer.annotate.signals.controls import Length
+from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.tokenizers import join_words
 from capsteer.common.console import say
 from capsteer.common.devices import pick_device

@@ -14,7 +14,7 @@ from capsteer.common.settings import Precision
 from capsteer.common.threads import adapt_spinning
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request, pad_regions, request_of, stack_requests
-from capsteer.train.data.splits import Photos
+from capsteer.train.data.splits import SplitPhotos
 from capsteer.train.decode.beam import beam_search
 from capsteer.train.decode.rules import Rules
 from capsteer.train.decode.strict import strict_search
@@ -54,7 +54,7 @@ def generate(
 
 
 def generate_for_photos(
-    checkpoint: Checkpoint, photos: Photos, requests: Sequence[Sequence[Request]], search: Search
+    checkpoint: Checkpoint, photos: SplitPhotos, requests: Sequence[Sequence[Request]], search: Search
 ) -> list[Chunked]:
     size = max(1, BEAMS_PER_BATCH // search.beam)
     captions = []

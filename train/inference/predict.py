@@ -20,8 +20,8 @@ from capsteer.evaluate.artifacts import PREDICTIONS, REQUEST, RESULTS, SHUFFLED,
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request, make_batch, request_of
-from capsteer.train.data.splits import Photos, load_photos
-from capsteer.train.decode.beam import teacher_force
+from capsteer.train.data.splits import SplitPhotos, load_photos
+from capsteer.train.decode.sample import teacher_force
 from capsteer.train.inference.generate import Search, generate_for_photos
 from capsteer.train.settings import PredictSettings
 
@@ -102,7 +102,9 @@ def _texts(values: list[str]) -> pa.Array:
 
 
 @torch.no_grad()
-def _next_agreement(checkpoint: Checkpoint, photos: Photos, precision: Precision) -> dict[str, list[int]]:
+def _next_agreement(
+    checkpoint: Checkpoint, photos: SplitPhotos, precision: Precision
+) -> dict[str, list[int]]:
     """For each example: its NEXTs, the teacher-forced steps whose likeliest token is NEXT, and both."""
     model, counts = checkpoint.model.eval(), []
     for start in range(0, len(photos.annotated), TEACHER_FORCED_PHOTOS):

@@ -12,12 +12,12 @@ Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Team:
+class World:
     rank: int = 0
     size: int = 1
 
     @classmethod
-    def current(cls) -> "Team":
+    def current(cls) -> "World":
         joined = distributed.is_available() and distributed.is_initialized()
         return cls(distributed.get_rank(), distributed.get_world_size()) if joined else cls()
 
@@ -46,7 +46,7 @@ class Team:
         return DistributedDataParallel(module, process_group=group, broadcast_buffers=False)
 
 
-ALONE = Team()
+SINGLE_PROCESS = World()
 
 
 def own_device(name: str, local_rank: int) -> str:

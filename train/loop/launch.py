@@ -18,12 +18,12 @@ from typing import Any
 import torch
 from torch import distributed
 
-from capsteer.common.console import fall_silent, say
+from capsteer.common.console import say, silenced
 from capsteer.common.devices import pick_device
 from capsteer.common.errors import UserError
 from capsteer.common.resources import keep_freed_memory
 from capsteer.common.settings import Outcome
-from capsteer.train.loop.distributed import Team, own_device
+from capsteer.train.loop.distributed import World, own_device
 
 Task = Callable[[str], Outcome]  # of a device
 STDOUT = 1
@@ -35,10 +35,10 @@ CHOOSE_INTERFACE = (
 )
 
 
-def train_together(task: Task, device: str, devices: int, out: Path) -> Outcome:
+def train_distributed(task: Task, device: str, devices: int, out: Path) -> Outcome:
     """Run the task in the team that torchrun made, or else in a new one of so many processes."""
     keep_freed_memory()
-    if Team.current().size > 1:
+    if World.current().size > 1:
         return _lead(task, device, out)
     if devices == 1:
         return task(device)
@@ -49,7 +49,7 @@ def train_together(task: Task, device: str, devices: int, out: Path) -> Outcome:
 
 
 @contextmanager
-def torchrun_team(device: str) -> Iterator[None]:
+def under_torchrun(device: str) -> Iterator[None]:
     """The block runs on rank 0. The other ranks work for it, and exit when it ends."""
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
     if local_rank == 0:
@@ -104,12 +104,12 @@ def _follow(device: str, local_rank: int) -> None:
             if not order[0]:
                 distributed.destroy_process_group()
                 return
-            with fall_silent():
+            with silenced():
                 _take_part(order[0], order[1], device, local_rank)
 
 
 def _take_part(task: Task, out: Path, device: str, local_rank: int) -> Outcome:
-    hosts = Team.current().gather("" if out.is_dir() else socket.gethostname())
+    hosts = World.current().gather("" if out.is_dir() else socket.gethostname())
     if blind := sorted(set(filter(None, hosts))):
         raise UserError(f"{', '.join(blind)} cannot see {out}. Use a work folder that all machines share.")
     pick_device(device)

@@ -11,12 +11,12 @@ from torch.utils.tensorboard.summary import scalar
 from capsteer.common.console import say
 from capsteer.common.io.files import atomic_path
 from capsteer.evaluate.artifacts import LOG
-from capsteer.train.loop.state import Figures
+from capsteer.train.loop.state import EpochFigures
 
 EVENTS = Path("tensorboard", "events.out.tfevents.capsteer")
 
 
-def announce(figures: Figures, epochs: int) -> None:
+def announce(figures: EpochFigures, epochs: int) -> None:
     shown = dict(figures)
     epoch, seconds = int(shown.pop("epoch")), shown.pop("seconds")
     left = f", about {(epochs - epoch) * seconds / 60:.1f} min left" if epoch < epochs else ""
@@ -24,7 +24,7 @@ def announce(figures: Figures, epochs: int) -> None:
     say(f"  epoch {epoch}/{epochs}: {listed} ({seconds:.0f} s{left})")
 
 
-def write_logs(log: Sequence[Figures], out: Path) -> None:
+def write_logs(log: Sequence[EpochFigures], out: Path) -> None:
     """Both files are written whole, so that a resumed run shows each epoch once."""
     with atomic_path(out / LOG) as temporary:
         temporary.write_text("".join(json.dumps(figures) + "\n" for figures in log))

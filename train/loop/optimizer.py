@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from capsteer.common.devices import autocast
 from capsteer.common.threads import adapt_spinning
 from capsteer.train.data.batches import Batch
-from capsteer.train.loop.distributed import ALONE, Team
+from capsteer.train.loop.distributed import SINGLE_PROCESS, World
 from capsteer.train.models.base import Captioner
-from capsteer.train.objectives.policy import TOKENS, Figures, Objective
+from capsteer.train.objectives.base import TOKENS, Objective, StepFigures
 from capsteer.train.settings import LoopSettings
 
 
@@ -21,13 +21,13 @@ class _Loss(nn.Module):
         super().__init__()
         self.model, self.objective = model, objective
 
-    def forward(self, batch: Batch, epoch: int) -> tuple[Tensor, Figures]:
+    def forward(self, batch: Batch, epoch: int) -> tuple[Tensor, StepFigures]:
         return self.objective(self.model, batch, epoch)
 
 
 class Updater:
     def __init__(
-        self, model: Captioner, objective: Objective, settings: LoopSettings, team: Team = ALONE
+        self, model: Captioner, objective: Objective, settings: LoopSettings, team: World = SINGLE_PROCESS
     ) -> None:
         self.model, self.settings, self.team = model, settings, team
         betas = 0.9, settings.adam_beta2

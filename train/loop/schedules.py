@@ -24,6 +24,6 @@ def _plateaus(scores: Sequence[float], patience: int) -> int:
     return count
 
 
-def redrawn_share(settings: CrossEntropySettings, epoch: int) -> float:
+def scheduled_sampling_share(settings: CrossEntropySettings, epoch: int) -> float:
     rises = (epoch - 1) // settings.scheduled_sampling_every
     return min(rises * settings.scheduled_sampling_rise, settings.scheduled_sampling)

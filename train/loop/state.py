@@ -16,15 +16,15 @@ from capsteer.common.io.files import FORMAT_VERSION, atomic_path, check_version
 
 RESUME = "resume.pt"
 
-Figures = dict[str, float]
+EpochFigures = dict[str, float]
 
 
 @dataclass
-class Standing:
-    log: list[Figures] = field(default_factory=list)  # of the finished epochs
+class TrainingState:
+    log: list[EpochFigures] = field(default_factory=list)  # of the finished epochs
     best: dict[str, Any] = field(default_factory=dict)  # the weights of the best of them
     step: int = 0  # steps taken in the next epoch
-    totals: Figures = field(default_factory=dict)  # of those steps' figures, and their seconds
+    totals: EpochFigures = field(default_factory=dict)  # of those steps' figures, and their seconds
 
     @property
     def epoch(self) -> int:
@@ -38,7 +38,7 @@ class Standing:
             temporary.write_bytes(content.getbuffer())
 
     @classmethod
-    def restore(cls, folder: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> "Standing":
+    def restore(cls, folder: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> "TrainingState":
         """Where the folder's run stands, which may be at the start."""
         if not _is_intact(folder / RESUME):
             return cls()
@@ -52,7 +52,7 @@ class Standing:
         return standing
 
 
-def adopt(earlier: Sequence[Path], out: Path) -> None:
+def adopt_saved_state(earlier: Sequence[Path], out: Path) -> None:
     """Unless `out` has a run of its own, give it the first intact one among the earlier folders."""
     if (out / RESUME).exists():
         return

@@ -16,22 +16,22 @@ import torch
 
 from capsteer.common.console import progress, say
 from capsteer.common.errors import UserError, some_of
-from capsteer.common.interrupts import stops_put_off
-from capsteer.common.io.prefetch import prepare_ahead
+from capsteer.common.interrupts import deferred_interrupts
+from capsteer.common.io.prefetch import prefetch
 from capsteer.common.resources import require_space
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Batch, make_batch
-from capsteer.train.data.splits import Photos
-from capsteer.train.loop.distributed import Team
+from capsteer.train.data.splits import SplitPhotos
+from capsteer.train.loop.distributed import World
 from capsteer.train.loop.logs import announce, write_logs
 from capsteer.train.loop.optimizer import Updater
 from capsteer.train.loop.schedules import learning_rate
-from capsteer.train.loop.state import RESUME, Figures, Standing
+from capsteer.train.loop.state import RESUME, EpochFigures, TrainingState
 from capsteer.train.loop.validate import CRITERION
-from capsteer.train.objectives.policy import Objective
+from capsteer.train.objectives.base import Objective
 from capsteer.train.settings import LoopSettings
 
-BATCHES_AHEAD = 2
+PREFETCHED_BATCHES = 2
 STEPS_BETWEEN_CHECKS = 50  # a look at the loss waits for the GPU
 COPIES_ON_DISK = 9  # the best weights, and an old and a new save of weights, best weights and Adam's two
 
@@ -42,12 +42,12 @@ def fit(
     checkpoint: Checkpoint,
     objective: Objective,
     settings: LoopSettings,
-    photos: Photos,
-    validate: Callable[[], Figures],
+    photos: SplitPhotos,
+    validate: Callable[[], EpochFigures],
     out: Path,
-) -> Figures:
+) -> EpochFigures:
     """Train, save the best epoch's model in `out`, and return that epoch's figures."""
-    model, team = checkpoint.model, Team.current()
+    model, team = checkpoint.model, World.current()
     if team.size > settings.batch_photos:
         raise UserError(
             f"{team.size} processes cannot share a batch of {settings.batch_photos} photos. "
@@ -56,7 +56,7 @@ def fit(
     size = sum(weight.nbytes for weight in model.parameters())
     require_space(out, size * (COPIES_ON_DISK - 4 * (out / RESUME).exists()), "Training")
     update = Updater(model, objective, settings, team)
-    standing = Standing.restore(out, model, update.optimiser)
+    standing = TrainingState.restore(out, model, update.optimiser)
     team.gather(None)  # all have read the save before one replaces or moves it
     run, first_epoch = _Run(checkpoint, update, photos, standing, out), standing.epoch
 
@@ -85,8 +85,8 @@ def fit(
 class _Run:
     checkpoint: Checkpoint
     update: Updater
-    photos: Photos
-    standing: Standing
+    photos: SplitPhotos
+    standing: TrainingState
     out: Path
 
     def train_epoch(self, estimate: bool) -> None:
@@ -102,8 +102,8 @@ class _Run:
         checked = saved = time.monotonic()
         title = f"epoch {standing.epoch}/{settings.epochs}"
 
-        with stops_put_off() as signals, progress(title, sum(map(len, remaining))) as advance:
-            for group, batch in prepare_ahead(remaining, self._prepare, BATCHES_AHEAD):
+        with deferred_interrupts() as signals, progress(title, sum(map(len, remaining))) as advance:
+            for group, batch in prefetch(remaining, self._prepare, PREFETCHED_BATCHES):
                 standing.step += 1
                 step = len(scores) * len(groups) + standing.step
                 torch.manual_seed(_seed(settings.seed, step, team.rank))

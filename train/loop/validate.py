@@ -7,17 +7,17 @@ from capsteer.annotate.text.taggers import load_tagger
 from capsteer.evaluate.metrics.cider import corpus_cider_d
 from capsteer.evaluate.metrics.control import control_precision
 from capsteer.train.checkpoint import Checkpoint
-from capsteer.train.data.splits import Photos
+from capsteer.train.data.splits import SplitPhotos
 from capsteer.train.inference.generate import Search, generate_for_photos, reference_requests
-from capsteer.train.loop.distributed import Team
+from capsteer.train.loop.distributed import World
 
 CRITERION = "val_cider"
 
 
-def validate(checkpoint: Checkpoint, photos: Photos, search: Search) -> dict[str, float]:
+def validate(checkpoint: Checkpoint, photos: SplitPhotos, search: Search) -> dict[str, float]:
     """A team's members each caption their own photos, and all score the whole."""
-    requests, team = list(map(reference_requests, photos.annotated)), Team.current()
-    own = Photos(list(team.share(photos.annotated)), photos.features)
+    requests, team = list(map(reference_requests, photos.annotated)), World.current()
+    own = SplitPhotos(list(team.share(photos.annotated)), photos.features)
     parts = team.gather(generate_for_photos(checkpoint, own, team.share(requests), search))
     captions = [written.words for part in parts for written in part]
     references = [

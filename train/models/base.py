@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from capsteer.annotate.text.vocabulary import PAD
-from capsteer.train.accelerate.deferred_gradients import unrolled
+from capsteer.train.accelerate.deferred_gradients import deferred_gradients
 from capsteer.train.accelerate.onednn import Linear
 from capsteer.train.models.context import Context, Reading, Requests, Rows, assign_seats, send, spread
 from capsteer.train.models.layers import ControlEmbedding
 
 # From the previous outputs (N, D) and the tokens (N,) that would be read next, the tokens to read instead.
-Redraw = Callable[[Tensor, Tensor], Tensor]
+ScheduledSampler = Callable[[Tensor, Tensor], Tensor]
 
 
 class Captioner(nn.Module, ABC):
@@ -51,7 +51,7 @@ class Captioner(nn.Module, ABC):
     def step(self, context: Context, state: Rows, reading: Reading) -> tuple[Tensor, Rows]:
         return self.advance(context, state, self.read(context, reading))
 
-    def forward(self, context: Context, tokens: Tensor, redraw: Redraw | None = None) -> Tensor:
+    def forward(self, context: Context, tokens: Tensor, redraw: ScheduledSampler | None = None) -> Tensor:
         """Teacher forcing: the outputs (N, T, D) after each of the host's tokens (N, T); zeros after PAD."""
         # With the longest caption first, each step needs only the leading rows.
         order = (tokens != PAD).sum(1).argsort(descending=True, stable=True)
@@ -68,7 +68,7 @@ class Captioner(nn.Module, ABC):
         context = context.pick(send(order, device))
         state = self.initial_state(context)
         outputs: list[Tensor] = []
-        with unrolled(self):
+        with deferred_gradients(self):
             for step, (count, part) in enumerate(zip(live, parts, strict=True)):
                 if count < len(context):
                     context = context.pick(torch.arange(count, device=device))

@@ -14,7 +14,7 @@ from capsteer.annotate.text.vocabulary import PAD
 from capsteer.train.accelerate.deferred_gradients import StepEmbedding, StepLinear
 from capsteer.train.accelerate.onednn import Linear
 from capsteer.train.models import layers
-from capsteer.train.models.base import Captioner, Redraw
+from capsteer.train.models.base import Captioner, ScheduledSampler
 from capsteer.train.models.context import Context, Reading, Rows, send, spread
 from capsteer.train.models.layers import ATTENTION_DROPOUT_SHARE, Attention, Norm, split_heads
 from capsteer.train.settings import ModelSettings
@@ -119,7 +119,7 @@ class Transformer(Captioner):
             caches.append(cache)
         return self.norm(inputs), tuple(caches)
 
-    def forward(self, context: Context, tokens: Tensor, redraw: Redraw | None = None) -> Tensor:
+    def forward(self, context: Context, tokens: Tensor, redraw: ScheduledSampler | None = None) -> Tensor:
         if redraw:
             return super().forward(context, tokens, redraw)
         steps, device = tokens.shape[1], context.device

@@ -4,50 +4,20 @@ N captions, T steps, M tokens, D width, V words.
 Equations are those of Zhu, Wang and Qu, Self-Annotated Training.
 """
 
-import math
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from capsteer.annotate.text.vocabulary import PAD
 from capsteer.train.data.batches import Batch
-from capsteer.train.decode.beam import inputs_of, sample, teacher_force
 from capsteer.train.decode.rules import Rules
-from capsteer.train.loop.schedules import redrawn_share
+from capsteer.train.decode.sample import inputs_of, sample, teacher_force
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Reading, Rows, send
 from capsteer.train.models.layers import FeatureDropout
+from capsteer.train.objectives.base import TOKENS, StepFigures, outputs_at, token_log_probabilities
 from capsteer.train.objectives.rewards import Assessment, Assessor, advantages, alignment_reward
-from capsteer.train.settings import CrossEntropySettings
-
-Figures = dict[str, float | Tensor]  # a tensor may stay on its device until the log is written
-TOKENS = "tokens"  # the figure that says how many the loss is a mean of
-
-
-class Objective(Protocol):
-    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]: ...
-
-
-@dataclass(frozen=True)
-class CrossEntropy:
-    """Equation 4, averaged over tokens. Smoothing is a KL loss that spreads its mass over the wrong words."""
-
-    settings: CrossEntropySettings
-
-    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]:
-        context = model.condition(model.encode(batch.features, batch.mask), batch.requests)
-        outputs = teacher_force(model, context, batch.tokens, redrawn_share(self.settings, epoch))
-        real = batch.tokens != PAD
-        log_p = model.log_probabilities(_rows_at(outputs, real))
-        right = _of_tokens(log_p, batch.tokens[real])
-        figures: Figures = {TOKENS: len(right)}
-        if not (smoothing := self.settings.label_smoothing):
-            return -right.mean(), figures
-        on_right, on_each_wrong = 1 - smoothing, smoothing / (log_p.shape[1] - 1)
-        entropy = -on_right * math.log(on_right) - smoothing * math.log(on_each_wrong)
-        return -(on_right * right + on_each_wrong * (log_p.sum(1) - right)).mean() - entropy, figures
 
 
 @dataclass(frozen=True)
@@ -91,14 +61,14 @@ class PolicyGradient:
         counted = (tokens != PAD) & rows[:, None]
         places = counted.flatten().nonzero().squeeze(1)
         captions = send(places // tokens.shape[1], device)
-        logits = model.logits(_rows_at(samples.outputs, counted)).float() / self.temperature
+        logits = model.logits(outputs_at(samples.outputs, counted)).float() / self.temperature
         # Scored as it was sampled, or training collapses: it avoids bad samples by favouring UNKNOWN.
         samples.rules.pick(captions).block(logits, Reading.at(inputs_of(tokens), places, device))
-        written = _of_tokens(logits.log_softmax(-1), tokens[counted])
+        written = token_log_probabilities(logits.log_softmax(-1), tokens[counted])
         return -(send(advantage, device)[captions] * written).sum() / int((tokens != PAD).sum())
 
     @staticmethod
-    def figures(samples: Samples, advantage: Tensor, relabelled: float) -> Figures:
+    def figures(samples: Samples, advantage: Tensor, relabelled: float) -> StepFigures:
         return {
             TOKENS: int((samples.tokens != PAD).sum()),
             "reward": 100 * float(samples.assessment.cider.mean()),
@@ -115,10 +85,10 @@ class Reinforce(PolicyGradient):
 
     alignment_weight: float = 0.0
 
-    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]:
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepFigures]:
         batch = batch.repeat(self.samples)
         samples, device = self.draw(model, batch), batch.features.device
-        reward, extra = send(torch.from_numpy(samples.assessment.cider).float(), device), Figures()
+        reward, extra = send(torch.from_numpy(samples.assessment.cider).float(), device), StepFigures()
         if self.alignment_weight:
             levels = batch.requests.levels, samples.assessment.levels
             alignment = alignment_reward(*(model.embed_levels.each(send(each, device)) for each in levels))
@@ -133,7 +103,7 @@ class Reinforce(PolicyGradient):
 class SelfAnnotated(PolicyGradient):
     """Algorithm 1: the better samples are reinforced under the levels that they really have."""
 
-    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, Figures]:
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepFigures]:
         batch = batch.repeat(self.samples)
         samples = self.draw(model, batch)
         advantage = advantages(
@@ -149,15 +119,6 @@ class SelfAnnotated(PolicyGradient):
             samples = replace(samples, outputs=outputs)
         loss = self.loss(model, samples, advantage, better)
         return loss, self.figures(samples, advantage, _percent(samples.missed))
-
-
-def _rows_at(outputs: Tensor, counted: Tensor) -> Tensor:
-    """(M, D) at the M true places of the host's `counted` (N, T)."""
-    return outputs.flatten(0, 1).index_select(0, send(counted.flatten().nonzero().squeeze(1), outputs.device))
-
-
-def _of_tokens(log_p: Tensor, tokens: Tensor) -> Tensor:
-    return log_p.gather(1, send(tokens, log_p.device)[:, None]).squeeze(1)
 
 
 def _percent(flags: Tensor) -> float:

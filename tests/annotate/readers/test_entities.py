@@ -12,7 +12,7 @@ from textblob.utils import strip_punc
 
 from capsteer.annotate.chunks.chunker import boundary_scores, with_next
 from capsteer.annotate.readers.markup import parse_sentence
-from capsteer.annotate.text.entities_tokens import entities_words
+from capsteer.annotate.text.entities_tokenizer import entities_words
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import read_document
 from capsteer.common.io.tables import read_table

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from capsteer.annotate.settings import AnnotateSettings
-from capsteer.annotate.signals.controls import Controls, Length
+from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text import taggers
 from capsteer.annotate.text.tokenizers import words
 from capsteer.common.errors import UserError

@@ -12,7 +12,8 @@ from PIL import Image
 
 from capsteer.common.settings import Outcome
 from capsteer.pipeline.cache import digests
-from capsteer.pipeline.cache.runner import Runner, Stage
+from capsteer.pipeline.cache.runner import Runner
+from capsteer.pipeline.cache.stage import Stage
 
 FROM_SAT = ["train-sat", "predict", "evaluate"]
 FROM_XE = ["train-xe", *FROM_SAT]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from capsteer.annotate.stages.corpus import locate_photos
+from capsteer.annotate.corpus.photos import locate_photos
 from capsteer.common.io.tables import read_table
 from capsteer.pipeline.recipes.loader import load_recipe
 

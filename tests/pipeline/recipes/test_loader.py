@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from capsteer.common.errors import UserError
-from capsteer.pipeline.recipes.loader import SETTING_TYPES, load_recipe
+from capsteer.pipeline.recipes.loader import load_recipe
+from capsteer.pipeline.recipes.schema import SETTING_TYPES
 
 
 def test_a_file_extends_another_and_set_wins(tmp_path):

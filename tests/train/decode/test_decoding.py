@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from capsteer.annotate.text.vocabulary import END, PAD, START
-from capsteer.train.decode.beam import beam_search, inputs_of, sample, teacher_force
+from capsteer.train.decode.beam import beam_search
 from capsteer.train.decode.rules import Rules
+from capsteer.train.decode.sample import inputs_of, sample, teacher_force
 
 WORDS = [5, 6, 7]
 

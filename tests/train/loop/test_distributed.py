@@ -14,7 +14,7 @@ import torch
 from capsteer.common.errors import UserError
 from capsteer.pipeline.cache.verify import result_folders
 from capsteer.train.loop import launch
-from capsteer.train.loop.distributed import Team
+from capsteer.train.loop.distributed import World
 
 CAPSTEER = str(Path(sys.executable).with_name("capsteer"))
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
@@ -107,9 +107,9 @@ def test_a_lost_rank_is_reported_and_only_loopback_is_used(cli, project):
 def test_all_ranks_leave_the_group_together(tmp_path):
     with launch._local_team("cpu", 2):
         [other] = multiprocessing.active_children()
-        assert launch.train_together(str, "cpu", 2, tmp_path) == "cpu"
+        assert launch.train_distributed(str, "cpu", 2, tmp_path) == "cpu"
     assert other.exitcode == 0  # it was not killed
-    assert Team.current().size == 1
+    assert World.current().size == 1
 
 
 def test_after_an_error_a_group_of_gpus_is_aborted_and_not_destroyed(monkeypatch):
@@ -144,15 +144,15 @@ def test_machines_that_cannot_meet_are_told_of_the_interface(
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("socket.gethostbyname", lambda _: address)
     monkeypatch.setattr(torch.distributed, "init_process_group", fail)
-    with pytest.raises(UserError) as error, launch.torchrun_team("cpu"):
+    with pytest.raises(UserError) as error, launch.under_torchrun("cpu"):
         pass
     assert ("GLOO_SOCKET_IFNAME" in capsys.readouterr().err) == warned
     assert ("GLOO_SOCKET_IFNAME" in str(error.value)) == advised
 
 
 def test_shares_hold_each_item_once():
-    assert [Team(rank, 3).share(range(7)) for rank in range(3)] == [range(2), range(2, 4), range(4, 7)]
-    assert [list(Team(rank, 3).share("a")) for rank in range(3)] == [[], [], ["a"]]
+    assert [World(rank, 3).share(range(7)) for rank in range(3)] == [range(2), range(2, 4), range(4, 7)]
+    assert [list(World(rank, 3).share("a")) for rank in range(3)] == [[], [], ["a"]]
 
 
 @pytest.mark.gpu

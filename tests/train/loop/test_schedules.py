@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsteer.pipeline.recipes.loader import load_recipe
-from capsteer.train.loop.schedules import learning_rate, redrawn_share
+from capsteer.train.loop.schedules import learning_rate, scheduled_sampling_share
 from capsteer.train.settings import LoopSettings
 
 
@@ -36,4 +36,4 @@ def test_plateaus_halve_the_rate_as_pytorch_does(scores, patience):
 )
 def test_scheduled_sampling_rises_every_five_epochs_to_its_cap(recipe, shares):
     settings = load_recipe(recipe).train_xe
-    assert [redrawn_share(settings, epoch) for epoch in (5, 6, 30, 99)] == pytest.approx(shares)
+    assert [scheduled_sampling_share(settings, epoch) for epoch in (5, 6, 30, 99)] == pytest.approx(shares)

@@ -94,7 +94,7 @@ def test_preparing_batches_ahead_changes_no_weight(cli, project, monkeypatch):
     def in_turn(items, prepare, _):
         return ((item, SimpleNamespace(result=partial(prepare, item))) for item in items)
 
-    monkeypatch.setattr(trainer, "prepare_ahead", in_turn)
+    monkeypatch.setattr(trainer, "prefetch", in_turn)
     assert weights(train(cli, project, "train-xe", "--force")) == expected
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from capsteer.annotate.text.vocabulary import END, PAD
-from capsteer.train.decode import beam
+from capsteer.train.decode import sample as sampling
 from capsteer.train.decode.rules import Rules
 from capsteer.train.models import base
 from capsteer.train.models.layers import ControlEmbedding, Norm
@@ -53,13 +53,13 @@ def test_deferred_weight_gradients_are_autograds_own(model, twelve, monkeypatch,
         model.zero_grad()
         context = model.condition(model.encode(features, mask), requests)
         if sampled:
-            outputs = beam.sample(model, context, Rules.open(context, 4), 3)[1]
+            outputs = sampling.sample(model, context, Rules.open(context, 4), 3)[1]
         else:
-            outputs = beam.teacher_force(model, context, tokens)
+            outputs = sampling.teacher_force(model, context, tokens)
         (model.logits(outputs) * torch.randn(8)).mean().backward()
         return {name: weight.grad for name, weight in model.named_parameters()}
 
     deferred = gradients()
-    for module in (base, beam):
-        monkeypatch.setattr(module, "unrolled", lambda _: nullcontext())
+    for module in (base, sampling):
+        monkeypatch.setattr(module, "deferred_gradients", lambda _: nullcontext())
     torch.testing.assert_close(deferred, gradients())

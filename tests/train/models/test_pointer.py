@@ -6,13 +6,15 @@ import torch
 from torch import nn
 
 from capsteer.annotate.annotations import AnnotatedPhoto
-from capsteer.annotate.signals.controls import Controls, Length
+from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.ngrams import DocumentFrequencies
 from capsteer.annotate.text.vocabulary import END, NEXT, PAD, SPECIAL_WORDS, START, UNKNOWN, Vocabulary
 from capsteer.train.data.batches import Request, make_batch, stack_requests
 from capsteer.train.data.entities import entity_features
-from capsteer.train.decode.beam import beam_search, sample, teacher_force
+from capsteer.train.decode.beam import beam_search
 from capsteer.train.decode.rules import SURPLUS_NEXTS, Rules
+from capsteer.train.decode.sample import sample, teacher_force
 from capsteer.train.models.pointer import RegionPointer
 from capsteer.train.objectives.policy import Reinforce, SelfAnnotated
 from capsteer.train.objectives.rewards import Assessor

@@ -5,14 +5,16 @@ import numpy as np
 import pytest
 import torch
 
-from capsteer.annotate.signals.controls import Controls, Length
+from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.ngrams import DocumentFrequencies
 from capsteer.annotate.text.vocabulary import END, PAD, SPECIAL_WORDS, Vocabulary
 from capsteer.train.data.batches import Batch, Request, stack_requests
-from capsteer.train.decode import beam
+from capsteer.train.decode import sample as sampling
 from capsteer.train.models.base import Captioner
 from capsteer.train.objectives import policy, rewards
-from capsteer.train.objectives.policy import CrossEntropy, Reinforce, SelfAnnotated
+from capsteer.train.objectives.cross_entropy import CrossEntropy
+from capsteer.train.objectives.policy import Reinforce, SelfAnnotated
 from capsteer.train.objectives.rewards import Assessor, advantages, alignment_reward
 from capsteer.train.settings import CrossEntropySettings
 
@@ -101,7 +103,7 @@ def step(monkeypatch):
             column = next(columns)
             return column[column != PAD]
 
-        monkeypatch.setattr(beam, "_draw", draw)
+        monkeypatch.setattr(sampling, "_draw", draw)
         run.loss, figures = objective(model, batch_of(asked, **batch))
         run.loss.backward()
         return model, {name: float(value) for name, value in figures.items()}
@@ -226,7 +228,7 @@ def test_a_step_reads_nothing_from_its_device_but_the_samples(model, real_batch,
     """Tensors on the meta device have no values, so any look at one would raise."""
 
     def sample_then_fetch(*arguments, **options):
-        tokens, outputs = beam.sample(*arguments, **options)
+        tokens, outputs = sampling.sample(*arguments, **options)
         return torch.nn.functional.pad(real_batch.tokens, (0, tokens.shape[1] - 3)), outputs
 
     monkeypatch.setattr(policy, "sample", sample_then_fetch)

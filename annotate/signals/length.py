@@ -1,0 +1,22 @@
+"""The length signal: a caption's number of words, in bins."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from capsteer.annotate.text.taggers import Tokens
+
+
+class Length:
+    name = "length"
+
+    def __init__(self, edges: Sequence[int]) -> None:
+        self.edges = list(edges)
+        spans = zip([1, *(edge + 1 for edge in edges)], edges, strict=False)
+        names = [str(low) if low == high else f"{low}-{high}" for low, high in spans]
+        self.levels: Sequence[str] = [*names, f"{edges[-1] + 1}+"]
+
+    def level(self, tokens: Tokens, tags: Tokens) -> int:
+        return self.level_of_count(len(tokens))
+
+    def level_of_count(self, words: int) -> int:
+        return bisect_left(self.edges, words)

@@ -1,0 +1,107 @@
+"""The schema of a recipe: its sections, and the settings that belong to the pipeline itself."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self, get_args
+
+from pydantic import ConfigDict, Field, model_validator
+
+from capsteer.annotate.settings import AnnotateSettings, CorpusSettings, SceneSettings
+from capsteer.common.errors import suggest
+from capsteer.common.settings import Settings
+from capsteer.evaluate.settings import EvaluateSettings
+from capsteer.extract.settings import FeatureSettings
+from capsteer.train.settings import (
+    CrossEntropySettings,
+    FinetuneSettings,
+    ModelSettings,
+    ModelStage,
+    PointerSettings,
+    PointerTrainingSettings,
+    PredictSettings,
+    ReinforceSettings,
+    SelfAnnotatedSettings,
+)
+
+
+def section_name(field: str) -> str:
+    return field.replace("_", "-")
+
+
+class ReportSettings(Settings):
+    models: list[ModelStage] = []  # none means predict.model and those that lead to it
+    seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(default=[], max_length=100)
+    photos: int = Field(default=12, ge=1, le=60)
+
+
+class PublicFile(Settings):
+    url: str = Field(pattern=r"^https?://")
+    gives: list[str] = Field(min_length=1)  # its name in the data folder, or what to unpack of it
+    unpack: bool = False
+    sha256: str = Field(default="", pattern=r"^([0-9a-f]{64})?$")
+
+    @model_validator(mode="after")
+    def _stays_in_the_data_folder(self) -> Self:
+        if any(
+            not Path(name).parts or Path(name).is_absolute() or ".." in Path(name).parts
+            for name in self.gives
+        ):
+            raise ValueError("Make `gives` name paths inside the data folder")
+        if len(self.gives) > 1 and not self.unpack:
+            raise ValueError("Give a file one name, or set unpack = true")
+        return self
+
+
+class DownloadSettings(Settings):
+    files: list[PublicFile] = []
+    by_hand: list[str] = []  # what must be asked for, and where
+
+
+class Recipe(Settings):
+    model_config = ConfigDict(alias_generator=section_name)
+
+    description: str = ""
+    scenes: SceneSettings | None = None  # when present, the data is generated
+    download: DownloadSettings = DownloadSettings()
+    corpus: CorpusSettings = CorpusSettings()
+    features: FeatureSettings = FeatureSettings()
+    annotate: AnnotateSettings = AnnotateSettings()
+    model: ModelSettings = ModelSettings()
+    train_xe: CrossEntropySettings = CrossEntropySettings()
+    train_rl: ReinforceSettings = ReinforceSettings()
+    train_sat: SelfAnnotatedSettings = SelfAnnotatedSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
+    pointer: PointerSettings = PointerSettings()
+    train_pointer: PointerTrainingSettings = PointerTrainingSettings()
+    predict: PredictSettings = PredictSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    report: ReportSettings = ReportSettings()
+
+    def section(self, name: str) -> Any:
+        return getattr(self, name.replace("-", "_"))
+
+    def changed(self, section: str, **settings: Any) -> Self:
+        return self.model_copy(
+            update={section.replace("-", "_"): self.section(section).model_copy(update=settings)}
+        )
+
+    @model_validator(mode="after")
+    def _controls_are_annotated(self) -> Self:
+        known = ["length", "tense", *self.annotate.extra_signals]
+        for model in (self.model, self.pointer):
+            for name in model.controls:
+                if name not in known:
+                    advice = suggest(name, known)
+                    raise ValueError(f"{model.section}.controls names the unknown signal '{name}'. {advice}")
+        return self
+
+
+def _setting_types() -> dict[str, Any]:
+    types = {}
+    for name, field in Recipe.model_fields.items():
+        section = next(iter(get_args(field.annotation)), field.annotation)
+        for key, setting in getattr(section, "model_fields", {}).items():
+            types[f"{section_name(name)}.{key}"] = setting.annotation
+    return types
+
+
+SETTING_TYPES = _setting_types()

@@ -1,0 +1,28 @@
+"""What every objective is, and what they share.
+
+N captions, T steps, M tokens, D width, V words.
+"""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from capsteer.train.data.batches import Batch
+from capsteer.train.models.base import Captioner
+from capsteer.train.models.context import send
+
+StepFigures = dict[str, float | Tensor]  # a tensor may stay on its device until the log is written
+TOKENS = "tokens"  # the figure that says how many the loss is a mean of
+
+
+class Objective(Protocol):
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepFigures]: ...
+
+
+def outputs_at(outputs: Tensor, counted: Tensor) -> Tensor:
+    """(M, D) at the M true places of the host's `counted` (N, T)."""
+    return outputs.flatten(0, 1).index_select(0, send(counted.flatten().nonzero().squeeze(1), outputs.device))
+
+
+def token_log_probabilities(log_p: Tensor, tokens: Tensor) -> Tensor:
+    return log_p.gather(1, send(tokens, log_p.device)[:, None]).squeeze(1)

@@ -1,0 +1,34 @@
+"""The cross-entropy objective. Equations are those of Zhu, Wang and Qu, Self-Annotated Training."""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from capsteer.annotate.text.vocabulary import PAD
+from capsteer.train.data.batches import Batch
+from capsteer.train.decode.sample import teacher_force
+from capsteer.train.loop.schedules import scheduled_sampling_share
+from capsteer.train.models.base import Captioner
+from capsteer.train.objectives.base import TOKENS, StepFigures, outputs_at, token_log_probabilities
+from capsteer.train.settings import CrossEntropySettings
+
+
+@dataclass(frozen=True)
+class CrossEntropy:
+    """Equation 4, averaged over tokens. Smoothing is a KL loss that spreads its mass over the wrong words."""
+
+    settings: CrossEntropySettings
+
+    def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepFigures]:
+        context = model.condition(model.encode(batch.features, batch.mask), batch.requests)
+        outputs = teacher_force(model, context, batch.tokens, scheduled_sampling_share(self.settings, epoch))
+        real = batch.tokens != PAD
+        log_p = model.log_probabilities(outputs_at(outputs, real))
+        right = token_log_probabilities(log_p, batch.tokens[real])
+        figures: StepFigures = {TOKENS: len(right)}
+        if not (smoothing := self.settings.label_smoothing):
+            return -right.mean(), figures
+        on_right, on_each_wrong = 1 - smoothing, smoothing / (log_p.shape[1] - 1)
+        entropy = -on_right * math.log(on_right) - smoothing * math.log(on_each_wrong)
+        return -(on_right * right + on_each_wrong * (log_p.sum(1) - right)).mean() - entropy, figures
