@@ -42,17 +42,27 @@ class AnnotatedPhoto:
     regions: list[tuple[int, ...]] = field(default_factory=list)  # each caption's entities, numbered from 1
     entities: list[list[int]] = field(default_factory=list)  # each entity's boxes, as rows of the features
 
+    def reference_groups(self) -> list[list[int]]:
+        """The captions' numbers, grouped by region sequence in order of first appearance.
+
+        The captions of a group are each other's references. Without regions, all are one group.
+        """
+        if not self.regions:
+            return [list(range(len(self.tokens)))]
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for caption, sequence in enumerate(self.regions):
+            groups.setdefault(sequence, []).append(caption)
+        return list(groups.values())
+
     def peers(self, caption: int) -> list[int]:
         """The captions that judge an answer to this one: all, or those with its region sequence."""
-        return [
-            i for i in range(len(self.tokens)) if not self.regions or self.regions[i] == self.regions[caption]
-        ]
+        [group] = [group for group in self.reference_groups() if caption in group]
+        return group
 
     def examples(self) -> list[int]:
         """The captions that are asked for in evaluation: all, or the first with each region sequence."""
-        return [
-            i for i in range(len(self.tokens)) if not self.regions or self.regions.index(self.regions[i]) == i
-        ]
+        groups = self.reference_groups()
+        return [group[0] for group in groups] if self.regions else groups[0]
 
 
 def read_scheme(annotations: Path) -> AnnotateSettings:

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from capsteer.annotate.corpus.photos import spellings_on_disk
-from capsteer.annotate.corpus.records import PHOTO_SUFFIXES, SPLIT_NAMES
+from capsteer.annotate.corpus.records import SPLIT_NAMES
 from capsteer.annotate.corpus.sources import check_data_folder
 from capsteer.annotate.readers.entities import Entities
 from capsteer.annotate.readers.registry import recognise
 from capsteer.annotate.settings import CorpusFormat
 from capsteer.common.errors import UserError, some_of
+from capsteer.common.io.suffixes import PHOTO_SUFFIXES
 from capsteer.common.settings import SPLITS
 
 DEPTH = 2

@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from unicodedata import normalize
 
-from capsteer.annotate.corpus.records import IMAGES, PHOTO_SUFFIXES
+from capsteer.annotate.corpus.records import IMAGES
 from capsteer.annotate.corpus.sources import check_data_folder
 from capsteer.annotate.settings import CorpusSettings
+from capsteer.common.io.suffixes import PHOTO_SUFFIXES
 from capsteer.common.io.tables import read_columns
 
 

@@ -8,7 +8,6 @@ from capsteer.common.errors import UserError
 from capsteer.common.settings import Split
 
 MAX_CAPTION_CHARACTERS = 2_000
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
     "training": "train",

@@ -9,10 +9,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from capsteer.annotate.corpus.records import PHOTO_SUFFIXES, Caption, photo_name, split_named
+from capsteer.annotate.corpus.records import Caption, photo_name, split_named
 from capsteer.annotate.readers.fields import id_field
 from capsteer.common.errors import UserError
 from capsteer.common.io.delimited import Aliases, parse_rows, standard_names
+from capsteer.common.io.suffixes import PHOTO_SUFFIXES
 from capsteer.common.io.text import filled_lines, parse_json
 
 REQUIRED, OPTIONAL = ("image", "caption"), ("split",)

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from itertools import starmap
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from capsteer.annotate.settings import AnnotateSettings, TaggerName
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.signals.tense import Tense
+from capsteer.annotate.text.endings import ends_badly
 from capsteer.annotate.text.taggers import Tokens, load_tagger
 from capsteer.common.errors import UserError, suggest
 
@@ -18,7 +19,10 @@ ENTRY_POINT_GROUP = "capsteer.signals"
 
 
 class Signal(Protocol):
-    """Maps a caption to one of a few named levels."""
+    """A property of captions by which a model is steered. It maps a caption to one of a few named levels.
+
+    A signal that ignores the tags may set `reads_tags = False`, and may then be given none.
+    """
 
     name: str
     levels: Sequence[str]
@@ -26,6 +30,13 @@ class Signal(Protocol):
     def level(self, tokens: Tokens, tags: Tokens) -> int:
         """An index into `levels`."""
         ...
+
+
+class Inspection(NamedTuple):
+    """What written captions are like: the levels that they have, and whether they stop in mid-phrase."""
+
+    levels: np.ndarray  # (captions, signals) of integers
+    bad_endings: np.ndarray  # (captions,) of booleans
 
 
 @dataclass(frozen=True)
@@ -46,12 +57,29 @@ class Controls:
     def names(self) -> list[str]:
         return [signal.name for signal in self.signals]
 
+    @property
+    def reads_tags(self) -> bool:
+        """Whether labelling needs the tagger. A signal that does not say counts as reading tags."""
+        return any(getattr(signal, "reads_tags", True) for signal in self.signals)
+
     def label(self, captions: Sequence[Tokens], tags: Sequence[Tokens] | None = None) -> np.ndarray:
-        """Levels, as (captions, signals)."""
+        """The captions' levels, as (captions, signals). A tagger is loaded only if a signal needs tags."""
         if tags is None:
-            tags = load_tagger(self.tagger)(captions)
+            tags = load_tagger(self.tagger)(captions) if self.reads_tags else [() for _ in captions]
         columns = [list(starmap(signal.level, zip(captions, tags, strict=True))) for signal in self.signals]
         return np.array(columns, dtype=np.int64).reshape(len(self.signals), len(captions)).T
+
+    def inspect(self, captions: Sequence[Tokens]) -> Inspection:
+        """The captions' levels and bad endings. The check of endings reads tags, whatever the signals are.
+
+        Each distinct caption is tagged once, because samples and beams often repeat each other.
+        """
+        row_of: dict[tuple[str, ...], int] = {}
+        rows = [row_of.setdefault(tuple(tokens), len(row_of)) for tokens in captions]
+        distinct = [list(tokens) for tokens in row_of]
+        tags = load_tagger(self.tagger)(distinct)
+        bad_endings = np.array(list(map(ends_badly, distinct, tags)), dtype=bool)
+        return Inspection(self.label(distinct, tags)[rows], bad_endings[rows])
 
     def describe(self, levels: Sequence[int]) -> dict[str, str]:
         return {s.name: s.levels[level] for s, level in zip(self.signals, levels, strict=True)}

@@ -8,6 +8,7 @@ from capsteer.annotate.text.taggers import Tokens
 
 class Length:
     name = "length"
+    reads_tags = False
 
     def __init__(self, edges: Sequence[int]) -> None:
         self.edges = list(edges)

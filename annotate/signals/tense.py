@@ -223,6 +223,7 @@ class _Caption:
 
 class Tense:
     name = "tense"
+    reads_tags = True
     levels: Sequence[str] = TENSES
 
     def level(self, tokens: Tokens, tags: Tokens) -> int:

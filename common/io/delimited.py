@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from capsteer.common.errors import UserError
+from capsteer.common.io.suffixes import PHOTO_SUFFIX_PATTERN
 
 DELIMITERS = ",\t;|"
 LINES_SEARCHED_FOR_HEADER = 20
@@ -76,7 +77,7 @@ def _find_header(
 
 def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row with the number of its first line."""
-    another_row = re.compile(rf"(?is)\n.*\.(?:jpe?g|png|webp|bmp|tiff?)[{delimiter}]")
+    another_row = re.compile(rf"(?s)\n.*{PHOTO_SUFFIX_PATTERN}[{delimiter}]")
     index = start
     while index < len(lines):
         cells, used = lines[index].split(delimiter), 1

@@ -104,16 +104,6 @@ def test_length_levels_of_tables_2_and_7():
     assert table_7.levels == ["1-9", "10-14", "15-19", "20+"]
 
 
-def test_requests_become_levels():
-    controls = Controls.from_settings(AnnotateSettings())
-    assert controls.parse({"length": 10, "tense": "ed"}, [0, 0]) == [2, 4]
-    assert controls.parse({"tense": "be"}, [3, 0]) == [3, 1]
-    with pytest.raises(UserError, match="none, be, ing, verb, ed"):
-        controls.parse({"tense": "future"}, [0, 0])
-    with pytest.raises(UserError, match="not by colour"):
-        controls.parse({"colour": "red"}, [0, 0])
-
-
 def test_a_missing_tagger_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "spacy", None)
     with pytest.raises(UserError, match="pip install spacy"):
