@@ -38,19 +38,21 @@ def run(
     job = make_job(str(recipe), Path(data) if data else None, Path(work), overrides, device)
     job = replace(building.with_report_of(job, models), cluster=Cluster(workers, scheduler), devices=devices)
     [target] = building.targets_of(job, stage, models)
-    with building.leading(job):
+    with building.on_rank_zero(job):
         folder = building.build(job, [target], force)[target].folder
     assert folder
     return folder
 
 
 def open_features(folder: str | Path) -> "FeatureDataset":
+    """The feature store in a `features` folder, as a memory-mapped PyTorch dataset."""
     from capsteer.extract.store.dataset import FeatureDataset
 
     return FeatureDataset(Path(folder).expanduser())
 
 
 def load_captioner(folder: str | Path, device: str = "auto") -> "PhotoCaptioner":
+    """The model in a training stage's folder, ready to caption new photos."""
     from capsteer.train.inference.captioner import PhotoCaptioner
 
     return PhotoCaptioner(Path(folder).expanduser(), device)

@@ -1,4 +1,4 @@
-"""Asking a job for a stage."""
+"""Building or planning a job's stages, by the names that users give them."""
 
 import os
 from collections.abc import Sequence
@@ -37,14 +37,15 @@ def targets_of(job: Job, stage: str, models: Sequence[str] = ()) -> list[str]:
 
 
 def build(job: Job, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
+    """Bring the targets up to date, and return the step of every stage that they needed."""
     try:
         return Runner(stage_graph(job), job.work).build(targets, force)
     finally:
         job.save_digests()
 
 
-def leading(job: Job) -> AbstractContextManager[None]:
-    """Under torchrun, the block runs on rank 0 alone, and the other ranks help it train."""
+def on_rank_zero(job: Job) -> AbstractContextManager[None]:
+    """A context whose block runs on rank 0 alone under torchrun, while the other ranks help it train."""
     if "RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
         return nullcontext()
     if job.devices > 1:
@@ -55,6 +56,7 @@ def leading(job: Job) -> AbstractContextManager[None]:
 
 
 def plan(job: Job, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
+    """What `build` would do. Nothing is written."""
     return Runner(stage_graph(job), job.work).plan(targets, force)
 
 

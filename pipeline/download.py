@@ -16,18 +16,23 @@ SCRATCH = ".downloads"
 
 
 def missing_names(file: PublicFile, data: Path) -> list[str]:
+    """The names that the file should give, and that the data folder lacks."""
     return [name for name in file.gives if not (data / name).exists()]
 
 
 def obtain(file: PublicFile, data: Path) -> bool:
-    """Whether anything was lacking. A name appears only when it is whole, and nothing is overwritten."""
+    """Download and unpack what the data folder lacks of a file, and return whether it lacked anything.
+
+    A name appears only when it is whole, and nothing is overwritten.
+    """
     scratch = data / SCRATCH / "files"
     with locked(scratch):
         if not (lacking := missing_names(file, data)):
             return False
         say(f"downloading {file.url}")
         scratch.mkdir(exist_ok=True)
-        fetched, unpacked = fetch(file.url, scratch, file.sha256), scratch / "unpacked"
+        fetched = fetch(file.url, scratch, file.sha256)
+        unpacked = scratch / "unpacked"
         shutil.rmtree(unpacked, ignore_errors=True)
         try:
             if file.unpack:
@@ -46,7 +51,7 @@ def obtain(file: PublicFile, data: Path) -> bool:
 
 
 def _unpack(path: Path, names: list[str], out: Path, url: str) -> None:
-    """The named files and folders; with no names, the archive is only checked."""
+    """Unpack the named files and folders. With no names, the archive is only checked."""
     with zipfile.ZipFile(path) as archive:
         if not names and archive.testzip():
             raise zipfile.BadZipFile

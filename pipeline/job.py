@@ -14,6 +14,8 @@ from capsteer.pipeline.recipes.schema import Recipe
 
 @dataclass(frozen=True)
 class Job:
+    """A recipe with its data folder, its work folder, and the hardware to use."""
+
     recipe: Recipe
     data: Path | None
     work: Path
@@ -34,22 +36,28 @@ class Job:
 
     @cached_property
     def digests(self) -> Digests:
+        """Digests of the caption files, the weights and the other inputs."""
         return Digests(self.work / "digests.json")
 
     @cached_property
     def photo_digests(self) -> Digests:
-        """Apart, because they are many, and a cached run needs none."""
+        """Digests of the photos. They have their own file, so that a cached run need not load them."""
         return Digests(self.work / "photo-digests.json")
 
     def save_digests(self) -> None:
+        """Remember the digests for the next command."""
         self.digests.save()
         self.photo_digests.save()
 
     def data_folder(self, inputs: Folders) -> Path:
+        """The user's data folder, or else the generated one."""
         return self.data or inputs["scenes"]
 
     def data_source(self) -> dict[str, list[str]]:
-        """Generated data is digested like anyone's, so stages wait for it but key on none of its files."""
+        """What a stage that opens the data folder adds to its `reads`.
+
+        Generated data is digested like anyone's, so a stage waits for it but is keyed by none of its files.
+        """
         return {"scenes": []} if self.recipe.scenes else {}
 
 
@@ -64,6 +72,10 @@ def make_job(
     device: str = "auto",
     strict: bool = False,
 ) -> Job:
-    settings = load_recipe(recipe, [*(overrides or ()), *(["predict.strict=true"] if strict else [])])
+    """The job that the command line's options describe."""
+    changes = list(overrides or ())
+    if strict:
+        changes.append("predict.strict=true")
+    settings = load_recipe(recipe, changes)
     # Make passes a "~" on unexpanded.
     return Job(settings, data and data.expanduser(), work.expanduser().absolute(), device)

@@ -18,6 +18,8 @@ NO_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 
 class Digests:
+    """Files' SHA-256 digests, remembered in the file `memory` by size, modification time and change time."""
+
     def __init__(self, memory: Path) -> None:
         self._memory = memory
         self._changed = False
@@ -31,6 +33,7 @@ class Digests:
         return {}
 
     def of(self, path: Path) -> str:
+        """The digest of one file."""
         status = path.stat()
         return self._recall(str(path.absolute()), _stamp(status), status.st_ctime, lambda: file_digest(path))
 
@@ -46,7 +49,8 @@ class Digests:
 
     def of_set(self, files: Mapping[str, str], compute: Callable[[], str]) -> str:
         """What `compute` makes of many named files, remembered as one entry until any of them changes."""
-        stamps, latest = [], 0.0
+        stamps = []
+        latest = 0.0
         for path in files.values():
             try:
                 status = os.stat(path)  # noqa: PTH116
@@ -69,6 +73,7 @@ class Digests:
         return digest
 
     def save(self) -> None:
+        """Write the memory, if the folder allows it. Losing it costs only time."""
         if self._changed:
             with suppress(OSError), atomic_path(self._memory) as temporary:
                 temporary.write_text(json.dumps({"format_version": FORMAT_VERSION, "files": self._known}))

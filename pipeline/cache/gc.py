@@ -23,19 +23,21 @@ UNFINISHED = re.compile(r"\.([0-9a-f]{16})\.(partial|replaced)")
 
 @dataclass(frozen=True)
 class Garbage:
+    """A file or folder that the job does not need."""
+
     path: Path
     reason: str
     owner: Path  # the folder whose locks guard it
     foreign: Path | None = None  # a file in it that capsteer did not write
 
     def size(self) -> float:
-        """A file with several links is shared out among them."""
+        """The bytes that it takes. A file with several links is shared out among them."""
         statuses = [file.lstat() for file in _files(self.path)]
         return sum(status.st_size / status.st_nlink for status in statuses)
 
 
 def collect(garbage: Garbage, remove: bool) -> str:
-    """Remove it, or only see whether that may be done. Returns why not, if not."""
+    """Remove the garbage, or only check that this may be done. Returns the obstacle, if there is one."""
     if garbage.foreign:
         return f"capsteer did not write {garbage.foreign}"
     with if_idle(garbage.owner) as idle:
@@ -53,6 +55,7 @@ def collect(garbage: Garbage, remove: bool) -> str:
 
 
 def find_garbage(job: Job) -> Iterator[Garbage]:
+    """The results of other settings or inputs, the unfinished ones, and other extractors' features."""
     graph = stage_graph(job)
     usable = [label for label in graph if can_pool_boxes(job) or BOX_FEATURES not in in_order(graph, [label])]
     steps = building.plan(job, usable).values()
@@ -85,8 +88,11 @@ def _is_own(folder: Path, manifest: store.Manifest) -> bool:
 
 
 def _may_use(stage: Stage, manifest: store.Manifest) -> bool:
-    wanted, stored = stage.setting_values(), dict(manifest["settings"])
-    if stage.resumes and stored.get(epochs := f"{stage.name}.epochs", 0) < wanted[epochs]:
+    """Whether a result has the stage's settings, or is a shorter run that the stage could continue."""
+    wanted = stage.setting_values()
+    stored = manifest["settings"]
+    epochs = f"{stage.name}.epochs"
+    if stage.resumes and stored.get(epochs, 0) < wanted[epochs]:
         del wanted[epochs]
     return stage.name == manifest["stage"] and all(stored.get(key, own) == own for key, own in wanted.items())
 

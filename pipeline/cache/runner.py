@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal, cast
 
 from capsteer.common.console import say
 from capsteer.common.errors import some_of
@@ -17,22 +18,26 @@ from capsteer.pipeline.cache.stage import Build, Folders, Stage, in_order
 
 @dataclass(frozen=True)
 class Step:
-    """Where a stage stands. A stage that waits for another has no folder yet."""
+    """The state of one stage in a run or a plan. A stage that waits for another has no folder yet."""
 
     label: str
-    state: str  # cached, built, would run, or waits
+    state: Literal["cached", "built", "would run", "waits"]
     reason: str = ""
     folder: Path | None = None
     manifest: store.Manifest | None = None
     earlier: Sequence[Path] = ()  # as in Build
 
     def __str__(self) -> str:
-        return f"{self.label}: {self.state}" + (f" ({self.reason})" if self.reason else "")
+        reason = f" ({self.reason})" if self.reason else ""
+        return f"{self.label}: {self.state}{reason}"
 
 
 class Runner:
+    """Runs the stages of a graph whose results a work folder lacks."""
+
     def __init__(self, stages: Mapping[str, Stage], work: Path) -> None:
-        self.stages, self.work = stages, work
+        self.stages = stages
+        self.work = work
 
     def build(self, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
         """Bring the targets up to date. `force` applies to the targets alone."""
@@ -53,8 +58,9 @@ class Runner:
                             step = self._run(step, record, self._inputs(label, steps), forced)
                 say(str(step))
                 steps[label] = step
-                for check in filter(None, (self.stages[later].checks.get(label) for later in labels)):
-                    check(folder)
+                for later in labels:
+                    if check := self.stages[later].checks.get(label):
+                        check(folder)
         return steps
 
     def plan(self, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
@@ -63,7 +69,8 @@ class Runner:
         previews: dict[str, Step] = {}
         with TemporaryDirectory() as scratch:
             for label in in_order(self.stages, targets):
-                stage, known = self.stages[label], steps | previews
+                stage = self.stages[label]
+                known = steps | previews
                 if lacking := [name for name in stage.reads if not known[name].manifest]:
                     steps[label] = Step(label, "waits", f"runs if {' or '.join(lacking)} gives a new result")
                     continue
@@ -79,14 +86,17 @@ class Runner:
         return {name: folder for name in self.stages[label].reads if (folder := steps[name].folder)}
 
     def _record(self, label: str, steps: Mapping[str, Step]) -> store.Manifest:
+        """The part of a stage's manifest that is known before it runs."""
         stage = self.stages[label]
         inputs = stage.outside(self._inputs(label, steps))
         for source, files in stage.reads.items():
             manifest = steps[source].manifest
             assert manifest
-            # A label may hold settings, which count only through the content. A report reads namesakes.
+            # A label may hold settings, which should count only through the content. So an input goes
+            # by its stage's name, unless several inputs share that name, as a report's do.
             name = self.stages[source].name
-            name = source if sum(self.stages[other].name == name for other in stage.reads) > 1 else name
+            if sum(self.stages[other].name == name for other in stage.reads) > 1:
+                name = source
             inputs |= {f"{name}/{file}": manifest["files"][file]["sha256"] for file in files}
         return {
             "stage": stage.name,
@@ -98,6 +108,7 @@ class Runner:
         }
 
     def _look_up(self, label: str, record: store.Manifest, forced: bool) -> Step:
+        """The cached result, or else the reason why the stage must run."""
         folder = store.result_folder(self.work, record["stage"], record["key"])
         manifest = store.read_manifest(folder)
         if forced:
@@ -118,6 +129,7 @@ class Runner:
         )
 
     def _earlier(self, label: str, record: store.Manifest) -> list[Path]:
+        """The folders, finished or not, in which a run that this one could continue may lie."""
         stage = self.stages[label]
         runs = [stage, *stage.with_fewer_epochs()] if stage.resumes else []
         folders = (store.result_folder(self.work, stage.name, run.key(record["inputs"])) for run in runs)
@@ -125,7 +137,8 @@ class Runner:
 
     def _run(self, step: Step, record: store.Manifest, inputs: Folders, forced: bool) -> Step:
         assert step.folder
-        stage, private = self.stages[step.label], store.private_folder(step.folder)
+        stage = self.stages[step.label]
+        private = store.private_folder(step.folder)
         say(f"{step.label}: running ({step.reason})")
         if forced or not stage.resumes:
             shutil.rmtree(private, ignore_errors=True)
@@ -134,7 +147,7 @@ class Runner:
         outcome = stage.run(Build(inputs, private, forced, step.earlier))
         seconds = round(time.monotonic() - started, 1)
         done = {"seconds": seconds, "counts": outcome.counts, "skipped": outcome.skipped, **outcome.details}
-        manifest = store.seal(private, record | done)
+        manifest = store.seal(private, cast(store.Manifest, {**record, **done}))
         store.publish(private, step.folder)
         counts = [f"{name} {count:,}" for name, count in outcome.counts.items()]
         skipped = [f"skipped {count:,} {reason}" for reason, count in outcome.skipped.items()]

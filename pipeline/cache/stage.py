@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from capsteer.common.errors import suggest
 from capsteer.common.io.files import value_digest
 from capsteer.common.settings import Outcome, Settings
 
-Folders = Mapping[str, Path]
+Folders = Mapping[str, Path]  # of results, by the label of the stage that wrote each
 
 
 @dataclass(frozen=True)
 class Build:
-    """What a stage gets when it runs."""
+    """What a stage gets when it runs: the folders of its inputs, and one to write its result in."""
 
     inputs: Folders
     out: Path
@@ -23,21 +24,36 @@ class Build:
 
 @dataclass(frozen=True)
 class Stage:
+    """One node of the graph: a function, with everything that decides its result."""
+
     name: str
-    version: int  # raise it when the same settings and inputs give another result
+    # Raise it when the same settings and inputs give another result.
+    version: int
     run: Callable[[Build], Outcome]
+    # By the recipe's section.
     settings: Mapping[str, Settings] = field(default_factory=dict)
-    keyed: Collection[str] | None = None  # the settings that decide its result, if not all do
-    reads: Mapping[str, Sequence[str]] = field(default_factory=dict)  # files, by the stage that wrote them
-    outside: Callable[[Folders], dict[str, str]] = lambda _: {}  # digests of inputs outside the work folder
-    checks: Mapping[str, Callable[[Path], None]] = field(
-        default_factory=dict
-    )  # of an input, once it is built
-    resumes: bool = False  # its own section has `epochs`, and a run with fewer is the start of this one
-    quick: bool = False  # a dry run builds it in a temporary folder, to learn the keys that follow
+    # The settings that decide its result, if not all do.
+    keyed: Collection[str] | None = None
+    # The files that decide its result, by the label of the stage that wrote them.
+    reads: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # Gives the digests of its inputs outside the work folder.
+    outside: Callable[[Folders], dict[str, str]] = lambda _: {}
+    # By label: a check of that input, made as soon as it is built, so that a refusal comes early.
+    checks: Mapping[str, Callable[[Path], None]] = field(default_factory=dict)
+    # Whether its own section has `epochs`, and a run with fewer is the start of this one.
+    resumes: bool = False
+    # Whether a dry run builds it in a temporary folder, to learn the keys that follow.
+    quick: bool = False
+
+    def __post_init__(self) -> None:
+        """Refuse a misspelt keyed setting, which would leave a stale result cached without a word."""
+        _check_names(self.keyed or (), self.settings.values(), f"The stage {self.name} is keyed by")
 
     def setting_values(self, keyed_only: bool = False) -> dict[str, Any]:
-        """Keys leave out defaults, so that a release which adds a setting reruns nothing."""
+        """The deciding settings by "section.key"; with `keyed_only`, without those at their default.
+
+        Keys leave out defaults, so that a release which adds a setting reruns nothing.
+        """
         return {
             f"{section}.{name}": value
             for section, settings in self.settings.items()
@@ -46,18 +62,39 @@ class Stage:
         }
 
     def key(self, inputs: Mapping[str, str]) -> str:
+        """The digest that names its result, given the digests of its inputs."""
         return value_digest([self.name, self.version, self.setting_values(keyed_only=True), inputs])
 
     def with_fewer_epochs(self) -> Iterator["Stage"]:
+        """The shorter runs that this one could continue, the longest first."""
         own: Any = self.settings[self.name]
         for epochs in range(own.epochs - 1, 0, -1):
-            yield replace(
-                self, settings={**self.settings, self.name: own.model_copy(update={"epochs": epochs})}
-            )
+            shorter = own.model_copy(update={"epochs": epochs})
+            yield replace(self, settings={**self.settings, self.name: shorter})
+
+
+Graph = dict[str, Stage]  # by label
+
+
+def all_settings_but(name: str, *sections: Settings) -> set[str]:
+    """The names of the sections' settings, without one that cannot change a result."""
+    _check_names([name], sections, "A key leaves out")
+    return set(_setting_names(sections)) - {name}
+
+
+def _setting_names(sections: Collection[Settings]) -> list[str]:
+    return [name for section in sections for name in type(section).model_fields]
+
+
+def _check_names(names: Collection[str], sections: Collection[Settings], usage: str) -> None:
+    known = _setting_names(sections)
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{usage} the unknown setting '{name}'. {suggest(name, known)}")
 
 
 def in_order(stages: Mapping[str, Stage], targets: Sequence[str]) -> list[str]:
-    """The targets and all that they read, each after its own inputs."""
+    """The labels of the targets and of all that they read, each after its own inputs."""
     ordered: dict[str, None] = {}
 
     def visit(label: str) -> None:

@@ -3,7 +3,7 @@
 import re
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from capsteer.common.io.files import DamagedFileError, file_digest, read_document, write_document
 from capsteer.common.versions import library_versions
@@ -12,22 +12,46 @@ MANIFEST = "manifest.json"
 DAMAGE = "damage.json"  # left by `verify`
 FOLDER_NAME = re.compile(r"[0-9a-f]{16}")
 
-Manifest = dict[str, Any]
+
+class StoredFile(TypedDict):
+    """A manifest's entry for one file of its result."""
+
+    size: int
+    sha256: str
+
+
+class Manifest(TypedDict, total=False):
+    """The content of manifest.json. Until a stage has run, only its first six fields are known."""
+
+    stage: str
+    label: str
+    stage_version: int
+    key: str
+    settings: dict[str, Any]  # by "section.key"
+    inputs: dict[str, str]  # their digests
+    seconds: float
+    counts: dict[str, float]
+    skipped: dict[str, int]
+    libraries: dict[str, str]
+    files: dict[str, StoredFile]
 
 
 def result_folder(work: Path, stage: str, key: str) -> Path:
+    """The folder of the result with this key, whether or not it exists."""
     return work / stage / key[:16]
 
 
 def read_manifest(folder: Path) -> Manifest | None:
+    """A result's manifest, or None if the folder holds no finished result."""
     try:
         manifest = read_document(folder / MANIFEST)
     except (FileNotFoundError, NotADirectoryError, DamagedFileError):
         return None
-    return manifest if isinstance(manifest.get("files"), dict) else None
+    return cast(Manifest, manifest) if isinstance(manifest.get("files"), dict) else None
 
 
 def earlier_manifests(work: Path, stage: str) -> list[Manifest]:
+    """The manifests of all finished results of a stage."""
     return list(filter(None, map(read_manifest, sorted((work / stage).glob("[!.]*")))))
 
 
@@ -54,7 +78,7 @@ def replaced_folder(folder: Path) -> Path:
 
 def seal(folder: Path, fields: Manifest) -> Manifest:
     """Write the manifest, which marks the folder as complete."""
-    files = {}
+    files: dict[str, StoredFile] = {}
     for path in sorted(folder.rglob("*")):
         if path.name.endswith(".tmp"):  # left by a crash
             path.unlink()
@@ -63,13 +87,13 @@ def seal(folder: Path, fields: Manifest) -> Manifest:
                 "size": path.stat().st_size,
                 "sha256": file_digest(path),
             }
-    manifest = {**fields, "libraries": library_versions(), "files": files}
-    write_document(folder / MANIFEST, manifest)
+    manifest: Manifest = {**fields, "libraries": library_versions(), "files": files}
+    write_document(folder / MANIFEST, dict(manifest))
     return manifest
 
 
 def publish(private: Path, folder: Path) -> None:
-    """An earlier result stays in place until its replacement is complete."""
+    """Give a sealed folder its final name. An earlier result stays in place until this moment."""
     replaced = replaced_folder(folder)
     shutil.rmtree(replaced, ignore_errors=True)
     if folder.exists():

@@ -12,6 +12,7 @@ from capsteer.pipeline.stages.registry import STAGE_NAMES
 
 
 def result_folders(work: Path, stages: tuple[str, ...] = STAGE_NAMES) -> list[Path]:
+    """The folders of these stages' results, under any settings."""
     return [
         folder
         for stage in stages
@@ -21,7 +22,7 @@ def result_folders(work: Path, stages: tuple[str, ...] = STAGE_NAMES) -> list[Pa
 
 
 def find_damage(work: Path) -> Iterator[Path]:
-    """The files that are missing or changed."""
+    """The files that are missing or changed. Their results are marked, so that the next run rebuilds them."""
     digests: dict[tuple[int, ...], str] = {}  # feature stores share their shards, which are read once
     sound: set[tuple[int, ...]] = set()
 

@@ -68,7 +68,7 @@ def stage_command(name: str) -> Callable[..., None]:
         if dry_run:
             print(*building.plan(job, targets, force).values(), sep="\n")
             return
-        with building.leading(job):
+        with building.on_rank_zero(job):
             steps = building.build(job, targets, force)
         folders = {label: step.folder for label, step in steps.items() if step.folder}
         print(*result_lines(name, folders, targets), sep="\n")

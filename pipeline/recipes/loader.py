@@ -1,4 +1,4 @@
-"""Recipes: TOML files of settings, grouped by stage, that may extend one another."""
+"""Loading a recipe: a TOML file, the recipes that it extends, and the command line's overrides."""
 
 import tomllib
 from collections.abc import Sequence
@@ -21,11 +21,12 @@ Values = dict[str, tuple[Any, str]]
 
 
 def built_in_recipes() -> list[str]:
+    """The names of the recipes that come with capsteer."""
     return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
 
 
 def load_recipe(name: str = DEFAULT_RECIPE, overrides: Sequence[str] = ()) -> Recipe:
-    """`name` is a built-in recipe or a file; each override is "section.key=value"."""
+    """The built-in recipe or the file that `name` gives, changed by "section.key=value" overrides."""
     return _validate(_read(_locate(name, Path(), "--recipe"), []), overrides, f"Recipe {name}")
 
 
@@ -50,17 +51,22 @@ def _validate(values: Values, overrides: Sequence[str], origin: str) -> Recipe:
     sections: dict[str, Any] = {}
     for key, (value, _) in values.items():
         section, _, setting = key.partition(".")
-        sections[section] = sections.get(section, {}) | {setting: value} if setting else value
+        if setting:
+            sections.setdefault(section, {})[setting] = value
+        else:
+            sections[section] = value
     try:
         return Recipe(**sections)
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"][:2]))
         message = problem["msg"].removeprefix("Value error, ")
-        message += "" if message.endswith((".", "?")) else "."
+        if not message.endswith((".", "?")):
+            message += "."
         if key in values:
             raise UserError(f"{values[key][1]}: {key} cannot be {values[key][0]!r}. {message}") from None
-        raise UserError(f"{origin}{f', [{key}]' if key else ''}: {message}") from None
+        place = f"{origin}, [{key}]" if key else origin
+        raise UserError(f"{place}: {message}") from None
 
 
 def _locate(name: str, folder: Path, asked_by: str) -> Path:
@@ -93,10 +99,9 @@ def _read(path: Path, extended_by: list[Path]) -> Values:
             key = _known_key(f"{section}.{setting}", str(path))
             if isinstance(value, bool) and SETTING_TYPES[key] is not bool:  # pydantic would read it as 0 or 1
                 raise UserError(f"{path}: {key} cannot be {value}. It is not a switch; give it a value.")
-            values[key] = (
-                [value] if _is_list(SETTING_TYPES[key]) and isinstance(value, str) else value,
-                str(path),
-            )
+            if _is_list(SETTING_TYPES[key]) and isinstance(value, str):
+                value = [value]
+            values[key] = value, str(path)
     return values
 
 

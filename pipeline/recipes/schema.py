@@ -24,16 +24,21 @@ from capsteer.train.settings import (
 
 
 def section_name(field: str) -> str:
+    """A section as recipes write it: train-xe for the field train_xe."""
     return field.replace("_", "-")
 
 
 class ReportSettings(Settings):
+    """Settings of the report and ablation stages."""
+
     models: list[ModelStage] = []  # none means predict.model and those that lead to it
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(default=[], max_length=100)
     photos: int = Field(default=12, ge=1, le=60)
 
 
 class PublicFile(Settings):
+    """A file that `capsteer download` can fetch."""
+
     url: str = Field(pattern=r"^https?://")
     gives: list[str] = Field(min_length=1)  # its name in the data folder, or what to unpack of it
     unpack: bool = False
@@ -52,11 +57,15 @@ class PublicFile(Settings):
 
 
 class DownloadSettings(Settings):
+    """Where a recipe's data comes from."""
+
     files: list[PublicFile] = []
     by_hand: list[str] = []  # what must be asked for, and where
 
 
 class Recipe(Settings):
+    """All settings of a pipeline, by section."""
+
     model_config = ConfigDict(alias_generator=section_name)
 
     description: str = ""
@@ -77,9 +86,11 @@ class Recipe(Settings):
     report: ReportSettings = ReportSettings()
 
     def section(self, name: str) -> Any:
+        """The settings of one section, such as "train-xe"."""
         return getattr(self, name.replace("-", "_"))
 
     def changed(self, section: str, **settings: Any) -> Self:
+        """A copy in which these settings of one section have other values."""
         return self.model_copy(
             update={section.replace("-", "_"): self.section(section).model_copy(update=settings)}
         )
@@ -104,4 +115,4 @@ def _setting_types() -> dict[str, Any]:
     return types
 
 
-SETTING_TYPES = _setting_types()
+SETTING_TYPES = _setting_types()  # by "section.key"

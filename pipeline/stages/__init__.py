@@ -1,1 +1,4 @@
-"""The stage graph: what each stage reads, and the plain function that does its work."""
+"""The stage graph: what each stage reads, and the plain function that does its work.
+
+Heavy functions are imported when their stage runs, so that a cached command never loads PyTorch.
+"""

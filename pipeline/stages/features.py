@@ -14,7 +14,7 @@ from capsteer.extract.detectors.rcnn.weights.sources import local_vocabulary_fil
 from capsteer.extract.exchange.sources import box_file, find_feature_files
 from capsteer.extract.settings import EXTRACTOR_VERSION, FeatureSettings
 from capsteer.extract.stage.fingerprint import FILE_SETTINGS, identity
-from capsteer.pipeline.cache.stage import Build, Folders, Stage
+from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage
 from capsteer.pipeline.job import Job
 
 FEATURE_CACHE = "feature-cache"
@@ -22,7 +22,13 @@ FROM_CORPUS = "corpus"
 BOX_FEATURES = "features of the given boxes"
 
 
+def nodes(job: Job, _: Graph) -> Graph:
+    """The recipe's features, and those of the corpus's own boxes."""
+    return {"features": features_stage(job), BOX_FEATURES: box_features_stage(job)}
+
+
 def features_stage(job: Job) -> Stage:
+    """The stage that extracts or imports features as the recipe says."""
     return _stage(job, job.recipe.features)
 
 
@@ -62,6 +68,7 @@ def _stage(job: Job, settings: FeatureSettings) -> Stage:
 
 
 def photo_paths(job: Job, inputs: Folders) -> dict[str, Path]:
+    """The paths of the corpus's photos, by id and in the order of the ids."""
     return dict(sorted(locate_photos(job.recipe.corpus, job.data_folder(inputs), inputs["corpus"]).items()))
 
 
@@ -79,7 +86,9 @@ def _extract_inputs(job: Job, settings: FeatureSettings, inputs: Folders) -> dic
     found |= {
         f"{kind} names": job.digests.of(path) for kind, path in local_vocabulary_files(settings).items()
     }
-    return found | ({"boxes": job.digests.of(_boxes_file(job, settings, inputs))} if settings.boxes else {})
+    if settings.boxes:
+        found["boxes"] = job.digests.of(_boxes_file(job, settings, inputs))
+    return found
 
 
 def _extract(job: Job, settings: FeatureSettings, build: Build) -> Outcome:
@@ -118,7 +127,8 @@ def _boxes_file(job: Job, settings: FeatureSettings, inputs: Folders) -> Path:
         if job.recipe.corpus.format != "entities":
             raise UserError("features.boxes is 'corpus', but this corpus has no boxes. Name a file of boxes.")
         return inputs["corpus"] / BOXES
-    name, data = Path(settings.boxes).expanduser(), job.data_folder(inputs)
+    name = Path(settings.boxes).expanduser()
+    data = job.data_folder(inputs)
     for path in (data / name, name):
         if path.is_file():
             return path

@@ -1,25 +1,122 @@
-"""Every stage's declaration, and the graph that they make for a job."""
+"""Every stage's declaration, and the graph that they make for a job.
 
-from capsteer.pipeline.cache.stage import Stage
+A declaration gives the stage its command and its help, and makes its folder known to `gc` and `verify`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Flag, auto
+from functools import partial
+
+from capsteer.pipeline.cache.stage import Graph, Stage
 from capsteer.pipeline.job import Job
-from capsteer.pipeline.stages.features import BOX_FEATURES, box_features_stage, features_stage
-from capsteer.pipeline.stages.models import MODEL_STAGES, PER_MODEL_STAGES, ModelStages
-from capsteer.pipeline.stages.report import ablation_rows, report_rows, report_stages
-from capsteer.pipeline.stages.text import annotate_stage, corpus_stage, count_stage, scenes_stage, tag_stage
-
-STAGE_NAMES = (
-    *("scenes", "corpus", "features", "tag", "count", "annotate"),
-    *(*MODEL_STAGES, *PER_MODEL_STAGES, "report", "ablation"),
-)
+from capsteer.pipeline.stages import features, models, report, text
 
 
-def stage_graph(job: Job) -> dict[str, Stage]:
+class Uses(Flag):
+    """What a stage, or a stage before it, can use. This decides which options its command offers."""
+
+    NOTHING = 0
+    CLUSTER = auto()
+    DEVICE = auto()
+    PROCESSES = auto()
+    SEARCH = auto()
+    MODELS = auto()  # that the user names
+
+
+EXTRACTING = Uses.CLUSTER | Uses.DEVICE
+TRAINING = EXTRACTING | Uses.PROCESSES
+PREDICTING = TRAINING | Uses.SEARCH | Uses.MODELS
+
+DATA, TRAIN, JUDGE = "Prepare data", "Train", "Evaluate"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A kind of stage. A job's graph may hold several of one kind, such as a `predict` for each model."""
+
+    name: str  # of its command, and of its folder in the work folder
+    nodes: Callable[[Job, Graph], Graph]  # its stages by label, given the graph of those declared before it
+    summary: str = ""  # the help of its command; without one it has no command
+    group: str = ""  # the heading that `capsteer --help` lists it under
+    uses: Uses = Uses.NOTHING
+
+
+def _single(make: Callable[[Job], Stage]) -> Callable[[Job, Graph], Graph]:
+    """The `nodes` of a stage that a job has once, and whose label is its name."""
+
+    def nodes(job: Job, _: Graph) -> Graph:
+        stage = make(job)
+        return {stage.name: stage}
+
+    return nodes
+
+
+def _training(name: str, summary: str) -> Declaration:
+    return Declaration(name, partial(models.training_nodes, name), summary, TRAIN, TRAINING)
+
+
+DECLARATIONS = [
+    Declaration("scenes", text.scenes_nodes),
+    Declaration("corpus", _single(text.corpus_stage), "Read the caption files and split lists.", DATA),
+    Declaration("features", features.nodes, "Extract region features from the photos.", DATA, EXTRACTING),
+    Declaration(
+        "tag",
+        _single(text.tag_stage),
+        "Tokenise the captions, and tag their parts of speech.",
+        DATA,
+        Uses.CLUSTER,
+    ),
+    Declaration(
+        "count",
+        _single(text.count_stage),
+        "Build the vocabulary and CIDEr's document frequencies.",
+        DATA,
+        Uses.CLUSTER,
+    ),
+    Declaration(
+        "annotate",
+        _single(text.annotate_stage),
+        "Label lengths, tenses and chunks, and print a summary.",
+        DATA,
+        Uses.CLUSTER,
+    ),
+    _training("train-xe", "Train the captioner with cross-entropy."),
+    _training("train-rl", "Continue a captioner with conventional reinforcement learning, as a baseline."),
+    _training("train-sat", "Continue a captioner with self-annotated training (SAT)."),
+    _training("finetune", "Fine-tune a captioner with the alignment reward."),
+    _training("train-pointer", "Train the region-pointer captioner with cross-entropy."),
+    Declaration(
+        "predict",
+        models.predict_nodes,
+        "Caption the test photos at the levels of their references.",
+        JUDGE,
+        PREDICTING,
+    ),
+    Declaration(
+        "evaluate", models.evaluate_nodes, "Score a model's captions of the test photos.", JUDGE, PREDICTING
+    ),
+    Declaration(
+        "report",
+        report.report_nodes,
+        "Write an HTML report on the models, and its tables as Markdown, CSV and LaTeX.",
+        JUDGE,
+        PREDICTING,
+    ),
+    Declaration(
+        "ablation",
+        report.ablation_nodes,
+        "Train and report the five kinds of training that the SAT paper's Table 3 compares.",
+        JUDGE,
+        TRAINING | Uses.SEARCH,
+    ),
+]
+STAGE_NAMES = tuple(declaration.name for declaration in DECLARATIONS)
+
+
+def stage_graph(job: Job) -> Graph:
     """The job's stages, by label."""
-    shared = [scenes_stage(job)] if job.recipe.scenes else []
-    shared += [make(job) for make in (corpus_stage, tag_stage, count_stage, annotate_stage, features_stage)]
-    graph = {stage.name: stage for stage in shared} | {BOX_FEATURES: box_features_stage(job)}
-    for model in MODEL_STAGES:
-        graph |= ModelStages(job, job.recipe).of(model)
-    for name, rows in (("report", report_rows), ("ablation", ablation_rows)):
-        graph |= report_stages(job, name, rows(job.recipe), graph)
+    graph: Graph = {}
+    for declaration in DECLARATIONS:
+        graph |= declaration.nodes(job, graph)
     return graph

@@ -12,7 +12,7 @@ from capsteer.common.io.files import value_digest
 from capsteer.common.settings import Outcome
 from capsteer.evaluate.artifacts import LOG, METRICS_FILE, PREDICTIONS, SCORES, VARIATIONS
 from capsteer.pipeline.cache import store
-from capsteer.pipeline.cache.stage import Build, Folders, Stage, in_order
+from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage, in_order
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipes.schema import Recipe
 from capsteer.pipeline.stages.features import photo_paths
@@ -21,21 +21,35 @@ from capsteer.pipeline.stages.models import ModelStages, lineage, per_model
 
 @dataclass(frozen=True)
 class RowRecipe:
+    """A row of a report: its name, its training stage, and the recipe that this is trained under."""
+
     name: str
     model: str
     recipe: Recipe
 
 
+def report_nodes(job: Job, graph: Graph) -> Graph:
+    """The report stage, and those that its seeds need."""
+    return report_stages(job, "report", report_rows(job.recipe), graph)
+
+
+def ablation_nodes(job: Job, graph: Graph) -> Graph:
+    """The ablation stage, and those that its rows need."""
+    return report_stages(job, "ablation", ablation_rows(job.recipe), graph)
+
+
 def report_models(recipe: Recipe) -> list[str]:
+    """The training stages that a report shows: those named, or else the lineage of `predict.model`."""
     return list(dict.fromkeys(recipe.report.models or lineage(recipe, recipe.predict.model)))
 
 
 def report_rows(recipe: Recipe) -> list[RowRecipe]:
+    """A row for each of the report's models."""
     return [RowRecipe(model, model, recipe) for model in report_models(recipe)]
 
 
 def ablation_rows(recipe: Recipe) -> list[RowRecipe]:
-    """Table 3 of Zhu et al. Every row that samples takes as many steps as SAT and fine-tuning together."""
+    """The rows of Zhu et al.'s Table 3. Each that samples takes as many steps as SAT and fine-tuning."""
     sat = recipe.train_sat
     steps = {"batch_photos": sat.batch_photos, "samples": sat.samples}
     alone = {"start": sat.start, "epochs": sat.epochs + recipe.finetune.epochs, **steps}
@@ -51,12 +65,11 @@ def ablation_rows(recipe: Recipe) -> list[RowRecipe]:
 def report_stages(
     job: Job, name: str, rows: Sequence[RowRecipe], graph: dict[str, Stage]
 ) -> dict[str, Stage]:
-    """The stage, and those that its rows need beyond `graph`."""
+    """The stage that reports on the rows, and the stages that they need beyond `graph`."""
     settings = job.recipe.report
     added: dict[str, Stage] = {}
-    runs: dict[str, list[list[str]]] = {
-        row.name: [] for row in rows
-    }  # the labels of each seed's three stages
+    # By row, for each seed: the labels of the stages that train, run and score the model.
+    runs: dict[str, list[list[str]]] = {row.name: [] for row in rows}
     for row in rows:
         for seed in dict.fromkeys(settings.seeds) or [None]:
             stages = ModelStages(job, row.recipe if seed is None else _seeded(row, seed))
@@ -83,7 +96,7 @@ def report_stages(
                 return open_photo(paths[image_id])
 
         models = [
-            ReportRow(row, [Run(*map(build.inputs.__getitem__, run)) for run in of_row])
+            ReportRow(row, [Run(*(build.inputs[label] for label in labels)) for labels in of_row])
             for row, of_row in runs.items()
         ]
         gallery = Gallery(build.inputs["corpus"], build.inputs["annotate"], photo)
@@ -101,6 +114,7 @@ def report_stages(
 
 
 def _seeded(row: RowRecipe, seed: int) -> Recipe:
+    """The row's recipe, with this seed in every stage that trains its model."""
     recipe = row.recipe
     for stage in lineage(recipe, row.model):
         recipe = recipe.changed(stage, seed=seed)

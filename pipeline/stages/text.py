@@ -1,7 +1,4 @@
-"""The stage graph: what each stage reads, and the plain function that does its work.
-
-Those functions are imported when a stage runs, so that a cached run never loads PyTorch.
-"""
+"""The stages that turn a data folder's caption files into annotations."""
 
 from capsteer.annotate.annotations import FREQUENCIES, VOCABULARY
 from capsteer.annotate.chunks.mentions import BOXES
@@ -15,23 +12,26 @@ from capsteer.annotate.stages.label import annotate_corpus
 from capsteer.annotate.stages.tag import TAGS, tag_corpus
 from capsteer.common.io.files import value_digest
 from capsteer.common.settings import Outcome
-from capsteer.pipeline.cache.stage import Build, Folders, Stage
+from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage
 from capsteer.pipeline.job import Job
 
 
-def scenes_stage(job: Job) -> Stage:
+def scenes_nodes(job: Job, _: Graph) -> Graph:
+    """The stage that generates a data folder, if the recipe has one."""
     settings = job.recipe.scenes
-    assert settings
+    if not settings:
+        return {}
 
     def run(build: Build) -> Outcome:
         from capsteer.annotate.sample.corpus import write_sample
 
         return write_sample(settings, build.out)
 
-    return Stage("scenes", 1, run, {"scenes": settings})
+    return {"scenes": Stage("scenes", 1, run, {"scenes": settings})}
 
 
 def corpus_stage(job: Job) -> Stage:
+    """The stage that reads the caption files. They count by content, so their names are in no key."""
     settings = job.recipe.corpus
     read = build_photo_corpus if settings.format == "photos" else build_corpus
 
@@ -53,6 +53,7 @@ def corpus_stage(job: Job) -> Stage:
 
 
 def tag_stage(job: Job) -> Stage:
+    """The stage that tokenises and tags the captions."""
     return Stage(
         "tag",
         1,
@@ -64,6 +65,7 @@ def tag_stage(job: Job) -> Stage:
 
 
 def count_stage(job: Job) -> Stage:
+    """The stage that counts the training split's words and n-grams."""
     settings = job.recipe.annotate
     return Stage(
         "count",
@@ -78,6 +80,7 @@ def count_stage(job: Job) -> Stage:
 
 
 def annotate_stage(job: Job) -> Stage:
+    """The stage that gives each caption its levels and chunks."""
     settings = job.recipe.annotate
 
     def run(build: Build) -> Outcome:
