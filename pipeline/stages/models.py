@@ -20,6 +20,7 @@ from capsteer.train.data.preflight import check_trainable
 from capsteer.train.settings import MODEL_CARD, WEIGHTS, ModelSettings, ModelStage, PointerSettings
 
 MODEL_STAGES: tuple[str, ...] = get_args(ModelStage)
+REGIONS = "regions.parquet"
 PER_MODEL_STAGES = ("predict", "evaluate")
 
 
@@ -125,7 +126,7 @@ class ModelStages:
         # A pointer model reads where the boxes lie, which the extractor's digest of features leaves out.
         features = self.recipe.features
         pooled = features.boxes == FROM_CORPUS and features.detector != "imported"
-        return "features" if pooled else BOX_FEATURES, [EXTRACTOR]
+        return "features" if pooled else BOX_FEATURES, [EXTRACTOR, REGIONS]
 
     def _cross_entropy(self, name: str) -> Stage:
         captioner = self._captioner(name)

@@ -15,7 +15,8 @@ from capsteer.pipeline.cache import digests
 from capsteer.pipeline.cache.runner import Runner
 from capsteer.pipeline.cache.stage import Stage
 
-FROM_SAT = ["train-sat", "predict", "evaluate"]
+# These stop at predict: a tiny retrained model may write the same captions, which are not scored again.
+FROM_SAT = ["train-sat", "predict"]
 FROM_XE = ["train-xe", *FROM_SAT]
 
 
@@ -24,10 +25,8 @@ def rerun(cli, project):
     """After one full run, the stages that another one runs."""
     cli("evaluate", *project.options)
 
-    def run(*options):
-        ran = re.findall(r"^([\w-]+)[\w -]*: running", cli("evaluate", *project.options, *options).err, re.M)
-        # A tiny retrained model may write the same captions, which are then not scored again.
-        return [*ran, "evaluate"] if ran[-1:] == ["predict"] else ran
+    def run(*options, command="evaluate"):
+        return re.findall(r"^([\w-]+)[\w -]*: running", cli(command, *project.options, *options).err, re.M)
 
     return run
 
@@ -50,7 +49,7 @@ def test_asking_again_says_cached_without_loading_heavy_libraries(rerun, project
 
 def test_a_changed_caption_extracts_nothing(rerun, project):
     edit_captions(project, "A dog.", "A brown dog.")
-    assert rerun() == ["corpus", "tag", "count", "annotate", *FROM_XE]
+    assert rerun(command="predict") == ["corpus", "tag", "count", "annotate", *FROM_XE]
     assert project.detector.seen == 12
 
 
@@ -60,12 +59,18 @@ def test_an_edit_that_changes_no_token_trains_nothing(rerun, project):
 
 
 def test_changed_length_bins_tag_nothing(rerun):
-    assert rerun("--set", "annotate.length_edges=[3,8]") == ["annotate", *FROM_XE]
+    assert rerun("--set", "annotate.length_edges=[3,8]", command="predict") == ["annotate", *FROM_XE]
 
 
 def test_a_changed_learning_rate_reruns_from_its_stage_and_keeps_the_old_result(rerun):
-    assert rerun("--set", "train-sat.learning_rate=0.002") == FROM_SAT
-    assert rerun("--set", "train-xe.learning_rate=0.02") == FROM_XE
+    assert rerun("--set", "train-sat.learning_rate=0.002", command="predict") == FROM_SAT
+    assert rerun("--set", "train-xe.learning_rate=0.02", command="predict") == FROM_XE
+    assert rerun() == []
+
+
+def test_predictions_are_scored_again_exactly_when_they_change(rerun):
+    assert rerun("--set", "predict.split=val") == ["predict", "evaluate"]
+    assert rerun("--force", command="predict") == ["predict"]
     assert rerun() == []
 
 
@@ -81,7 +86,7 @@ def test_moved_folders_dates_and_devices_rerun_nothing(rerun, project, tmp_path)
 
 def test_a_changed_photo_is_the_only_one_extracted(rerun, project):
     Image.new("RGB", (20, 10), "red").save(project.data / "images/0.png")
-    assert rerun() == ["features", *FROM_XE]
+    assert rerun(command="predict") == ["features", *FROM_XE]
     assert project.detector.seen == 13
 
 
