@@ -1,4 +1,10 @@
-"""The files that evaluation and the report read and write."""
+"""The files that pass from prediction to evaluation and on to the report, and their typed content."""
+
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict, cast
+
+from capsteer.common.io.files import read_document
+from capsteer.common.settings import Split
 
 LOG = "log.jsonl"
 PREDICTIONS = "predictions.parquet"
@@ -11,3 +17,53 @@ REPORT = "report.html"
 TABLES = "tables"
 
 SHUFFLED = "shuffled"  # the variation with the regions in another order; the others are named SIGNAL=LEVEL
+# The metrics that have intervals, each with its column in scores.parquet and the scale of that column.
+PER_EXAMPLE = {"CIDEr-D": ("CIDEr-D", 1), "control_precision": ("control_met", 100)}
+
+
+class PredictionRequest(TypedDict):
+    """The content of request.json: what a model was asked to caption, and what steers it."""
+
+    split: Split
+    strict: bool
+    architecture: str
+    controls: list[str]
+    scheme: dict[str, Any]  # the annotation settings that the model was trained under
+    points: NotRequired[bool]  # see `is_pointing`
+
+
+class LevelMatrix(TypedDict):
+    """For one signal, how often each level was produced, in a row for each level asked for."""
+
+    levels: list[str]
+    counts: list[list[int]]
+
+
+class Metrics(TypedDict):
+    """The content of metrics.json. Each score, such as "CIDEr-D", is a further field with a number."""
+
+    split: Split
+    strict: bool
+    photos: int
+    predictions: int
+    unavailable: dict[str, str]  # the reason and remedy, by metric
+    intervals: dict[str, list[float]]
+    one_reference: NotRequired[dict[str, float]]
+    fixed_levels: NotRequired[dict[str, dict[str, float]]]
+    shuffled: NotRequired[dict[str, float]]
+    level_matrices: NotRequired[dict[str, LevelMatrix]]
+
+
+def read_request(predictions: Path) -> PredictionRequest:
+    """The request behind a predict folder."""
+    return cast(PredictionRequest, read_document(predictions / REQUEST))
+
+
+def is_pointing(request: PredictionRequest) -> bool:
+    """Whether the model is steered by regions. The paper's pointer model leaves the field out."""
+    return request.get("points", request["architecture"] == "pointer")
+
+
+def read_metrics(evaluation: Path) -> Metrics:
+    """The metrics in an evaluate folder."""
+    return cast(Metrics, read_document(evaluation / METRICS_FILE))

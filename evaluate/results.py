@@ -15,6 +15,7 @@ from capsteer.evaluate.settings import EvaluateSettings
 
 
 def score_results(results: Path, references: Path, settings: EvaluateSettings) -> dict[str, float]:
+    """The overall scores of a results file, by metric. Photos without a result are counted and named."""
     candidates = read_results(results)
     texts = read_references(references)
     if unknown := [image_id for image_id in candidates if image_id not in texts]:
@@ -38,6 +39,7 @@ def score_results(results: Path, references: Path, settings: EvaluateSettings) -
 
 
 def read_results(path: Path) -> dict[str, str]:
+    """The one caption that a COCO results file has for each image id."""
     entries = read_json(path)
     if not isinstance(entries, list) or not entries:
         raise UserError(f'{path} holds no results. Expected a list: [{{"image_id": 1, "caption": "a dog"}}]')

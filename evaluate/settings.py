@@ -10,8 +10,10 @@ Metric = Literal["bleu", "rouge", "cider", "meteor", "spice"]
 
 
 class EvaluateSettings(Settings):
+    """Which metrics run, and where their Java programs are."""
+
     metrics: list[Metric] = []  # none means all that can run
     tokenizer: Literal["python", "java"] = "python"
-    java_timeout: float = Field(default=300, gt=0, le=1e6)
-    corenlp: str = ""
-    spice_java: str = ""
+    java_timeout: float = Field(default=300, gt=0, le=1e6)  # seconds to wait for one answer
+    corenlp: str = ""  # the folder of CoreNLP 3.6.0, for SPICE
+    spice_java: str = ""  # the `java` of a Java 8, for SPICE

@@ -16,14 +16,16 @@ def _by_photo(values: np.ndarray, image_ids: Sequence[str]) -> tuple[np.ndarray,
 
 def bootstrap_interval(values: np.ndarray, image_ids: Sequence[str]) -> list[float]:
     """The 95 % percentile interval of the mean of `values`, over photos drawn with replacement."""
-    (sums, counts), random = _by_photo(values, image_ids), np.random.default_rng(SEED)
+    sums, counts = _by_photo(values, image_ids)
+    random = np.random.default_rng(SEED)
     draws = (random.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
     return np.percentile([sums[drawn].sum() / counts[drawn].sum() for drawn in draws], [2.5, 97.5]).tolist()
 
 
 def paired_p_value(differences: np.ndarray, image_ids: Sequence[str]) -> float:
-    """Two-sided: how often swapping the two models on random photos gives as large a difference."""
-    sums, random = _by_photo(differences, image_ids)[0], np.random.default_rng(SEED)
+    """The two-sided p-value: how often swapping two models on random photos gives as large a difference."""
+    sums, _ = _by_photo(differences, image_ids)
+    random = np.random.default_rng(SEED)
     swapped = np.array([random.choice([-1, 1], len(sums)) @ sums for _ in range(RESAMPLES)])
     as_large = np.abs(swapped) >= abs(sums.sum()) * (1 - 1e-12)
     return (1 + int(as_large.sum())) / (1 + RESAMPLES)

@@ -27,7 +27,7 @@ class UnavailableError(UserError):
 
 
 def find_java(named: str = "") -> str:
-    """The named program, or else that of this environment, of JAVA_HOME or of the PATH."""
+    """The path of `java`: the one named, or else that of this environment, of JAVA_HOME or of the PATH."""
     if named:
         found = shutil.which(str(Path(named).expanduser()))
         if not found:
@@ -41,6 +41,7 @@ def find_java(named: str = "") -> str:
 
 
 def package_file(relative: str) -> Path:
+    """A file that pycocoevalcap ships, found without importing that package."""
     spec = find_spec("pycocoevalcap")
     for folder in (spec and spec.submodule_search_locations) or ():
         if (path := Path(folder, relative)).exists():
@@ -58,6 +59,7 @@ class Jvm:
         self.timed_out = False
 
     def ask(self, line: str, replies: int = 1) -> list[str]:
+        """Send one line, and read so many lines in reply."""
         assert self.process.stdin and self.process.stdout
         with self._limited(), suppress(BrokenPipeError):
             self.process.stdin.write(line.encode() + b"\n")
@@ -68,7 +70,7 @@ class Jvm:
         raise self.failure()
 
     def finish(self, given: str = "") -> str:
-        """Its whole output for the whole of its input."""
+        """Send all of its input, wait for it to end, and return all of its output."""
         with self._limited():
             output = self.process.communicate(given.encode())[0].decode(errors="replace")
         if self.process.returncode:
@@ -76,6 +78,7 @@ class Jvm:
         return output
 
     def failure(self, output: str = "") -> UnavailableError:
+        """End the program, and return the error that says what went wrong with it."""
         self.kill()
         if self.timed_out:
             return UnavailableError(
@@ -87,11 +90,10 @@ class Jvm:
         return UnavailableError(f"{self.name} failed. Check Java and the free memory. Java said:\n  {said}")
 
     def kill(self) -> None:
+        """End the program and its process group, because `java` may be a wrapper script."""
         if self.process.poll() is None:
             with suppress(ProcessLookupError):
-                os.killpg(
-                    self.process.pid, signal.SIGKILL
-                )  # the group, because `java` may be a wrapper script
+                os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
     @contextmanager
@@ -110,6 +112,7 @@ class Jvm:
 
 @contextmanager
 def running(name: str, arguments: Sequence[str | Path], timeout: float, java: str = "") -> Iterator[Jvm]:
+    """A Java program that runs for the length of the block. `name` stands for it in messages."""
     program = find_java(java)
     environment = {key: value for key, value in os.environ.items() if key not in DROPPED_VARIABLES}
     with TemporaryDirectory() as scratch, Path(scratch, "errors").open("wb") as errors:

@@ -13,7 +13,7 @@ SEPARATOR = " ||| "
 
 @contextmanager
 def meteor_process(timeout: float) -> Iterator[Jvm]:
-    """It takes seconds to load its paraphrases, so one process serves many calls."""
+    """A running METEOR. It takes seconds to load its paraphrases, so one process serves many calls."""
     options = ["-", "-", "-stdio", "-l", "en", "-norm"]
     with running(
         "METEOR", ["-Xmx2G", "-jar", package_file("meteor/meteor-1.5.jar"), *options], timeout
@@ -24,7 +24,7 @@ def meteor_process(timeout: float) -> Iterator[Jvm]:
 def meteor(
     jvm: Jvm, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]
 ) -> tuple[float, np.ndarray]:
-    """The corpus score, which is not their mean, and the score of each example."""
+    """The corpus's score, and each example's. The first is not the mean of the others."""
     statistics = [
         jvm.ask(SEPARATOR.join(["SCORE", *map(_one_field, group), _one_field(candidate)]))[0]
         for candidate, group in zip(candidates, references, strict=True)
@@ -38,5 +38,5 @@ def meteor(
 
 
 def _one_field(tokens: Tokens) -> str:
-    """A line break or the separator would shift every later answer."""
+    """The tokens as one field of a request. A line break or a separator would shift every later answer."""
     return " ".join(" ".join(tokens).replace("|||", " ").split())

@@ -20,6 +20,7 @@ SECONDS_AN_EXAMPLE = 1  # it parses every caption before it answers
 
 
 def corenlp_jars(named: str) -> list[Path]:
+    """CoreNLP's two jars, in the named folder or else in the user's cache folder."""
     folder = Path(named).expanduser().absolute() if named else user_cache()
     for place in (folder, folder / ARCHIVE):
         if all((place / jar).is_file() for jar in JARS):

@@ -8,6 +8,7 @@ REMOVED = frozenset(("''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "
 
 
 def java_tokens(texts: Sequence[str], timeout: float) -> list[list[str]]:
+    """Each text's tokens, in lower case and without punctuation."""
     jar = package_file("tokenizer/stanford-corenlp-3.4.1.jar")
     arguments = ["-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
     with running("The Java tokeniser", arguments, timeout) as jvm:

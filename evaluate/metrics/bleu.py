@@ -8,18 +8,18 @@ import numpy as np
 
 from capsteer.annotate.text.ngrams import MAX_ORDER, Ids, combine, count_ngrams, equal_pairs
 
-TINY, SMALL = 1e-15, 1e-9
+TINY, SMALL = 1e-15, 1e-9  # added to numerators and to denominators
 
 
 def bleu(candidates: Sequence[Ids], references: Sequence[Sequence[Ids]]) -> list[float]:
+    """BLEU-1 to BLEU-4 of all candidates together, each against its own group of references."""
     owners = np.repeat(np.arange(len(references)), [len(group) for group in references])
     ours, theirs = count_ngrams(candidates), count_ngrams(list(chain(*references)))
     i, j = equal_pairs(combine(ours.key, ours.row), combine(theirs.key, owners[theirs.row]))
     allowed = np.zeros_like(ours.count)
     np.maximum.at(allowed, i, theirs.count[j])
-    right, written = (
-        np.bincount(ours.order, n, MAX_ORDER) for n in (np.minimum(ours.count, allowed), ours.count)
-    )
+    right = np.bincount(ours.order, np.minimum(ours.count, allowed), MAX_ORDER)
+    written = np.bincount(ours.order, ours.count, MAX_ORDER)
 
     closest = sum(
         min((abs(len(ids) - len(candidate)), len(ids)) for ids in group)[1]

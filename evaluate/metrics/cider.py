@@ -16,7 +16,7 @@ from capsteer.annotate.text.ngrams import (
     equal_pairs,
 )
 
-SIGMA = 6.0
+SIGMA = 6.0  # of the Gaussian length term, in words
 
 
 def cider_d(

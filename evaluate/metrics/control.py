@@ -14,8 +14,10 @@ def control_precision(met: np.ndarray) -> float:
 
 
 def control_figures(signals: Sequence[Signal], asked: np.ndarray, produced: np.ndarray) -> dict[str, Any]:
-    """Jointly, by signal and by level, from levels (N, S). A matrix has a row for each level asked for."""
-    met, by_level, matrices = asked == produced, {}, {}
+    """Control precision jointly, by signal and by level, and each signal's matrix, from levels (N, S)."""
+    met = asked == produced
+    by_level = {}
+    matrices = {}
     for signal, wanted, got in zip(signals, asked.T, produced.T, strict=True):
         counts = np.zeros((len(signal.levels),) * 2, int)
         np.add.at(counts, (wanted, got), 1)

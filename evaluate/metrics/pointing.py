@@ -9,7 +9,7 @@ from capsteer.annotate.text.vocabulary import Chunked
 
 
 def next_figures(wanted: Sequence[int], predicted: Sequence[int], agreed: Sequence[int]) -> dict[str, float]:
-    """From each example's counts of NEXT under teacher forcing."""
+    """The precision and recall of NEXT, from each example's counts of it under teacher forcing."""
     return {
         "next_precision": 100 * sum(agreed) / max(1, sum(predicted)),
         "next_recall": 100 * sum(agreed) / max(1, sum(wanted)),
@@ -17,6 +17,7 @@ def next_figures(wanted: Sequence[int], predicted: Sequence[int], agreed: Sequen
 
 
 def diversity_figures(captions: Sequence[Tokens], training: Collection[tuple[str, ...]]) -> dict[str, float]:
+    """The shares of distinct and of novel captions, their number of distinct words, and their mean length."""
     sentences = list(map(tuple, captions))
     return {
         "diversity": 100 * len(set(sentences)) / len(sentences),
@@ -36,7 +37,8 @@ def named_regions(photo: AnnotatedPhoto, caption: int, written: Chunked) -> list
         for entity, chunk in zip(entities, Chunked(tokens, ends).chunks(), strict=False):
             if chunk and entity in heads:
                 heads[entity] |= stems(chunk[-1])
-    chunks = [*written.chunks()[:-1], *[[]] * len(photo.regions[caption])]
+    # The words after the last NEXT belong to no region, and a region without a NEXT has no words.
+    chunks = written.chunks()[:-1] + [[] for _ in photo.regions[caption]]
     return [
         any(heads[entity] & stems(word) for word in chunk)
         for entity, chunk in zip(photo.regions[caption], chunks, strict=False)

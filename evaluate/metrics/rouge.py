@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from capsteer.annotate.text.ngrams import Ids
 
-BETA = 1.2
+BETA = 1.2  # the weight of recall
 
 
 def rouge_l(candidate: Ids, references: Sequence[Ids]) -> float:
+    """The F-score of the longest subsequences that a candidate has in common with its references."""
     places: dict[int, int] = {}
     for place, token in enumerate(candidate):
         places[token] = places.get(token, 0) | 1 << place

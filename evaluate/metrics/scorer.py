@@ -26,10 +26,13 @@ JAVA_METRICS = ("meteor", "spice")
 
 @dataclass(frozen=True)
 class Scores:
+    """The scores of one set of captions, by metric."""
+
     overall: dict[str, float] = field(default_factory=dict)
     per_example: dict[str, np.ndarray] = field(default_factory=dict)
 
     def add(self, name: str, each: np.ndarray, overall: float | None = None) -> None:
+        """Record a metric's score of each example. Its overall score is their mean, unless one is given."""
         self.per_example[name] = 100 * each
         self.overall[name] = 100 * float(each.mean() if overall is None else overall)
 
@@ -44,13 +47,15 @@ class Scorer(ExitStack):
         self._meteor: Jvm | None = None
 
     def tokenize(self, texts: Sequence[str]) -> list[list[str]]:
+        """The tokens that the texts are scored on, from the tokeniser that the settings name."""
         if self.settings.tokenizer == "java":
             return java_tokens(texts, self.settings.java_timeout)
         return list(map(ptb_tokens, texts))
 
     def score(self, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Scores:
         """Score `candidates[i]` against `references[i]`."""
-        wanted, scores = self.settings.metrics or METRICS, Scores()
+        wanted = self.settings.metrics or METRICS
+        scores = Scores()
         if "cider" in wanted and len(candidates) < 2:
             raise UserError(
                 "CIDEr-D weighs words by how rare they are among the scored photos, so one photo always "
@@ -84,7 +89,7 @@ class Scorer(ExitStack):
 
 
 def installed_java_metrics(settings: EvaluateSettings) -> list[str]:
-    """Those whose programs are present, without starting any."""
+    """The Java metrics whose programs are present. None is started, so that a cached run stays quick."""
     needs: dict[str, Callable[[], object]] = {
         "meteor": find_java,
         "spice": lambda: (corenlp_jars(settings.corenlp), find_java(settings.spice_java)),

@@ -16,6 +16,8 @@ LATEX = {
 
 @dataclass(frozen=True)
 class Table:
+    """One table of the report, with every cell as text."""
+
     name: str  # of its files
     title: str
     header: Sequence[str]
@@ -24,6 +26,7 @@ class Table:
     groups: Sequence[str] = field(default=())  # a heading above each column, or none at all
 
     def flat_header(self) -> list[str]:
+        """The header with each column's group in brackets, for formats that have one row of headings."""
         groups = self.groups or [""] * len(self.header)
         return [
             f"{name} ({group})" if group else name for name, group in zip(self.header, groups, strict=True)
@@ -35,20 +38,21 @@ class Table:
 
 
 def to_markdown(table: Table) -> str:
+    """The table in GitHub's Markdown, with numbers aligned to the right."""
+
     def line(cells: Sequence[str]) -> str:
-        return (
-            "| "
-            + " | ".join(re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(cell)) for cell in cells)
-            + " |\n"
-        )
+        escaped = (re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(cell)) for cell in cells)
+        return f"| {' | '.join(escaped)} |\n"
 
     rule = "|" + "".join("---:|" if numeric else "---|" for numeric in table.numeric()) + "\n"
     return line(table.flat_header()) + rule + "".join(map(line, table.rows))
 
 
 def to_csv(table: Table) -> str:
+    """The table as CSV that is safe to open in a spreadsheet."""
+
     def text(cell: str) -> str:
-        """A spreadsheet would run a cell that starts like a formula."""
+        """The cell, after an apostrophe if a spreadsheet would run it as a formula."""
         risky = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]?\d+(\.\d+)?", cell)
         return "'" + cell if risky else cell
 
@@ -58,6 +62,8 @@ def to_csv(table: Table) -> str:
 
 
 def to_latex(table: Table) -> str:
+    """The table as a LaTeX tabular that needs no package."""
+
     def line(cells: Sequence[str]) -> str:
         return " & ".join(_one_line(cell).translate(str.maketrans(LATEX)) for cell in cells) + " \\\\\n"
 

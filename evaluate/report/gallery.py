@@ -30,16 +30,19 @@ OpenPhoto = Callable[[str], Image | None]
 
 @dataclass(frozen=True)
 class Card:
+    """One photo in a gallery, with a model's captions of it and its references."""
+
     image_id: str
     lines: list[tuple[str, list[Span]]]  # a label and a caption
     references: list[str]
-    boxes: list[tuple[str, list[float]]] = field(
-        default_factory=list
-    )  # a colour; left, top, width, height in %
+    # Each has a colour, and its left, top, width and height in % of the photo.
+    boxes: list[tuple[str, list[float]]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Gallery:
+    """Makes the cards and thumbnails of a corpus's photos."""
+
     corpus: Path
     annotations: Path
     open_photo: OpenPhoto
@@ -53,7 +56,7 @@ class Gallery:
         return jpeg.getvalue()
 
     def across_levels(self, run: Run, count: int) -> list[Card]:
-        """The split's first photos, at every level."""
+        """Cards of the split's first photos, with a caption at every level."""
         cards = []
         for image_id in run.predictions["image_id"].unique().to_pylist()[:count]:
             rows = [
@@ -66,7 +69,7 @@ class Gallery:
         return cards
 
     def worst(self, run: Run, count: int) -> list[Card]:
-        """The lowest-scoring caption of each of the photos that have the lowest."""
+        """Cards of the captions with the lowest CIDEr-D, one a photo."""
         if "CIDEr-D" not in run.scores.column_names:
             return []
         scores, image_ids = run.scores["CIDEr-D"].to_numpy(), run.scores["image_id"].to_pylist()
@@ -79,7 +82,7 @@ class Gallery:
         ]
 
     def _card(self, run: Run, rows: Sequence[Record], labels: Sequence[str]) -> Card:
-        """The rows answer one caption of one photo."""
+        """The card of predictions that all answer one caption of one photo."""
         image_id = rows[0]["image_id"]
         references = _where(self._captions, "image_id", image_id)
         if not run.points:

@@ -17,6 +17,7 @@ from capsteer.evaluate.artifacts import REPORT, TABLES
 from capsteer.evaluate.report.curves import training_curves
 from capsteer.evaluate.report.formats import FORMATS, Table
 from capsteer.evaluate.report.gallery import Card, Gallery
+from capsteer.evaluate.report.papers import has_table_3_rewards
 from capsteer.evaluate.report.runs import ReportRow
 from capsteer.evaluate.report.tables import score_tables
 
@@ -29,9 +30,12 @@ def write_report(
     manifests: Mapping[str, Mapping[str, Any]],
     out: Path,
 ) -> Outcome:
-    """`photos` is the size of a gallery; `manifests` are of the stages behind the models, by label."""
+    """Write the page and its tables to `out`.
+
+    `photos` is the size of a gallery, and `manifests` are those of the stages behind the models, by label.
+    """
     statistics = read_document(gallery.annotations / STATISTICS)
-    scores = score_tables(models, statistics)
+    scores = score_tables(models, statistics, has_table_3_rewards(manifests.values()))
     header, *rows = split_rows(statistics)
     corpus = Table(
         "annotations", "Annotations", header, rows, f"The vocabulary has {statistics['vocabulary']:,} words."
@@ -75,6 +79,7 @@ def write_report(
 
 
 def _runs(values: Sequence[str]) -> list[tuple[str, int]]:
+    """Each run of equal values, with its length."""
     return [(value, len(list(run))) for value, run in groupby(values)]
 
 

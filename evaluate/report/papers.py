@@ -1,16 +1,20 @@
-"""The papers' own figures, which are shown only beside results on the same corpus and split."""
+"""The papers' own figures, which are shown only beside results of the same set-up."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from capsteer.evaluate.report.runs import Run
 
-SIX = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr-D", "SPICE")
+STANDARD_METRICS = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr-D", "SPICE")
 KARPATHY_COCO_PHOTOS = {"train": 113_287, "val": 5_000, "test": 5_000}
 KARPATHY_ENTITIES_EXAMPLES = {"train": 120_667, "val": 4_208, "test": 4_148}
 
-# Zhu et al., by architecture and signals: SIX against one reference, SIX against five, control precision.
+REWARDED_STAGES = ("train-rl", "train-sat", "finetune")
+TABLE_3_TASK = "aoanet", "length tense"
+# Zhu et al., by architecture and signals. A row has the standard metrics against one reference, the same
+# against five, and control precision.
 SELF_ANNOTATED = {
-    ("aoanet", "length tense"): {
+    TABLE_3_TASK: {
         "Table 3: XE": "45.3 15.9 19.7 41.8 147.6 28.2  74.5 33.8 27.9 56.1 111.3 21.3  97.6",
         "Table 3: RL": "39.6 14.2 18.6 42.0 140.7 28.0  74.0 36.1 27.0 57.0 116.4 20.6  28.7",
         "Table 3: RL + fine-tuning": "45.8 15.2 19.8 42.1 148.0 28.4  76.8 34.7 28.2 56.9 120.3 21.8  98.3",
@@ -47,45 +51,78 @@ TABLE_7 = {
         "15-19": "24.0 93.5 29.7 29.2",
     },
 }
-POINTER_COLUMNS = (*SIX, "diversity", "novelty", "vocabulary", "length", "next_precision", "next_recall")
+POINTER_COLUMNS = (
+    *STANDARD_METRICS,
+    "diversity",
+    "novelty",
+    "vocabulary",
+    "length",
+    "next_precision",
+    "next_recall",
+)
 POINTER = {
     "average-pooled": "37.49 9.96 15.12 33.38 64.51 18.70  90.96 96.02 1042 12.4",
     "full model": "41.77 12.83 17.33 38.97 87.25 22.17  95.36 96.83 1200 12.1  86.55 97.92",
 }
 
 
-def paper_rows(run: Run, statistics: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Rows in the shape of metrics.json, for the setting of this run."""
+Rows = dict[str, dict[str, Any]]  # by name, each in the shape of metrics.json
 
-    def sizes(what: str) -> dict[str, int]:
-        return {split: figures.get(what) for split, figures in statistics["splits"].items()}
 
+def has_table_3_rewards(manifests: Iterable[Mapping[str, Any]]) -> bool:
+    """Whether some of these results were trained on rewards, and all of those on Table 3's.
+
+    That table leaves out CIDEr-D's length term, and rewards plain RL against one reference alone.
+    """
+    rewarded = [each for each in manifests if each.get("stage") in REWARDED_STAGES]
+    for manifest in rewarded:
+        stage = manifest["stage"]
+        references = "own" if stage == "train-rl" else "all"
+        settings = manifest["settings"]
+        if settings[f"{stage}.reward_length_term"] or settings[f"{stage}.reward_references"] != references:
+            return False
+    return bool(rewarded)
+
+
+def paper_rows(run: Run, statistics: Mapping[str, Any], table_3_rewards: bool = False) -> Rows:
+    """The papers' rows for the corpus, split and model of this run. Table 3 also needs its own rewards."""
     if run.request["split"] != "test":
         return {}
     if run.points:
-        rows = POINTER if sizes("examples") == KARPATHY_ENTITIES_EXAMPLES else {}
+        rows = POINTER if _sizes(statistics, "examples") == KARPATHY_ENTITIES_EXAMPLES else {}
         return {f"Lindh et al., {name}": _named(POINTER_COLUMNS, row) for name, row in rows.items()}
-    if sizes("photos") != KARPATHY_COCO_PHOTOS:
+    if _sizes(statistics, "photos") != KARPATHY_COCO_PHOTOS:
         return {}
-    setting = run.request["architecture"], " ".join(sorted(run.request["controls"]))
+
+    controls = run.request["controls"]
+    task = run.request["architecture"], " ".join(sorted(controls))
     edges = run.request["scheme"]["length_edges"]
-    if setting == ("aoanet", "length") and edges == [9, 14, 19]:
-        return {
-            f"Zhu et al., {name}": {
-                "fixed_levels": {
-                    f"length={level}": _named(TABLE_7_COLUMNS, row) for level, row in levels.items()
-                }
-            }
-            for name, levels in TABLE_7.items()
-        }
-    rows = SELF_ANNOTATED.get(setting, {}) if edges == [8, 9, 10, 11] or setting[1] == "tense" else {}
+    if task == ("aoanet", "length") and edges == [9, 14, 19]:
+        return _table_7()
+    if "length" in controls and edges != [8, 9, 10, 11]:
+        return {}
+    if task == TABLE_3_TASK and not table_3_rewards:
+        return {}
     return {
         f"Zhu et al., {name}": {
-            "one_reference": _named(SIX, row),
-            **_named((*SIX, "control_precision"), row, 6),
+            "one_reference": _named(STANDARD_METRICS, row),
+            **_named((*STANDARD_METRICS, "control_precision"), row, skip=len(STANDARD_METRICS)),
         }
-        for name, row in rows.items()
+        for name, row in SELF_ANNOTATED.get(task, {}).items()
     }
+
+
+def _table_7() -> Rows:
+    return {
+        f"Zhu et al., {name}": {
+            "fixed_levels": {f"length={level}": _named(TABLE_7_COLUMNS, row) for level, row in levels.items()}
+        }
+        for name, levels in TABLE_7.items()
+    }
+
+
+def _sizes(statistics: Mapping[str, Any], unit: str) -> dict[str, int]:
+    return {split: figures.get(unit) for split, figures in statistics["splits"].items()}
 
 
 def _named(columns: tuple[str, ...], row: str, skip: int = 0) -> dict[str, float]:

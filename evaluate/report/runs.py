@@ -8,26 +8,35 @@ from typing import Any
 
 import pyarrow as pa
 
-from capsteer.common.io.files import read_document
 from capsteer.common.io.tables import read_table
-from capsteer.evaluate.artifacts import LOG, METRICS_FILE, PREDICTIONS, REQUEST, SCORES, VARIATIONS
+from capsteer.evaluate.artifacts import (
+    LOG,
+    PREDICTIONS,
+    SCORES,
+    VARIATIONS,
+    Metrics,
+    PredictionRequest,
+    is_pointing,
+    read_metrics,
+    read_request,
+)
 
 
 @dataclass(frozen=True)
 class Run:
-    """The folders of one trained model."""
+    """The three folders of one trained model. Each of their files is read when it is first needed."""
 
     trained: Path
     predicted: Path
     evaluated: Path
 
     @cached_property
-    def metrics(self) -> dict[str, Any]:
-        return read_document(self.evaluated / METRICS_FILE)
+    def metrics(self) -> Metrics:
+        return read_metrics(self.evaluated)
 
     @cached_property
-    def request(self) -> dict[str, Any]:
-        return read_document(self.predicted / REQUEST)
+    def request(self) -> PredictionRequest:
+        return read_request(self.predicted)
 
     @cached_property
     def scores(self) -> pa.Table:
@@ -47,12 +56,13 @@ class Run:
 
     @property
     def points(self) -> bool:
-        return self.request["architecture"] == "pointer"
+        """Whether the model is steered by regions."""
+        return is_pointing(self.request)
 
 
 @dataclass(frozen=True)
 class ReportRow:
-    """One row: a run for each seed. Examples and curves come from the first."""
+    """One model in the report, with a run for each seed. Examples and curves come from the first."""
 
     name: str
     runs: list[Run]

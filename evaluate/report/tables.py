@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
 
-from capsteer.evaluate.artifacts import SHUFFLED
+from capsteer.evaluate.artifacts import PER_EXAMPLE, SHUFFLED
 from capsteer.evaluate.report.formats import Table
-from capsteer.evaluate.report.papers import SIX, paper_rows
+from capsteer.evaluate.report.papers import STANDARD_METRICS, paper_rows
 from capsteer.evaluate.report.runs import ReportRow
 from capsteer.evaluate.uncertainty import bootstrap_interval, over_seeds, paired_p_value
 
@@ -19,33 +19,43 @@ Papers = Mapping[str, Mapping[str, Any]]
 ONE, ALL = "one reference", "all references"
 CONTROL = [("control_precision",), ("bad_endings",)]
 POINTING = ("next_precision", "next_recall", "adherence", "diversity", "novelty", "vocabulary", "length")
-PER_EXAMPLE = {"CIDEr-D": ("CIDEr-D", 1), "control_precision": ("control_met", 100)}  # its column and scale
 
 
 def heading(key: str) -> str:
+    """A key of metrics.json as the heading of a column."""
     return key.replace("_", " ").replace("next ", "NEXT ")
 
 
-def score_tables(models: Sequence[ReportRow], statistics: dict[str, Any]) -> list[Table]:
-    papers: list[dict[str, dict[str, Any]]] = [{}, {}]
-    for model in models:
-        papers[model.first.points] |= paper_rows(model.first, statistics)
-    plain, pointing = ([model for model in models if model.first.points == kind] for kind in (False, True))
+def score_tables(
+    models: Sequence[ReportRow], statistics: Mapping[str, Any], table_3_rewards: bool = False
+) -> list[Table]:
+    """Every table of scores that these models fill, with the papers' rows where they can be compared."""
+
+    def papers_beside(rows: Sequence[ReportRow], rewards: bool = table_3_rewards) -> Papers:
+        beside = (paper_rows(row.first, statistics, rewards) for row in rows)
+        return {name: figures for of_row in beside for name, figures in of_row.items()}
+
+    plain = [model for model in models if not model.first.points]
+    pointing = [model for model in models if model.first.points]
+    papers = papers_beside(plain)
     tables = [
-        _references(plain, papers[False]),
-        *_region_sequences(pointing, papers[True]),
+        _references(plain, papers, table_3_withheld=papers != papers_beside(plain, rewards=True)),
+        *_region_sequences(pointing, papers_beside(pointing)),
         _intervals(models),
         _paired(models),
         _control(models),
-        _fixed_levels(models, papers[False]),
+        _fixed_levels(models, papers),
     ]
     return [table for table in tables if table.rows]
 
 
 def _cell(values: Sequence[float]) -> str:
+    """One figure, from its value under each seed."""
+    if not values:
+        return ""
     if len(values) > 1:
         return "{:.1f} ± {:.1f}".format(*over_seeds(values))
-    return "" if not values else str(values[0]) if isinstance(values[0], int) else f"{values[0]:.1f}"
+    return str(values[0]) if isinstance(values[0], int) else f"{values[0]:.1f}"
 
 
 def _rows(models: Sequence[ReportRow], papers: Papers, columns: Sequence[Column]) -> list[list[str]]:
@@ -64,10 +74,10 @@ def _dig(figures: Mapping[str, Any], column: Column) -> Any:
 def _table(
     name: str, title: str, header: list[str], rows: list[list[str]], note: str, groups: Sequence[str] = ()
 ) -> Table:
-    """Without the columns that no row fills."""
-    kept = [i for i in range(len(header)) if any(row[i] for row in rows)]
-    header, groups, *rows = ([row[i] for i in kept] if row else [] for row in (header, groups, *rows))
-    return Table(name, title, header, rows, note, groups)
+    """A table without the columns that no row fills."""
+    filled = [any(row[i] for row in rows) for i in range(len(header))]
+    rows = [list(compress(row, filled)) for row in rows]
+    return Table(name, title, list(compress(header, filled)), rows, note, list(compress(groups, filled)))
 
 
 def _seeds(models: Sequence[ReportRow]) -> str:
@@ -75,22 +85,31 @@ def _seeds(models: Sequence[ReportRow]) -> str:
     return f" Means of {count} seeds, with 95 % intervals." if count > 1 else ""
 
 
-def _references(models: Sequence[ReportRow], papers: Papers) -> Table:
-    """The layout of Table 3 of Zhu et al."""
-    columns = [*(("one_reference", name) for name in SIX), *((name,) for name in SIX), *CONTROL]
+def _references(models: Sequence[ReportRow], papers: Papers, table_3_withheld: bool) -> Table:
+    """The main scores, in the layout of Table 3 of Zhu et al."""
+    note = (
+        "Each reference asks for one caption at its own levels, which is scored against that reference alone "
+        f"and against all of the photo's.{_seeds(models)}"
+    )
+    if table_3_withheld:
+        note += " The SAT paper's Table 3 is not shown: its rewards are those of the recipe coco-ablation."
+    columns = [
+        *(("one_reference", name) for name in STANDARD_METRICS),
+        *((name,) for name in STANDARD_METRICS),
+        *CONTROL,
+    ]
     return _table(
         "scores",
         "Against the references",
         ["model", *(heading(column[-1]) for column in columns)],
         _rows(models, papers, columns),
-        "Each reference asks for one caption at its own levels, which is scored against that reference alone "
-        "and against all of the photo's." + _seeds(models),
-        ["", *[ONE] * len(SIX), *[ALL] * len(SIX), "", ""],
+        note,
+        ["", *[ONE] * len(STANDARD_METRICS), *[ALL] * len(STANDARD_METRICS), "", ""],
     )
 
 
 def _region_sequences(models: Sequence[ReportRow], papers: Papers) -> Iterator[Table]:
-    columns: list[Column] = [*((name,) for name in SIX), *CONTROL]
+    columns: list[Column] = [*((name,) for name in STANDARD_METRICS), *CONTROL]
     yield _table(
         "region_sequences",
         "Region sequences",
@@ -110,7 +129,7 @@ def _region_sequences(models: Sequence[ReportRow], papers: Papers) -> Iterator[T
 
 
 def _per_example(model: ReportRow, metric: str) -> np.ndarray | None:
-    """Averaged over seeds."""
+    """Each example's value of a metric, averaged over the seeds; None if a run lacks the metric."""
     column, scale = PER_EXAMPLE[metric]
     if any(column not in run.scores.column_names for run in model.runs):
         return None
@@ -178,7 +197,7 @@ def _control(models: Sequence[ReportRow]) -> Table:
 
 
 def _fixed_levels(models: Sequence[ReportRow], papers: Papers) -> Table:
-    names = (*SIX, "control_precision", "bad_endings")
+    names = (*STANDARD_METRICS, "control_precision", "bad_endings")
     levels = dict.fromkeys(level for model in models for level in model.first.metrics.get("fixed_levels", {}))
     rows = [
         [level.replace("=", " ", 1), *row]

@@ -110,7 +110,7 @@ def report_stages(
             "the rows": value_digest([job.recipe.description, list(runs.items())]),
         }
 
-    return added | {name: Stage(name, 1, run, {"report": settings}, ["photos"], reads, outside)}
+    return added | {name: Stage(name, 2, run, {"report": settings}, ["photos"], reads, outside)}
 
 
 def _seeded(row: RowRecipe, seed: int) -> Recipe:

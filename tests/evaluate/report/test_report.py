@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from markdown_it import MarkdownIt
 
+from capsteer.evaluate.report import papers
 from capsteer.evaluate.report.formats import Table, to_csv, to_latex, to_markdown
 from capsteer.evaluate.report.papers import paper_rows
 
@@ -53,7 +54,9 @@ def test_the_papers_figures_stand_only_beside_its_corpus_and_setting():
         splits = {
             name: {"photos": count} for name, count in zip(("train", "val", "test"), photos, strict=True)
         }
-        return paper_rows(SimpleNamespace(request=request, points=False), {"splits": splits})
+        return paper_rows(
+            SimpleNamespace(request=request, points=False), {"splits": splits}, table_3_rewards=True
+        )
 
     coco = 113_287, 5_000, 5_000
     best = rows(coco)["Zhu et al., Table 3: SAT + fine-tuning"]
@@ -98,6 +101,30 @@ def test_seeds_are_averaged(cli, project):
     assert first != second
     mean, margin = map(float, table(report, "scores")[0]["ROUGE-L (all references)"].split("±"))
     assert (mean, margin) == pytest.approx(((first + second) / 2, 12.706 * abs(first - second) / 2), abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes", "shown"),
+    [
+        ("coco-ablation", [], True),
+        ("coco", [], False),
+        ("coco-ablation", ["--set=train-rl.reward_references=all"], False),
+        ("coco-ablation", ["--set=finetune.reward_length_term=true"], False),
+    ],
+)
+def test_table_3_stands_only_beside_its_own_rewards(cli, project, monkeypatch, recipe, changes, shown):
+    """Twelve photos stand in for COCO, and keep the recipe's rewards."""
+    monkeypatch.setattr(papers, "KARPATHY_COCO_PHOTOS", {"train": 8, "val": 2, "test": 2})
+    project.recipe.write_text(project.recipe.read_text().replace('"custom"', f'"{recipe}"'))
+    small = "corpus.format=table corpus.captions=captions.csv corpus.val_list= corpus.test_list="
+    small += " features.detector=detr annotate.tagger=textblob"
+    options = [f"--set={setting}" for setting in small.split()]
+    report = Path(cli("ablation", *project.options, *options, *changes).out.strip())
+    theirs = [row for row in table(report, "scores") if "Table 3" in row["model"]]
+    assert [row["control precision"] for row in theirs] == (
+        ["97.6", "28.7", "98.3", "97.7", "98.3"] if shown else []
+    )
+    assert ("Table 3 is not shown" in report.read_text()) is not shown
 
 
 def test_the_ablation_shares_stages_and_gives_its_sampling_rows_equal_steps(cli, project):

@@ -44,6 +44,7 @@ def test_levels(cli, monkeypatch):
 def test_recipes_and_doctor(cli):
     assert [line.split()[0] for line in cli("recipes").out.splitlines()] == [
         "coco",
+        "coco-ablation",
         "coco-bottom-up",
         "coco-lengths",
         "coco-transformer",
