@@ -21,6 +21,8 @@ TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="ut
 MODULES: dict[str, str] = TABLE["modules"]
 NAMES: dict[str, dict[str, str]] = TABLE["names"]
 METHODS: dict[str, dict[str, str]] = TABLE["methods"]
+# Values that were replaced through an old path. Patching tools undo such a change by deleting the name.
+_OVERWRITTEN: dict[tuple[ModuleType, str], list[object]] = {}
 
 
 def keep_old_paths() -> None:
@@ -37,7 +39,7 @@ class _ForwardingModule(ModuleType):
     """A module whose former names are read, set and deleted in their new places."""
 
     def __getattr__(self, name: str) -> Any:
-        if name == "__all__" and not hasattr(self, "__file__"):
+        if name == "__all__":
             return _public_names(self)
         place = _new_place(self, name)
         if not place or not hasattr(*place):
@@ -48,15 +50,20 @@ class _ForwardingModule(ModuleType):
 
     def __setattr__(self, name: str, value: object) -> None:
         if place := _new_place(self, name):
+            if hasattr(*place):
+                _OVERWRITTEN.setdefault(place, []).append(getattr(*place))
             setattr(*place, value)
         else:
             super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        if place := _new_place(self, name):
-            delattr(*place)
-        else:
+        place = _new_place(self, name)
+        if not place:
             super().__delattr__(name)
+        elif _OVERWRITTEN.get(place):
+            setattr(*place, _OVERWRITTEN[place].pop())
+        else:
+            delattr(*place)
 
 
 def _short(module: ModuleType) -> str:
@@ -77,9 +84,11 @@ def _new_place(module: ModuleType, name: str) -> tuple[ModuleType, str] | None:
 
 
 def _public_names(module: ModuleType) -> list[str]:
-    """What `from module import *` gives, for a module that is gone."""
-    successor = import_module(PREFIX + MODULES[_short(module)])
-    return [*(name for name in vars(successor) if not name.startswith("_")), *NAMES.get(_short(module), ())]
+    """What `from module import *` gives: the names that it has, and those that it had."""
+    names = [*vars(module), *NAMES.get(_short(module), ())]
+    if successor := MODULES.get(_short(module)):
+        names += vars(import_module(PREFIX + successor))
+    return [name for name in names if not name.startswith("_")]
 
 
 def _forwarding_method(owner: type, old: str, new: str) -> Callable[..., Any]:
