@@ -12,6 +12,8 @@ CUDA :=
 
 PREFIX := $(if $(filter /%,$(VENV)),,$(CURDIR)/)$(VENV)
 READY := $(VENV)/.ready
+# Editors and type checkers cannot follow the mapping of train/ to capsteer.train, so they read a tree of links.
+LINKS := $(VENV)/links
 export PATH := $(PREFIX)/bin:$(PATH)
 
 quote = '$(subst ','\'',$(1))'
@@ -31,19 +33,15 @@ $(COMMANDS): $(READY)
 	@$(VENV)/bin/capsteer $@ $(OPTIONS)
 
 doctor recipes: $(READY)
-	@$(VENV)/bin/capsteer $@
+	@$(VENV)/bin/capsteer $@ $(ARGS)
 
 test: $(READY)
 	$(VENV)/bin/pytest $(ARGS)
 
-# Type checkers cannot follow the folder-to-package mapping, so they read a tree of links.
 lint: $(READY)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	@mkdir -p build/typing/capsteer
-	@for folder in annotate common evaluate extract pipeline train; do \
-		ln -sfn ../../../$$folder build/typing/capsteer/$$folder; done
-	cd build/typing && mypy --config-file ../../pyproject.toml -p capsteer
+	cd $(LINKS) && mypy --config-file $(call quote,$(CURDIR)/pyproject.toml) -p capsteer
 	$(VENV)/bin/lint-imports
 
 env: $(READY)
@@ -59,6 +57,7 @@ FOR_CUDA := $(or $(value CUDA),$(BUILT_FOR))
 HAS_GPU = $(or $(FOR_CUDA),$(shell nvidia-smi -L 2>/dev/null | grep GPU))
 # A wheel such as pyarrow would load the system's older C++ library, after which conda's PyTorch cannot be imported.
 LOAD_CONDA_CXX := import ctypes, sys; ctypes.CDLL(sys.prefix + "/lib/libstdc++.so.6")
+SITE_PACKAGES = $(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])'
 
 ifneq ($(and $(wildcard $(VENV)/conda-meta),$(wildcard $(VENV)/.created),$(filter-out $(BUILT_FOR),$(FOR_CUDA))),)
 $(error $(VENV) was not built with this CUDA switch. Delete it, and run the command again)
@@ -80,10 +79,14 @@ ifeq ($(CONDA),)
 else
 	$(if $(HAS_GPU),@$(INSTALL_FOR_GPU),$(PACKAGES) | $(INSTALL) $(CPU_BUILDS))
 	if [ -e $(VENV)/lib/libstdc++.so.6 ]; then echo $(call quote,$(LOAD_CONDA_CXX)) \
-		> "$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/conda_libstdcxx.pth"; fi
+		> "$$($(SITE_PACKAGES))/conda_libstdcxx.pth"; fi
 endif
 	@echo $(call quote,$(FOR_CUDA)) > $@
 
 $(READY): $(VENV)/.created pyproject.toml
 	$(VENV)/bin/python -m pip install --quiet --editable '.[dev]'
+	@mkdir -p $(LINKS)/capsteer
+	@for folder in annotate common evaluate extract pipeline train; do \
+		ln -sfn $(call quote,$(CURDIR))/$$folder $(LINKS)/capsteer/$$folder; done
+	@echo $(call quote,$(PREFIX)/links) > "$$($(SITE_PACKAGES))/capsteer_links.pth"
 	@touch $@

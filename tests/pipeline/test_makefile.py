@@ -11,7 +11,8 @@ MICROMAMBA = """#!/bin/sh
 echo "[$CONDA_OVERRIDE_CUDA] $*" >> calls
 case "$*" in *=cuda*) [ -e unsolvable ] && exit 1;; esac
 mkdir -p .venv/conda-meta .venv/bin
-ln -sf /bin/true .venv/bin/python
+printf '#!/bin/sh\\necho .venv' > .venv/bin/python  # its answer to every question is its own folder
+chmod +x .venv/bin/python
 """
 
 
@@ -59,3 +60,12 @@ def test_if_conda_has_no_cuda_builds_pytorch_is_left_to_pip(make_env, tmp_path):
     (_, second), said = make_env("CUDA=12.9")
     assert "spacy" in second and "pytorch" not in second and "detectron2=" not in second
     assert "pip installs PyTorch" in said
+
+
+def test_a_plain_search_of_the_path_finds_the_source(make_env, tmp_path):
+    """Editors read .pth files and folders, and run no import hook."""
+    (tmp_path / "train").mkdir()
+    (tmp_path / "train/checkpoint.py").touch()
+    make_env()
+    [entry] = (tmp_path / ".venv/capsteer_links.pth").read_text().splitlines()
+    assert Path(entry, "capsteer/train/checkpoint.py").samefile(tmp_path / "train/checkpoint.py")
