@@ -12,8 +12,6 @@ from capsteer.annotate.annotations import ANNOTATIONS, AnnotatedPhoto, read_spli
 from capsteer.annotate.corpus.records import CAPTIONS
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals.controls import Controls
-from capsteer.annotate.text.endings import ends_badly
-from capsteer.annotate.text.taggers import load_tagger
 from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.console import progress
 from capsteer.common.io.files import write_document
@@ -116,13 +114,14 @@ class Evaluator:
 
     def figures(self, rows: pa.Table) -> tuple[Measures, dict[str, np.ndarray]]:
         """The rows' scores, control precision, bad endings and adherence: overall, and for each row."""
-        scores, tokens = self.score(rows), rows["tokens"].to_pylist()
+        tokens = rows["tokens"].to_pylist()
+        scores = self.score(rows)
         figures: Measures = dict(scores.overall)
-        per_example, tags = scores.per_example, load_tagger(self.controls.tagger)(tokens)
-        per_example["bad_ending"] = np.array(list(map(ends_badly, tokens, tags)))
+        per_example = scores.per_example
+        produced, per_example["bad_ending"] = self.controls.inspect(tokens)
         figures["bad_endings"] = 100 * float(per_example["bad_ending"].mean())
         if self.controls.signals:
-            asked, produced = np.array(rows["levels"].to_pylist()), self.controls.label(tokens, tags)
+            asked = np.array(rows["levels"].to_pylist())
             figures |= control_figures(self.controls.signals, asked, produced)
             per_example["control_met"] = (asked == produced).all(1)
         written = map(Chunked, tokens, rows["chunk_ends"].to_pylist())

@@ -4,6 +4,9 @@ import errno
 import io
 import signal
 import sys
+from collections.abc import Callable
+from importlib import metadata
+from typing import Annotated, Any
 
 import typer
 
@@ -12,44 +15,75 @@ from capsteer.common.errors import UserError
 from capsteer.common.interrupts import raise_interrupt, signal_handler
 from capsteer.pipeline.cli.annotations import chunks, diff, levels
 from capsteer.pipeline.cli.captions import caption
-from capsteer.pipeline.cli.data import download
 from capsteer.pipeline.cli.features import export_features, show_regions
-from capsteer.pipeline.cli.init_recipe import init
+from capsteer.pipeline.cli.help import GroupedCommands, command_without
 from capsteer.pipeline.cli.installation import doctor
-from capsteer.pipeline.cli.scores import recipes, score
-from capsteer.pipeline.cli.stages import STAGE_HELP, path, stage_command, status
+from capsteer.pipeline.cli.scores import score
+from capsteer.pipeline.cli.stages import DEMO, STAGE_HELP, path, stage_command, status, unused_options
+from capsteer.pipeline.cli.start import download, init, recipes
 from capsteer.pipeline.cli.upkeep import gc, verify
+from capsteer.pipeline.stages.registry import DATA, DECLARATIONS, EVALUATE, TRAIN
+
+# The headings of `capsteer --help` in order, each with its commands that are not stages.
+GROUPS: dict[str, list[Any]] = {
+    DEMO.group: [init, recipes, download, doctor],
+    DATA: [],
+    TRAIN: [],
+    EVALUATE: [score],
+    "Use a model or its features": [caption, show_regions, export_features],
+    "Inspect labels": [levels, chunks, diff],
+    "Look after the work folder": [status, path, verify, gc],
+}
+UNUSED_OPTIONS: dict[Callable[..., None], list[str]] = {
+    download: ["work"],
+    path: ["device"],
+    verify: ["recipe", "data", "overrides"],
+}
 
 app = typer.Typer(
-    help="From photos and captions to captioners that can be steered. A stage builds whatever it lacks.",
+    cls=GroupedCommands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name, summary in STAGE_HELP.items():
-    app.command(name, help=summary)(stage_command(name))
-for command in (
-    init,
-    path,
-    status,
-    verify,
-    gc,
-    download,
-    caption,
-    score,
-    levels,
-    chunks,
-    diff,
-    show_regions,
-    export_features,
-    recipes,
-    doctor,
-):
-    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"capsteer {metadata.version('capsteer')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Turn photos and captions into captioners that can be steered by length, tense and regions.
+
+    A stage's command first builds whatever the stage needs, and reuses every result that is cached.
+    """
+
+
+def _add_commands() -> None:
+    for group, functions in GROUPS.items():
+        for stage in (DEMO, *DECLARATIONS):
+            if stage.group == group:
+                cls = command_without(unused_options(stage.uses))
+                add = app.command(stage.name, cls=cls, help=STAGE_HELP[stage.name], rich_help_panel=group)
+                add(stage_command(stage.name))
+        for function in functions:
+            cls = command_without(UNUSED_OPTIONS.get(function, ()))
+            app.command(cls=cls, rich_help_panel=group)(function)
+
+
+_add_commands()
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command line. A user's mistake or a failing disk ends it with one message and status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose the result
     try:

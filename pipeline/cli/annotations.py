@@ -1,6 +1,5 @@
-"""Commands that work on captions and annotations."""
+"""The commands that label captions from stdin, and compare annotations."""
 
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,33 +17,58 @@ from capsteer.annotate.text.tokenizers import words
 from capsteer.common.errors import UserError, suggest
 from capsteer.common.io.text import decode
 from capsteer.pipeline.cli.options import AsJson
+from capsteer.pipeline.cli.output import print_json
 
-TaggerOption = Annotated[str, Option(help="spacy or textblob.")]
-
-
-def levels(tagger: TaggerOption = "spacy") -> None:
-    """Label captions from stdin, one a line: words, tense, caption."""
-    for caption, tokens, tags in _tagged_lines(_tagger_name(tagger)):
-        print(len(tokens), tense_of(tokens, tags), caption, sep="\t")
+TaggerOption = Annotated[str, Option(metavar="NAME", help="Tag parts of speech with spacy or textblob.")]
 
 
-def chunks(tagger: TaggerOption = "spacy") -> None:
-    """Put NEXT into captions from stdin, one a line: number of NEXTs, tokens with NEXT, caption."""
+def levels(tagger: TaggerOption = "spacy", as_json: AsJson = False) -> None:
+    """Label the length and tense of captions from stdin, one a line.
+
+    Each line of output holds the number of words, the tense and the caption, with tabs between them.
+    """
+    records = [
+        {"words": len(tokens), "tense": tense_of(tokens, tags), "caption": caption}
+        for caption, tokens, tags in _tagged_lines(_tagger_name(tagger))
+    ]
+    _print_records(records, as_json)
+
+
+def chunks(tagger: TaggerOption = "spacy", as_json: AsJson = False) -> None:
+    """Put NEXT tokens into captions from stdin, one a line.
+
+    Each line of output holds the number of NEXTs, the chunked tokens and the caption, with tabs between them.
+    """
     name = _tagger_name(tagger)
+    records = []
     for caption, tokens, tags in _tagged_lines(name):
         ends = load_chunker(name)(tokens, tags)
-        print(len(ends), " ".join(with_next(tokens, ends)), caption, sep="\t")
+        records.append(
+            {"chunks": len(ends), "chunked": " ".join(with_next(tokens, ends)), "caption": caption}
+        )
+    _print_records(records, as_json)
 
 
 def diff(
-    old: Annotated[Path, Argument(metavar="OLD", help="A folder that `capsteer annotate` printed.")],
-    new: Annotated[Path, Argument(metavar="NEW")],
-    examples: Annotated[int, Option(min=0, help="How many to show of each change.")] = 3,
+    old: Annotated[Path, Argument(metavar="OLD", help="Name a folder that `capsteer annotate` printed.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="Name another such folder.")],
+    examples: Annotated[int, Option(metavar="N", min=0, help="Show N examples of each change.")] = 3,
     as_json: AsJson = False,
 ) -> None:
     """Count the labels that differ between two annotation results."""
     found = difference.compare(old, new, examples)
-    print(json.dumps(found, indent=1) if as_json else difference.format_diff(found))
+    if as_json:
+        print_json(found)
+    else:
+        print(difference.format_diff(found))
+
+
+def _print_records(records: list[dict[str, object]], as_json: bool) -> None:
+    if as_json:
+        print_json(records)
+    else:
+        for record in records:
+            print(*record.values(), sep="\t")
 
 
 def _tagger_name(written: str) -> TaggerName:
@@ -54,7 +78,7 @@ def _tagger_name(written: str) -> TaggerName:
 
 
 def _tagged_lines(tagger: TaggerName) -> Iterator[tuple[str, list[str], list[str]]]:
-    """Every line of stdin, blank ones too, so that output lines match input lines."""
+    """The caption, tokens and tags of each line of stdin. Blank lines count, so that the output matches."""
     tag = load_tagger(tagger)
     text = decode(sys.stdin.buffer.read(), "standard input")
     lines = text.removesuffix("\n").split("\n") if text else []

@@ -1,6 +1,5 @@
 """The command that captions a user's own photos."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -12,31 +11,34 @@ from capsteer.common.errors import UserError, suggest
 from capsteer.extract.boxes import parse_entity
 from capsteer.pipeline import building
 from capsteer.pipeline.cli.options import AsJson, Data, Device, Overrides, RecipeOption, Strict, Work
+from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, override_features
 from capsteer.pipeline.stages.models import MODEL_STAGES
 
 
 def caption(
-    images: Annotated[list[Path], Argument(metavar="IMAGE...")],
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Name one or more photos.")],
     model: Annotated[
-        str, Option(metavar="DIR|STAGE", help="A model folder. Default: the recipe's model.")
+        str, Option(metavar="DIR|STAGE", help="Use this model folder or training stage, not the recipe's.")
     ] = "",
-    length: Annotated[int | None, Option(help="Words; the model aims at the level that holds them.")] = None,
-    tense: Annotated[str | None, Option(help="none, be, ing, verb or ed.")] = None,
+    length: Annotated[
+        int | None, Option(metavar="WORDS", help="Aim at the length level that holds so many words.")
+    ] = None,
+    tense: Annotated[
+        str | None, Option(metavar="LEVEL", help="Aim at this tense: none, be, ing, verb or ed.")
+    ] = None,
     level: Annotated[
-        list[str] | None, Option(metavar="SIGNAL=LEVEL", help="For a signal of your own.")
+        list[str] | None, Option(metavar="SIGNAL=LEVEL", help="Aim at a level of a signal of your own.")
     ] = None,
     box: Annotated[
         list[str] | None,
-        Option(
-            metavar="X1,Y1,X2,Y2", help="The next region to describe. Join the boxes of one entity with +."
-        ),
+        Option(metavar="X1,Y1,X2,Y2", help="Describe this region next. Join the boxes of one entity with +."),
     ] = None,
     draw: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw each chunk in the colour of its box.")
+        Path | None, Option(metavar="FILE", help="Draw the photo, with each chunk in its box's colour.")
     ] = None,
-    beam: Annotated[int, Option(min=1, max=100)] = 2,
+    beam: Annotated[int, Option(metavar="N", min=1, max=100, help="Search with N beams.")] = 2,
     strict: Strict = False,
     as_json: AsJson = False,
     recipe: RecipeOption = DEFAULT_RECIPE,
@@ -45,7 +47,7 @@ def caption(
     overrides: Overrides = None,
     device: Device = "auto",
 ) -> None:
-    """Caption new photos."""
+    """Caption new photos, at a chosen length and tense, or by chosen regions."""
     regions = [parse_entity(text, f"--box {text}") for text in box or ()]
     if len(images) > 1 and (box or draw):
         raise UserError(
@@ -74,8 +76,10 @@ def caption(
     else:
         features = job.recipe.features  # the same weights as the model's, wherever they are now
     check_photos(images)
-    captioner, results = PhotoCaptioner(folder, device, features), []
-    for result in (captioner.caption(image, request, regions, beam, strict) for image in images):
+    captioner = PhotoCaptioner(folder, device, features)
+    results = []
+    for image in images:
+        result = captioner.caption(image, request, regions, beam, strict)
         results.append(asdict(result))
         if not as_json:
             print(f"{result.image}\t{result.caption}" if len(images) > 1 else result.caption)
@@ -90,4 +94,4 @@ def caption(
             chunks = [(chunk.text, chunk.boxes) for chunk in result.chunks] or [(result.caption, [])]
             drawing.save_drawing(drawing.draw_caption(open_photo(images[0]), chunks), draw)
     if as_json:
-        print(json.dumps(results, indent=1))
+        print_json(results)

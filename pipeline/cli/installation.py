@@ -1,4 +1,4 @@
-"""What this installation can do, and how to get what it lacks."""
+"""The command that checks what this installation can do, and says how to get what it lacks."""
 
 import platform
 import shutil
@@ -16,14 +16,15 @@ from capsteer.evaluate.java.spice import corenlp_jars
 from capsteer.extract.detectors.hub import cached_checkpoint
 from capsteer.extract.detectors.rcnn.weights.downloads import cached_default_weights
 from capsteer.extract.settings import DEFAULT_WEIGHTS, FeatureSettings
-from capsteer.pipeline.cli.options import Work
+from capsteer.pipeline.cli.options import AsJson, Work
+from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK
 
 REQUIRED = ("torch", "torchvision", "transformers", "timm", "h5py", "pyarrow", "distributed", "pycocoevalcap")
 
 
-def doctor(work: Work = DEFAULT_WORK) -> None:
-    """Check the installation."""
+def doctor(work: Work = DEFAULT_WORK, as_json: AsJson = False) -> None:
+    """Check the installation, and say how to get what it lacks."""
     rows = [["ok", "python", platform.python_version()]]
     rows += [_check(name, _library, name) for name in REQUIRED]
     rows += [
@@ -39,12 +40,16 @@ def doctor(work: Work = DEFAULT_WORK) -> None:
     ]
     nearest = next(folder for folder in (work.absolute(), *work.absolute().parents) if folder.exists())
     rows.append(["ok", "disk", f"{shutil.disk_usage(nearest).free / 1e9:.0f} GB free for {work}"])
-    print(aligned(rows))
+    if as_json:
+        print_json([{"name": name, "state": state, "detail": detail} for state, name, detail in rows])
+    else:
+        print(aligned(rows))
     if any(row[0] == "BROKEN" for row in rows):
         raise Exit(1)
 
 
 def _check(name: str, probe: Callable[..., str], *arguments: str, optional: bool = False) -> list[str]:
+    """A row of state, name and detail, for a probe that describes one part or raises an error."""
     try:
         return ["ok", name, probe(*arguments)]
     except UserError as error:

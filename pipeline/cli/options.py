@@ -1,33 +1,53 @@
-"""The command-line options that several commands share."""
+"""The command-line options that several commands share, each under its heading in `--help`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-RecipeOption = Annotated[str, Option("--recipe", metavar="NAME|FILE", help="See `capsteer recipes`.")]
-Data = Annotated[Path | None, Option("--data", metavar="DIR", help="The folder of photos and captions.")]
-Work = Annotated[Path, Option("--work", metavar="DIR", help="Where results are kept.")]
-Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
+RECIPE, HARDWARE = "Recipe and folders", "Hardware"
+
+
+def _grouped(heading: str, flag: str, metavar: str, sentence: str, **limits: Any) -> Any:
+    return Option(flag, metavar=metavar, help=sentence, rich_help_panel=heading, **limits)
+
+
+RecipeOption = Annotated[
+    str, _grouped(RECIPE, "--recipe", "NAME|FILE", "Use this built-in recipe or TOML file.")
+]
+Data = Annotated[Path | None, _grouped(RECIPE, "--data", "DIR", "Read photos and captions from this folder.")]
+Work = Annotated[Path, _grouped(RECIPE, "--work", "DIR", "Keep results in this folder.")]
+Overrides = Annotated[
+    list[str] | None,
+    _grouped(RECIPE, "--set", "KEY=VALUE", "Change one setting of the recipe. It may be repeated."),
+]
+
+Device = Annotated[str, _grouped(HARDWARE, "--device", "DEVICE", "Compute on auto, cpu, cuda or cuda:N.")]
+Workers = Annotated[
+    int,
+    _grouped(HARDWARE, "--workers", "N", "Extract and annotate in N local Dask workers.", min=0, max=256),
+]
+Scheduler = Annotated[
+    str, _grouped(HARDWARE, "--scheduler", "ADDRESS", "Extract and annotate on this Dask cluster.")
+]
+Devices = Annotated[
+    int,
+    _grouped(
+        HARDWARE, "--devices", "N", "Train in N processes, each with its own GPU if any.", min=1, max=64
+    ),
+]
+
 Models = Annotated[
     list[str] | None,
     Option(
-        "--model", metavar="STAGE", help="For predict, evaluate and report: a training stage. May repeat."
+        "--model",
+        metavar="STAGE",
+        help="Use this training stage's model, not the recipe's. It may be repeated.",
     ),
 ]
-Device = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
-Workers = Annotated[
-    int, Option("--workers", min=0, max=256, help="Extract and annotate in so many local Dask workers.")
-]
-Scheduler = Annotated[
-    str, Option("--scheduler", metavar="ADDRESS", help="Extract and annotate on this Dask cluster.")
-]
-Devices = Annotated[
-    int, Option("--devices", min=1, max=64, help="Train in so many processes, each with its own GPU if any.")
-]
 Force = Annotated[bool, Option("--force", help="Run this stage again even if it is cached.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Say what would run, and change nothing.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
 Strict = Annotated[
     bool, Option("--strict", help="Always meet the length level, and the others whenever a beam does.")
 ]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]

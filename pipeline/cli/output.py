@@ -1,15 +1,18 @@
-"""Results as plain text."""
+"""What commands print on stdout: a stage's result as plain text or as JSON."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from capsteer.annotate.annotations import STATISTICS
 from capsteer.annotate.chunks.chunker import with_next
 from capsteer.annotate.summary.display import summarise
 from capsteer.common.console import aligned, say
 from capsteer.common.io.files import read_document
 from capsteer.common.io.tables import read_table
-from capsteer.evaluate.artifacts import METRICS_FILE, PREDICTIONS, REPORT, REQUEST, SHUFFLED, VARIATIONS
+from capsteer.evaluate.artifacts import PREDICTIONS, REPORT, SHUFFLED, VARIATIONS, read_metrics, read_request
+from capsteer.pipeline.cache.runner import Step
 
 SCORE_COLUMNS = (
     "BLEU-1",
@@ -24,83 +27,124 @@ SCORE_COLUMNS = (
 POINTER_COLUMNS = ("next_precision", "next_recall", "adherence", "diversity")
 
 
+def print_json(value: object) -> None:
+    """Print a command's result as one JSON document."""
+    print(json.dumps(value, indent=1))
+
+
+def step_record(step: Step) -> dict[str, Any]:
+    """A stage's state, ready for JSON. It has a path only if its result exists."""
+    path = str(step.folder) if step.manifest else None
+    return {"stage": step.label, "state": step.state, "reason": step.reason, "path": path}
+
+
+def result_records(command: str, steps: Mapping[str, Step], targets: Sequence[str]) -> list[dict[str, Any]]:
+    """What a stage's command prints with `--json`: a record for each target, with what the text shows."""
+    folders = {label: step.folder for label, step in steps.items() if step.folder}
+    records = []
+    for target in targets:
+        folder = folders[target]
+        manifest = steps[target].manifest or {}
+        record = step_record(steps[target]) | {"counts": manifest["counts"], "skipped": manifest["skipped"]}
+        if command == "annotate":
+            record["statistics"] = read_document(folder / STATISTICS)
+        if command == "evaluate":
+            record["metrics"] = read_metrics(folder)
+        if command in ("report", "ablation", "demo"):
+            record["report"] = str(folder / REPORT)
+            evaluations = _by_model("evaluate", folders)
+            record["models"] = {model: read_metrics(path) for model, path in evaluations.items()}
+        if command == "demo":
+            record["examples"] = [_examples(*shown) for shown in _most_trained(folders)]
+        records.append(record)
+    return records
+
+
 def result_lines(command: str, folders: Mapping[str, Path], targets: Sequence[str]) -> Iterator[str]:
-    """What a stage's command prints, given the folders of all stages that it needed."""
+    """What a stage's command prints, given the folders of all stages that it needed.
 
-    def of_models(stage: str) -> dict[str, Path]:
-        return {
-            label.partition(" ")[2]: path for label, path in folders.items() if label.startswith(stage + " ")
-        }
-
+    Summaries beside a path go to stderr, so that a script can use the path.
+    """
+    evaluations = _by_model("evaluate", folders)
     if command == "annotate":
         say(f"\n{summarise(folders[command])}\n")
     if command == "ablation":
-        say("\n" + format_scores(of_models("evaluate")) + "\n")
+        say(f"\n{format_scores(evaluations)}\n")
+
     if command == "demo":
-        # The last model of each kind is the most trained.
-        shown = {
-            read_document(path / REQUEST)["architecture"]: (model, path)
-            for model, path in of_models("predict").items()
-        }
-        yield from (example_table(*last) + "\n" for last in shown.values())
-    if command in ("demo", "evaluate"):
-        yield format_scores(of_models("evaluate"))
+        yield from (example_table(*shown) + "\n" for shown in _most_trained(folders))
+        yield format_scores(evaluations)
+        yield f"\nThe report is {folders['report'] / REPORT}"
+        if "scenes" in folders:
+            yield f"The scenes and their captions are generated; they are in {folders['scenes']}"
+    elif command == "evaluate":
+        yield format_scores(evaluations)
     elif command in ("report", "ablation"):
         yield str(folders[command] / REPORT)
     else:
         yield from (str(folders[target]) for target in targets)
-    if command == "demo":
-        yield f"\nThe report is {folders['report'] / REPORT}"
-        if "scenes" in folders:
-            yield f"The scenes and their captions are generated; they are in {folders['scenes']}"
+
+
+def _by_model(stage: str, folders: Mapping[str, Path]) -> dict[str, Path]:
+    """The folders of a stage that runs once for each model, by the model's label."""
+    prefix = f"{stage} "
+    return {label.removeprefix(prefix): path for label, path in folders.items() if label.startswith(prefix)}
+
+
+def _most_trained(folders: Mapping[str, Path]) -> list[tuple[str, Path]]:
+    """The label and the predict folder of the last model of each architecture."""
+    predictions = _by_model("predict", folders).items()
+    last = {read_request(path)["architecture"]: (model, path) for model, path in predictions}
+    return list(last.values())
 
 
 def format_scores(evaluations: Mapping[str, Path]) -> str:
-    """One row for each model's evaluate folder, and one table for each protocol."""
-    metrics = {model: read_document(folder / METRICS_FILE) for model, folder in evaluations.items()}
-    tables = []
-    for points, references in (
-        (False, "all references of each"),
-        (True, "the references of each region sequence"),
-    ):
-        if chosen := {
-            model: scores for model, scores in metrics.items() if ("next_recall" in scores) == points
-        }:
-            first = next(iter(chosen.values()))
-            title = f"Scores on {first['photos']:,} {first['split']} photos, against {references}:"
-            tables.append(f"{title}\n{_table(chosen, SCORE_COLUMNS + POINTER_COLUMNS * points)}")
+    """The scores in these evaluate folders: a table for each protocol, with a row for each model."""
+    metrics = {model: read_metrics(folder) for model, folder in evaluations.items()}
+    by_region = {model: scores for model, scores in metrics.items() if "next_recall" in scores}
+    by_photo = {model: scores for model, scores in metrics.items() if model not in by_region}
+    parts = []
+    if by_photo:
+        parts.append(_table(by_photo, "all references of each", SCORE_COLUMNS))
+    if by_region:
+        columns = SCORE_COLUMNS + POINTER_COLUMNS
+        parts.append(_table(by_region, "the references of each region sequence", columns))
     unavailable = {
         name: reason for scores in metrics.values() for name, reason in scores["unavailable"].items()
     }
-    return "\n\n".join(
-        [*tables, *(f"{name} is unavailable. {reason}" for name, reason in unavailable.items())]
-    )
+    parts += [f"{name} is unavailable. {reason}" for name, reason in unavailable.items()]
+    return "\n\n".join(parts)
 
 
-def _table(metrics: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -> str:
+def _table(metrics: Mapping[str, Mapping[str, Any]], references: str, names: Sequence[str]) -> str:
     columns = [name for name in names if any(name in scores for scores in metrics.values())]
-    rows = [
-        [
-            model + " --strict" * scores["strict"],
-            *(f"{scores[name]:.1f}" if name in scores else "" for name in columns),
-        ]
-        for model, scores in metrics.items()
-    ]
-    return aligned([["model", *(name.replace("_", " ").replace("next", "NEXT") for name in columns)], *rows])
+    rows = [["model", *(name.replace("_", " ").replace("next", "NEXT") for name in columns)]]
+    for model, scores in metrics.items():
+        label = f"{model} --strict" if scores["strict"] else model
+        rows.append([label, *(f"{scores[name]:.1f}" if name in scores else "" for name in columns)])
+    first = next(iter(metrics.values()))
+    return f"Scores on {first['photos']:,} {first['split']} photos, against {references}:\n{aligned(rows)}"
 
 
 def example_table(model: str, predictions: Path) -> str:
-    """The first photo's captions, level by level, or else for each of its examples."""
+    """The first photo's captions as text, level by level, or else for each of its region sequences."""
+    examples = _examples(model, predictions)
+    rows = [list(caption.values()) for caption in examples["captions"]]
+    return f"Captions for {examples['image_id']} from {model}:\n{aligned(rows)}"
+
+
+def _examples(model: str, predictions: Path) -> dict[str, Any]:
     main, varied = (
         read_table(predictions / name).slice(0, 100).to_pylist() for name in (PREDICTIONS, VARIATIONS)
     )
     image_id = main[0]["image_id"]
-    rows = [
-        [r["variation"], r["caption"]]
-        for r in varied
-        if r["image_id"] == image_id and r["variation"] != SHUFFLED
+    captions = [
+        {"variation": row["variation"], "caption": row["caption"]}
+        for row in varied
+        if row["image_id"] == image_id and row["variation"] != SHUFFLED
     ]
-    examples = (" ".join(with_next(r["tokens"], r["chunk_ends"])) for r in main if r["image_id"] == image_id)
-    return f"Captions for {image_id} from {model}:\n" + aligned(
-        rows or [[text] for text in dict.fromkeys(examples)]
-    )
+    if not captions:
+        rows = [row for row in main if row["image_id"] == image_id]
+        texts = dict.fromkeys(" ".join(with_next(row["tokens"], row["chunk_ends"])) for row in rows)
+        captions = [{"caption": text} for text in texts]
+    return {"model": model, "image_id": image_id, "captions": captions}

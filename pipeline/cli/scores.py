@@ -1,4 +1,4 @@
-"""Commands that work on a user's own results, and the list of recipes."""
+"""The command that scores a user's own results file."""
 
 import json
 from pathlib import Path
@@ -12,17 +12,22 @@ from capsteer.evaluate.metrics.scorer import METRICS
 from capsteer.evaluate.results import score_results
 from capsteer.evaluate.settings import EvaluateSettings
 from capsteer.pipeline.cli.options import AsJson
-from capsteer.pipeline.recipes.loader import built_in_recipes, load_recipe
 
 
 def score(
-    results: Annotated[Path, Argument(metavar="RESULTS", help="COCO results JSON.")],
-    references: Annotated[Path, Option(metavar="FILE", help="COCO captions JSON, a token file or a CSV.")],
-    metrics: Annotated[str, Option(help=f"Some of {','.join(METRICS)}. Default: all that can run.")] = "",
-    tokenizer: Annotated[str, Option(help="python, or java for the official one.")] = "python",
-    timeout: Annotated[float, Option(help="Seconds to wait for an answer from Java.")] = 300,
-    corenlp: Annotated[str, Option(metavar="DIR", help="CoreNLP 3.6.0, for SPICE.")] = "",
-    spice_java: Annotated[str, Option(metavar="FILE", help="The `java` of a Java 8, for SPICE.")] = "",
+    results: Annotated[Path, Argument(metavar="RESULTS", help="Name a file in COCO's results format.")],
+    references: Annotated[
+        Path, Option(metavar="FILE", help="Score against this COCO JSON, token file or table.")
+    ],
+    metrics: Annotated[
+        str, Option(metavar="NAMES", help=f"Compute some of {','.join(METRICS)}, not all that can run.")
+    ] = "",
+    tokenizer: Annotated[
+        str, Option(metavar="NAME", help="Tokenise in python, or with the official java tool.")
+    ] = "python",
+    timeout: Annotated[float, Option(metavar="SECONDS", help="Wait so long for an answer from Java.")] = 300,
+    corenlp: Annotated[str, Option(metavar="DIR", help="Give SPICE this folder of CoreNLP 3.6.0.")] = "",
+    spice_java: Annotated[str, Option(metavar="FILE", help="Run SPICE with this `java` of a Java 8.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """Score any results file, as the COCO tools do."""
@@ -36,11 +41,7 @@ def score(
     scores = score_results(
         results, references, EvaluateSettings.model_validate({"metrics": names, **options})
     )
-    print(
-        json.dumps(scores) if as_json else aligned([[name, f"{value:.3f}"] for name, value in scores.items()])
-    )
-
-
-def recipes() -> None:
-    """List the built-in recipes."""
-    print(aligned([[name, load_recipe(name).description] for name in built_in_recipes()]))
+    if as_json:
+        print(json.dumps(scores))  # on one line, so that several runs can append to a JSON Lines file
+    else:
+        print(aligned([[name, f"{value:.3f}"] for name, value in scores.items()]))

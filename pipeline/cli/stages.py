@@ -1,7 +1,6 @@
-"""Commands that work on the stage graph."""
+"""The commands that build stages, and those that ask what is built."""
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from typer import Argument
 
 from capsteer.common.cluster.pools import Cluster
 from capsteer.pipeline import building
+from capsteer.pipeline.cache.runner import Step
 from capsteer.pipeline.cli.options import (
     AsJson,
     Data,
@@ -24,30 +24,36 @@ from capsteer.pipeline.cli.options import (
     Work,
     Workers,
 )
-from capsteer.pipeline.cli.output import result_lines
+from capsteer.pipeline.cli.output import print_json, result_lines, result_records, step_record
 from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
+from capsteer.pipeline.stages.registry import DECLARATIONS, Uses
 
-STAGE_HELP = {
-    "corpus": "Read the caption files and split lists.",
-    "features": "Extract region features from the photos.",
-    "tag": "Tokenise the captions and tag their parts of speech.",
-    "count": "Build the vocabulary and CIDEr's document frequencies.",
-    "annotate": "Label lengths, tenses and chunks, and print a summary.",
-    "train-xe": "Train the captioner with cross-entropy.",
-    "train-rl": "Continue it with conventional reinforcement learning, the baseline.",
-    "train-sat": "Continue it with self-annotated training.",
-    "finetune": "Fine-tune that with the alignment reward.",
-    "train-pointer": "Train the region-pointer captioner with cross-entropy.",
-    "predict": "Caption the test photos at their references' levels.",
-    "evaluate": "Score those captions.",
-    "report": "Write one HTML report on the models, and its tables as Markdown, CSV and LaTeX.",
-    "ablation": "Train and report the five rows of the SAT paper's Table 3.",
-    "demo": "Write the report, then show one photo's captions and the scores.",
+# The demo builds the report, and differs only in what it prints.
+DEMO = replace(
+    next(stage for stage in DECLARATIONS if stage.name == "report"),
+    name="demo",
+    summary="Run the whole pipeline, then show one photo's captions and the scores.",
+    group="Get started",
+)
+STAGE_HELP = {stage.name: stage.summary for stage in (*DECLARATIONS, DEMO) if stage.summary}
+PARAMETERS_BY_USE = {
+    Uses.CLUSTER: ["workers", "scheduler"],
+    Uses.DEVICE: ["device"],
+    Uses.PROCESSES: ["devices"],
+    Uses.SEARCH: ["strict"],
+    Uses.MODELS: ["models"],
 }
 
 
+def unused_options(uses: Uses) -> list[str]:
+    """The parameters of a stage's command that cannot affect that stage, or any before it."""
+    return [name for use, names in PARAMETERS_BY_USE.items() if use not in uses for name in names]
+
+
 def stage_command(name: str) -> Callable[..., None]:
+    """The function behind a stage's command."""
+
     def command(
         recipe: RecipeOption = DEFAULT_RECIPE,
         data: Data = None,
@@ -61,15 +67,19 @@ def stage_command(name: str) -> Callable[..., None]:
         workers: Workers = 0,
         scheduler: Scheduler = "",
         devices: Devices = 1,
+        as_json: AsJson = False,
     ) -> None:
         job = building.with_report_of(make_job(recipe, data, work, overrides, device, strict), models or ())
         job = replace(job, cluster=Cluster(workers, scheduler), devices=devices)
         targets = building.targets_of(job, "report" if name == "demo" else name, models or ())
         if dry_run:
-            print(*building.plan(job, targets, force).values(), sep="\n")
+            _print_steps(building.plan(job, targets, force).values(), as_json)
             return
         with building.on_rank_zero(job):
             steps = building.build(job, targets, force)
+        if as_json:
+            print_json(result_records(name, steps, targets))
+            return
         folders = {label: step.folder for label, step in steps.items() if step.folder}
         print(*result_lines(name, folders, targets), sep="\n")
 
@@ -77,7 +87,7 @@ def stage_command(name: str) -> Callable[..., None]:
 
 
 def path(
-    stage: Annotated[str, Argument(metavar="STAGE")],
+    stage: Annotated[str, Argument(metavar="STAGE", help="Name a stage, such as features.")],
     recipe: RecipeOption = DEFAULT_RECIPE,
     data: Data = None,
     work: Work = DEFAULT_WORK,
@@ -85,13 +95,16 @@ def path(
     models: Models = None,
     device: Device = "auto",
     strict: Strict = False,
+    as_json: AsJson = False,
 ) -> None:
     """Print the folder of a stage's result."""
     job = building.with_report_of(make_job(recipe, data, work, overrides, device, strict), models or ())
-    print(
-        *[building.finished_folder(job, target) for target in building.targets_of(job, stage, models or ())],
-        sep="\n",
-    )
+    targets = building.targets_of(job, stage, models or ())
+    folders = {target: str(building.finished_folder(job, target)) for target in targets}
+    if as_json:
+        print_json([{"stage": target, "path": folder} for target, folder in folders.items()])
+    else:
+        print(*folders.values(), sep="\n")
 
 
 def status(
@@ -104,17 +117,12 @@ def status(
 ) -> None:
     """Show which stages are cached, and why the others would run."""
     job = make_job(recipe, data, work, overrides)
-    steps = building.plan(job, building.targets_of(job, "evaluate", models or ())).values()
-    if not as_json:
+    targets = building.targets_of(job, "evaluate", models or ())
+    _print_steps(building.plan(job, targets).values(), as_json)
+
+
+def _print_steps(steps: Iterable[Step], as_json: bool) -> None:
+    if as_json:
+        print_json([step_record(step) for step in steps])
+    else:
         print(*steps, sep="\n")
-        return
-    rows = [
-        {
-            "stage": s.label,
-            "state": s.state,
-            "reason": s.reason,
-            "path": str(s.folder) if s.manifest else None,
-        }
-        for s in steps
-    ]
-    print(json.dumps(rows, indent=1))

@@ -1,4 +1,4 @@
-"""Commands that look after a work folder."""
+"""The commands that look after a work folder."""
 
 from typing import Annotated
 
@@ -9,7 +9,8 @@ from capsteer.common.errors import UserError
 from capsteer.common.resources import readable_size
 from capsteer.pipeline.cache.gc import collect, find_garbage
 from capsteer.pipeline.cache.verify import find_damage, result_folders
-from capsteer.pipeline.cli.options import Data, Overrides, RecipeOption, Work
+from capsteer.pipeline.cli.options import AsJson, Data, Overrides, RecipeOption, Work
+from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 
@@ -19,16 +20,26 @@ def verify(
     data: Data = None,
     work: Work = DEFAULT_WORK,
     overrides: Overrides = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Check every file of the work folder, of any recipe. The next run rebuilds what is damaged."""
+    """Check every file in the work folder, whichever recipe wrote it.
+
+    The next run rebuilds what is damaged, and keeps the rest.
+    """
     work = work.expanduser()
     if not work.is_dir():
         raise UserError(f"There is no work folder {work}. Name one with --work DIR.")
-    if damaged := list(find_damage(work)):
+    damaged = [str(path) for path in find_damage(work)]
+    results = len(result_folders(work))
+    if as_json:
+        print_json({"results": results, "damaged": damaged})
+    elif damaged:
         print(*(f"{path} is missing or damaged" for path in damaged), sep="\n")
+    else:
+        print(f"All {results:,} results are whole.")
+    if damaged:
         say("Run your stage again: it rebuilds these, and keeps the rest.")
         raise Exit(1)
-    print(f"All {len(result_folders(work)):,} results are whole.")
 
 
 def gc(
@@ -36,18 +47,28 @@ def gc(
     data: Data = None,
     work: Work = DEFAULT_WORK,
     overrides: Overrides = None,
-    yes: Annotated[bool, Option("--yes/--dry-run", help="Remove them; or only list them.")] = False,
+    yes: Annotated[bool, Option("--yes/--dry-run", help="Remove them, or only list them.")] = False,
+    as_json: AsJson = False,
 ) -> None:
-    """List the results that this recipe, with these settings, does not use."""
-    job, total = make_job(recipe, data, work, overrides), 0.0
-    for garbage, size in [(garbage, garbage.size()) for garbage in find_garbage(job)]:
+    """List or remove the results that this recipe, with these settings, does not use."""
+    job = make_job(recipe, data, work, overrides)
+    # All sizes are taken first, because removing one link to a file changes the share of the others.
+    sizes = {garbage: garbage.size() for garbage in find_garbage(job)}
+    show = say if as_json else print
+    records = []
+    total = 0.0
+    for garbage, size in sizes.items():
         if obstacle := collect(garbage, yes):
-            print(f"kept {garbage.path}: {obstacle}")
-            continue
-        print(
-            f"{'removed' if yes else 'would remove'} {garbage.path} ({garbage.reason}, {readable_size(size)})"
-        )
-        total += size
+            action = "kept"
+            show(f"kept {garbage.path}: {obstacle}")
+        else:
+            action = "removed" if yes else "would remove"
+            show(f"{action} {garbage.path} ({garbage.reason}, {readable_size(size)})")
+            total += size
+        reason = obstacle or garbage.reason
+        records.append({"path": str(garbage.path), "action": action, "reason": reason, "bytes": round(size)})
+    if as_json:
+        print_json(records)
     if yes or not total:
         say(f"Freed about {readable_size(total)}." if total else "There is nothing to remove.")
     else:

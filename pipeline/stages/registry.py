@@ -28,7 +28,7 @@ EXTRACTING = Uses.CLUSTER | Uses.DEVICE
 TRAINING = EXTRACTING | Uses.PROCESSES
 PREDICTING = TRAINING | Uses.SEARCH | Uses.MODELS
 
-DATA, TRAIN, JUDGE = "Prepare data", "Train", "Evaluate"
+DATA, TRAIN, EVALUATE = "Prepare data", "Train", "Evaluate"
 
 
 @dataclass(frozen=True)
@@ -90,24 +90,28 @@ DECLARATIONS = [
         "predict",
         models.predict_nodes,
         "Caption the test photos at the levels of their references.",
-        JUDGE,
+        EVALUATE,
         PREDICTING,
     ),
     Declaration(
-        "evaluate", models.evaluate_nodes, "Score a model's captions of the test photos.", JUDGE, PREDICTING
+        "evaluate",
+        models.evaluate_nodes,
+        "Score a model's captions of the test photos.",
+        EVALUATE,
+        PREDICTING,
     ),
     Declaration(
         "report",
         report.report_nodes,
         "Write an HTML report on the models, and its tables as Markdown, CSV and LaTeX.",
-        JUDGE,
+        EVALUATE,
         PREDICTING,
     ),
     Declaration(
         "ablation",
         report.ablation_nodes,
         "Train and report the five kinds of training that the SAT paper's Table 3 compares.",
-        JUDGE,
+        EVALUATE,
         TRAINING | Uses.SEARCH,
     ),
 ]
