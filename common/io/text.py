@@ -5,60 +5,144 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from capsteer.common.console import say
 from capsteer.common.errors import UserError
 
-_MARKED_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+# Text in these encodings is often valid UTF-8 by chance, so naming one of them rules UTF-8 out.
+_MISTAKEN_FOR_UTF8 = ("utf_16_", "utf_32_", "utf_7", "iso2022", "hz")
 
 
-def read_text(path: Path) -> str:
+@dataclass(frozen=True)
+class Encoding:
+    """The encoding that the user has named for files that are not Unicode, and where they can name it."""
+
+    name: str = ""  # when empty, such files are read as Windows-1252, with a warning
+    setting: str = ""  # for messages; empty when no setting governs the file
+
+    @property
+    def remedy(self) -> str:
+        """What to do about a file that cannot be read, as a sentence."""
+        save = "Save the file as UTF-8 (in a spreadsheet: CSV UTF-8)"
+        return f"{save}, or name its encoding with {self.setting}." if self.setting else f"{save}."
+
+
+DEFAULT_ENCODING = Encoding()
+
+
+@cache
+def codec_name(written: str) -> str:
+    """The standard name of a text encoding, such as cp1251 for Windows-1251. Other names are an error."""
+    from charset_normalizer.constant import IANA_SUPPORTED
+    from charset_normalizer.utils import iana_name
+
     try:
-        return decode(path.read_bytes(), str(path))
+        name = iana_name(codecs.lookup(written).name.removesuffix("-sig"), strict=False)
+    except (LookupError, ValueError):
+        name = ""
+    if name not in IANA_SUPPORTED:
+        raise UserError(
+            f"{written!r} is not a text encoding that capsteer knows. "
+            "Give a name such as cp1251, iso-8859-2, gbk or shift_jis."
+        )
+    return name
+
+
+def read_text(path: Path, encoding: Encoding = DEFAULT_ENCODING) -> str:
+    """A file's text, as `decode` gives it."""
+    try:
+        return decode(path.read_bytes(), str(path), encoding)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def decode(raw: bytes, name: str) -> str:
-    """Text with "\\n" line ends, composed accents, and no byte-order mark."""
-    encoding = next((encoding for mark, encoding in _MARKED_ENCODINGS if raw.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in raw:
-        raise UserError(f"{name} is not plain text. Save it as UTF-8 text (in a spreadsheet: CSV UTF-8).")
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        if encoding != "utf-8" or _UTF8_LETTER.search(raw):
-            raise UserError(f"{name}, line {line}: not valid {encoding}. Save the file as UTF-8.") from None
-        say(f"warning: {name}, line {line}: not UTF-8, so the file is read as Windows-1252.")
-        text = raw.decode("cp1252", errors="replace")
-    text = re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
+def decode(raw: bytes, name: str, encoding: Encoding = DEFAULT_ENCODING) -> str:
+    """The text of the file `name`, with "\\n" line ends, composed accents, and no byte-order mark.
+
+    UTF-8 is read as such, and so are UTF-16 and UTF-32 with a byte-order mark. Any other file is read in the
+    named encoding, or else as Windows-1252 with a warning.
+    """
+    from charset_normalizer import from_bytes
+
+    other = codec_name(encoding.name or "cp1252")
+    allowed = [other] if other.startswith(_MISTAKEN_FOR_UTF8) else ["utf_8", other]
+    # With no sample to rate, the library takes the first encoding that decodes the whole file, Unicode first.
+    # Its ratings would refuse short files that are perfectly valid, such as one line of French.
+    match = from_bytes(
+        raw, steps=1, chunk_size=0, cp_isolation=[*allowed, "utf_16", "utf_32"], preemptive_behaviour=False
+    ).best()
+
+    if b"\0" in raw and (match is None or "\0" in str(match)):
+        raise UserError(f"{name} is not plain text. {encoding.remedy}")
+    if match is None:
+        raise _not_valid(raw, name, encoding)
+    text = _tidy(str(match))
+    if match.encoding == "cp1252" and not encoding.name:
+        _announce_guess(raw, text, name, encoding)
+    return text
+
+
+def _tidy(text: str) -> str:
+    """The text with one kind of line end and of accent, and without marks that old editors leave."""
+    if "\r" in text:
+        text = re.sub(r"\r+\n|\r", "\n", text)
     return unicodedata.normalize("NFC", text.replace("\ufeff", "").rstrip("\x1a"))
 
 
+def _announce_guess(raw: bytes, text: str, name: str, encoding: Encoding) -> None:
+    """Warn that a file was read as Windows-1252, and quote it, so that a wrong guess is plain to see.
+
+    A file that also holds UTF-8 letters is damaged UTF-8. It is refused, because they would be garbled.
+    """
+    if not raw.decode("utf-8", errors="ignore").isascii():
+        raise _not_valid(raw, name, encoding)
+    number = _first_invalid_line(raw, "utf-8")
+    line = text.split("\n")[number - 1]
+    first_foreign = next((index for index, character in enumerate(line) if not character.isascii()), 0)
+    excerpt = line[max(0, first_foreign - 20) : first_foreign + 40]
+    say(
+        f"warning: {name}, line {number}: not UTF-8, so the file is read as Windows-1252. "
+        f"Is {excerpt!r} garbled? {encoding.remedy}"
+    )
+
+
+def _not_valid(raw: bytes, name: str, encoding: Encoding) -> UserError:
+    """The error for a file that is not in the encoding expected of it."""
+    expected = encoding.name or "utf-8"
+    line = _first_invalid_line(raw, expected)
+    return UserError(f"{name}, line {line}: not valid {expected}. {encoding.remedy}")
+
+
+def _first_invalid_line(raw: bytes, codec: str) -> int:
+    """The number of the first line that the codec cannot decode, or 1 if no single line is at fault."""
+    try:
+        raw.decode(codec)
+    except UnicodeDecodeError as error:
+        return _tidy(error.object[: error.start].decode(codec, errors="replace")).count("\n") + 1
+    return 1
+
+
 def filled_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
+    """The lines that are not blank, with their numbers from 1."""
     return ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Those of a file, stripped."""
-    return ((number, line.strip()) for number, line in filled_lines(read_text(path)))
+def numbered_lines(path: Path, encoding: Encoding = DEFAULT_ENCODING) -> Iterator[tuple[int, str]]:
+    """A file's lines that are not blank, stripped of spaces, with their numbers from 1."""
+    return ((number, line.strip()) for number, line in filled_lines(read_text(path, encoding)))
 
 
 def read_json(path: Path) -> Any:
+    """The value in a JSON file that a user gave."""
     return parse_json(read_text(path), path)
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+    """The value of JSON text. It starts at `first_line` of `path`, which an error message names."""
     try:
         return json.loads(text, strict=False)  # a raw tab or line break in a string is not ambiguous
     except json.JSONDecodeError as error:
