@@ -5,15 +5,18 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from capsteer.annotate.readers.registry import DEFAULT_FORMAT, READERS
+from capsteer.common.errors import UserError, suggest
+from capsteer.common.io.text import codec_name
 from capsteer.common.settings import Settings
 
 TaggerName = Literal["spacy", "textblob"]
 TokenizerName = Literal["ptb", "entities"]
-CorpusFormat = Literal["table", "flickr", "coco", "karpathy", "entities", "photos"]
+CorpusFormat = str  # a name in the registry of readers
 
 
 class CorpusSettings(Settings):
-    format: CorpusFormat = "table"
+    format: CorpusFormat = DEFAULT_FORMAT
     # Names or patterns inside the data folder. Only the content of these files enters a cache key.
     captions: list[str] = Field(
         default=[f"captions.{suffix}" for suffix in ("csv", "tsv", "jsonl", "json", "parquet", "txt")],
@@ -25,6 +28,25 @@ class CorpusSettings(Settings):
     splits: list[str] = []  # the first that exists: a folder of the three lists, or Karpathy's JSON
     exclude: str = ""
     photo_folders: list[str] = Field(default=["images", "Images", "."], min_length=1)
+    # The encoding of caption files and split lists that are not Unicode, such as cp1251.
+    encoding: str = ""
+
+    @field_validator("format")
+    @classmethod
+    def _format_is_registered(cls, name: str) -> str:
+        if name not in READERS:
+            raise ValueError(f"No reader has that name. {suggest(name, READERS)}")
+        return name
+
+    @field_validator("encoding")
+    @classmethod
+    def _encoding_is_known(cls, name: str) -> str:
+        if name:
+            try:
+                codec_name(name)
+            except UserError as error:
+                raise ValueError(str(error)) from None
+        return name
 
     @model_validator(mode="after")
     def _one_source_of_splits(self) -> Self:

@@ -6,9 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from capsteer.annotate.corpus.records import Caption
-from capsteer.annotate.readers.entities import Entities
 from capsteer.annotate.readers.markup import PhotoBoxes
-from capsteer.common.console import progress
 from capsteer.common.io.tables import read_columns, write_table
 
 BOXES = "boxes.parquet"
@@ -21,16 +19,6 @@ MENTION = pa.struct(
         "has_box": pa.bool_(),
     }
 )
-
-
-def read_entity_boxes(source: Path, stems: Mapping[str, str]) -> dict[str, PhotoBoxes]:
-    """The boxes of the photos whose stems are given by image id."""
-    boxes = {}
-    with Entities(source) as entities, progress("reading boxes", len(stems)) as advance:
-        for image_id, stem in stems.items():
-            boxes[image_id] = entities.boxes(stem)
-            advance(1)
-    return boxes
 
 
 def write_boxes(out: Path, photos: Mapping[str, PhotoBoxes]) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from capsteer.annotate.readers.entities import entities_files
-from capsteer.annotate.settings import CorpusSettings
+from capsteer.annotate.readers.registry import reader_for
+from capsteer.annotate.settings import CorpusFormat, CorpusSettings
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.io.files import value_digest
 from capsteer.common.settings import SPLITS, Split
@@ -17,18 +17,22 @@ class Sources:
     lists: dict[Split, Path]
     karpathy: Path | None  # gives the splits, in place of lists
     exclude: Path | None
+    format: CorpusFormat = "entities"  # its reader tells which files of a folder are read
 
     def digests(self, digest: Callable[[Path], str]) -> dict[str, str]:
-        """By role, and free of paths."""
-        files = {f"{split} list": path for split, path in self.lists.items()}
-        others = {"splits": self.karpathy, "excluded captions": self.exclude}
+        """The files' digests by role. They hold no path, so that moving the data folder reruns nothing."""
+        reader = reader_for(self.format)
         captions = [
-            [[file.name, digest(file)] for file in entities_files(path)] if path.is_dir() else digest(path)
+            [[file.name, digest(file)] for file in reader.files_in(path)] if path.is_dir() else digest(path)
             for path in self.captions
         ]
-        return {"captions": value_digest(captions)} | {
-            role: digest(path) for role, path in {**files, **others}.items() if path
+        others = {
+            **{f"{split} list": path for split, path in self.lists.items()},
+            "splits": self.karpathy,
+            "excluded captions": self.exclude,
         }
+        digests = {role: digest(path) for role, path in others.items() if path}
+        return {"captions": value_digest(captions), **digests}
 
 
 def check_data_folder(data: Path) -> None:
@@ -38,10 +42,11 @@ def check_data_folder(data: Path) -> None:
 
 def find_sources(settings: CorpusSettings, data: Path) -> Sources:
     check_data_folder(data)
-    if settings.format == "entities":  # the archive often lies beside its unpacked folders
+    several_files = reader_for(settings.format).several_files
+    if several_files == "first":
         captions = [_first(data, settings.captions, "corpus.captions")]
     else:
-        captions = _files(data, settings.captions, "corpus.captions", many=settings.format == "coco")
+        captions = _files(data, settings.captions, "corpus.captions", many=several_files == "join")
 
     names = dict(zip(SPLITS, (settings.train_list, settings.val_list, settings.test_list), strict=True))
     lists = {split: _files(data, [name], f"corpus.{split}_list")[0] for split, name in names.items() if name}
@@ -50,7 +55,7 @@ def find_sources(settings: CorpusSettings, data: Path) -> Sources:
         lists = {split: _files(splits, [f"{split}.txt"], f"corpus.{split}_list")[0] for split in SPLITS}
         splits = None
     exclude = _files(data, [settings.exclude], "corpus.exclude")[0] if settings.exclude else None
-    return Sources(captions, lists, splits, exclude)
+    return Sources(captions, lists, splits, exclude, settings.format)
 
 
 def _files(data: Path, patterns: list[str], setting: str, many: bool = False) -> list[Path]:

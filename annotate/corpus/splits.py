@@ -9,7 +9,7 @@ from capsteer.annotate.corpus.notes import Notes
 from capsteer.annotate.corpus.records import Caption, photo_name
 from capsteer.annotate.readers.registry import read_captions
 from capsteer.common.errors import UserError, some_of
-from capsteer.common.io.text import numbered_lines
+from capsteer.common.io.text import DEFAULT_ENCODING, Encoding, numbered_lines
 from capsteer.common.settings import SPLITS, Split
 
 
@@ -19,16 +19,20 @@ class SplitList:
     names: list[str]
 
 
-def read_lists(lists: Mapping[Split, Path], karpathy: Path | None) -> dict[Split, SplitList]:
+def read_lists(
+    lists: Mapping[Split, Path], karpathy: Path | None, encoding: Encoding = DEFAULT_ENCODING
+) -> dict[Split, SplitList]:
     if karpathy:
-        splits = {caption.file: caption.split for caption in read_captions(karpathy, "karpathy")}
+        captions = read_captions(karpathy, "karpathy", encoding)
+        splits = {caption.file: caption.split for caption in captions}
         return {
             split: SplitList(karpathy, names)
             for split in SPLITS
             if (names := [name for name, own in splits.items() if name and own == split])
         }
     return {
-        split: SplitList(path, [line for _, line in numbered_lines(path)]) for split, path in lists.items()
+        split: SplitList(path, [line for _, line in numbered_lines(path, encoding)])
+        for split, path in lists.items()
     }
 
 

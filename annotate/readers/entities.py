@@ -7,15 +7,60 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
+from capsteer.annotate.corpus.caption_file import CaptionFile
 from capsteer.annotate.corpus.records import Caption
+from capsteer.annotate.readers.base import Reader
 from capsteer.annotate.readers.markup import PhotoBoxes, parse_boxes, parse_sentence
 from capsteer.common.console import progress
 from capsteer.common.errors import UserError
-from capsteer.common.io.text import decode, filled_lines
+from capsteer.common.io.text import DEFAULT_ENCODING, Encoding, decode, filled_lines
 
 MAX_FILE_BYTES = 1_000_000
 _MEMBER = re.compile(r"(?:.*/)?(?:Sentences/([^/.][^/]*\.txt)|Annotations/([^/.][^/]*\.xml))")
 _FLICKR8K_NAME = re.compile(r"([0-9]+)_[0-9a-f]+\.jpg")
+
+
+class EntitiesReader(Reader):
+    """The `entities` format, whose captions tie their phrases to boxes."""
+
+    has_boxes = True
+    several_files = "first"  # the archive often lies beside its unpacked folders
+    folders = ("Sentences", "Annotations")
+
+    def recognises_path(self, path: Path) -> bool:
+        return path.name == "Sentences" or (path.suffix == ".zip" and _holds_sentences(path))
+
+    def files_in(self, folder: Path) -> list[Path]:
+        return entities_files(folder)
+
+    def read(self, file: CaptionFile) -> Iterator[Caption]:
+        with Entities(file.path, file.encoding) as entities:
+            yield from entities.captions(file.photo_names)
+
+    def read_boxes(self, file: CaptionFile, image_ids: Iterable[str]) -> dict[str, PhotoBoxes]:
+        stem_of = {name: stem for stem, name in file.photo_names.items()}
+        stems = {image_id: stem_of.get(image_id, image_id) for image_id in image_ids}
+        return read_entity_boxes(file.path, stems, file.encoding)
+
+
+def read_entity_boxes(
+    source: Path, stems: Mapping[str, str], encoding: Encoding = DEFAULT_ENCODING
+) -> dict[str, PhotoBoxes]:
+    """The boxes of the photos whose stems are given by image id."""
+    boxes = {}
+    with Entities(source, encoding) as entities, progress("reading boxes", len(stems)) as advance:
+        for image_id, stem in stems.items():
+            boxes[image_id] = entities.boxes(stem)
+            advance(1)
+    return boxes
+
+
+def _holds_sentences(archive: Path) -> bool:
+    try:
+        with Entities(archive):
+            return True
+    except UserError:
+        return False
 
 
 def entities_files(source: Path) -> list[Path]:
@@ -30,8 +75,9 @@ def flickr8k_names(listed: Iterable[str]) -> dict[str, str]:
 
 
 class Entities:
-    def __init__(self, source: Path) -> None:
+    def __init__(self, source: Path, encoding: Encoding = DEFAULT_ENCODING) -> None:
         self.source = source
+        self._encoding = encoding
         self._archive = None
         if source.is_dir():
             members = [path.as_posix() for path in entities_files(source)]
@@ -41,9 +87,10 @@ class Entities:
             except zipfile.BadZipFile:
                 raise UserError(f"{source} is cut off, or is not a zip archive. Download it again.") from None
             members = self._archive.namelist()
-        self._members = {
-            m[1] or m[2]: name for name in members if (m := _MEMBER.fullmatch(name.replace("\\", "/")))
-        }
+        self._members: dict[str, str] = {}  # each file's whole path, by its name
+        for member in members:
+            if match := _MEMBER.fullmatch(member.replace("\\", "/")):
+                self._members[match[1] or match[2]] = member
         self.stems = sorted(name.removesuffix(".txt") for name in self._members if name.endswith(".txt"))
         if not self.stems:
             raise UserError(
@@ -62,7 +109,8 @@ class Entities:
         with progress("reading sentences", len(self.stems)) as advance:
             for stem in self.stems:
                 text, name = self._read(f"{stem}.txt")
-                image_id, file = names.get(stem, stem), names.get(stem, f"{stem}.jpg")
+                image_id = names.get(stem, stem)
+                file = names.get(stem, f"{stem}.jpg")
                 for number, line in filled_lines(text):
                     place = f"{name}, line {number}"
                     caption, mentions = parse_sentence(line, place)
@@ -87,4 +135,4 @@ class Entities:
             raise UserError(f"{name} cannot be unpacked ({error}). Download the archive again.") from None
         if len(raw) > MAX_FILE_BYTES:
             raise UserError(f"{name} has over {MAX_FILE_BYTES:,} bytes, the limit for one photo. Check it.")
-        return decode(raw, name), name
+        return decode(raw, name, self._encoding), name

@@ -5,16 +5,29 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from capsteer.annotate.corpus.caption_file import CaptionFile
 from capsteer.annotate.corpus.records import Caption, check_caption, photo_name
+from capsteer.annotate.readers.base import Reader
 from capsteer.common.errors import UserError
 from capsteer.common.io.text import filled_lines
 
 _LINE = re.compile(r"([^\t]+?)#\d+(?:\s+([^\t]*))?")
 
 
+class FlickrReader(Reader):
+    """The `flickr` format."""
+
+    def recognises(self, file: CaptionFile) -> bool:
+        return file.container != "parquet" and is_token_file(file.text)
+
+    def read(self, file: CaptionFile) -> Iterator[Caption]:
+        return flickr_captions(file.text, file.path)
+
+
 def flickr_captions(text: str, path: Path) -> Iterator[Caption]:
     for number, written in filled_lines(text):
-        line, place = written.strip(), f"{path}, line {number}"
+        line = written.strip()
+        place = f"{path}, line {number}"
         if line.startswith('"'):  # saved by a spreadsheet
             line = "\t".join(next(csv.reader([check_caption(line, place)], delimiter="\t")))
         match = _LINE.fullmatch(line)

@@ -1,53 +1,55 @@
-"""Which reader reads a caption file."""
+"""The registry of corpus formats, and the choice of a reader for a file.
 
-import json
+A reader is imported only when it is asked for, so that the settings can check a format's name cheaply.
+"""
+
 from collections.abc import Iterator
 from pathlib import Path
+from pkgutil import resolve_name
 
+from capsteer.annotate.corpus.caption_file import CaptionFile
 from capsteer.annotate.corpus.records import Caption
-from capsteer.annotate.readers import coco, flickr, table
-from capsteer.annotate.settings import CorpusFormat
-from capsteer.common.io.text import parse_json, read_json, read_text
+from capsteer.annotate.readers.base import Reader
+from capsteer.common.io.text import DEFAULT_ENCODING, Encoding
+
+# Each `corpus.format` and its reader's class. A file goes to the first reader that recognises it.
+READERS: dict[str, str] = {
+    "flickr": "capsteer.annotate.readers.flickr:FlickrReader",
+    "karpathy": "capsteer.annotate.readers.karpathy:KarpathyReader",
+    "coco": "capsteer.annotate.readers.coco:CocoReader",
+    "entities": "capsteer.annotate.readers.entities:EntitiesReader",
+    "table": "capsteer.annotate.readers.table:TableReader",
+    "photos": "capsteer.annotate.readers.photos:PhotosReader",
+}
+# The format of a file that no reader recognises. As a setting, it also stands for any that is recognised.
+DEFAULT_FORMAT = "table"
 
 
-def read_captions(path: Path, corpus_format: CorpusFormat = "table") -> Iterator[Caption]:
-    """`table` also stands for any other format that the content shows."""
-    if corpus_format == "coco":
-        return coco.coco_captions(read_json(path), path)
-    if corpus_format == "karpathy":
-        return coco.karpathy_captions(read_json(path), path)
-    if corpus_format == "flickr":
-        return flickr.flickr_captions(read_text(path), path)
-    return recognise(path)[1]
+def reader_for(corpus_format: str) -> Reader:
+    """The reader of a format, which also tells what the format holds."""
+    return resolve_name(READERS[corpus_format])()
 
 
-def recognise(path: Path) -> tuple[CorpusFormat, Iterator[Caption]]:
-    """A file's format, and its captions."""
-    if path.suffix.lower() == ".parquet":
-        return "table", table.parquet_captions(path)
-    text = read_text(path)
-    if flickr.is_token_file(text):
-        return "flickr", flickr.flickr_captions(text, path)
-    suffix = path.suffix.lower()
-    if suffix in (".csv", ".tsv") or not (
-        suffix in (".json", ".jsonl") or text.lstrip().startswith(("{", "["))
-    ):
-        return "table", table.delimited_captions(text, path)
-    if _is_json_lines(text, suffix):
-        return "table", table.json_lines_captions(text, path)
-    document = parse_json(text, path)
-    if coco.is_karpathy(document):
-        return "karpathy", coco.karpathy_captions(document, path)
-    if coco.is_coco(document):
-        return "coco", coco.coco_captions(document, path)
-    return "table", table.json_captions(document, path)
+def read_captions(
+    path: Path, corpus_format: str = DEFAULT_FORMAT, encoding: Encoding = DEFAULT_ENCODING
+) -> Iterator[Caption]:
+    """The captions at a path, in the given format."""
+    return read_caption_file(CaptionFile(path, encoding), corpus_format)
 
 
-def _is_json_lines(text: str, suffix: str) -> bool:
-    first, _, rest = text.strip().partition("\n")
-    if suffix == ".jsonl" or not rest:
-        return suffix == ".jsonl" and not first.startswith("[")
-    try:
-        return isinstance(json.loads(first), dict)
-    except (ValueError, RecursionError):
-        return False
+def read_caption_file(file: CaptionFile, corpus_format: str) -> Iterator[Caption]:
+    """A file's captions. The default format gives way to any other that the content shows."""
+    if corpus_format == DEFAULT_FORMAT:
+        corpus_format = _format_of_content(file)
+    return reader_for(corpus_format).read(file)
+
+
+def recognise(path: Path, encoding: Encoding = DEFAULT_ENCODING) -> tuple[str, Iterator[Caption]]:
+    """The format that a file's content shows, and its captions."""
+    file = CaptionFile(path, encoding)
+    corpus_format = _format_of_content(file)
+    return corpus_format, reader_for(corpus_format).read(file)
+
+
+def _format_of_content(file: CaptionFile) -> str:
+    return next((name for name in READERS if reader_for(name).recognises(file)), DEFAULT_FORMAT)

@@ -9,7 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from capsteer.annotate.corpus.caption_file import CaptionFile
 from capsteer.annotate.corpus.records import Caption, photo_name, split_named
+from capsteer.annotate.readers.base import Reader
 from capsteer.annotate.readers.fields import id_field
 from capsteer.common.errors import UserError
 from capsteer.common.io.delimited import Aliases, parse_rows, standard_names
@@ -33,6 +35,19 @@ _KAGGLE_HEADER, _KAGGLE_FAULT = (
 )
 
 Rows = Iterable[tuple[str, Mapping[str, Any]]]
+
+
+class TableReader(Reader):
+    """The `table` format. It recognises no file, because it gets those that no other reader recognises."""
+
+    def read(self, file: CaptionFile) -> Iterator[Caption]:
+        if file.container == "parquet":
+            return parquet_captions(file.path)
+        if file.container == "json":
+            return json_captions(file.document, file.path)
+        if file.container == "json lines":
+            return json_lines_captions(file.text, file.path)
+        return delimited_captions(file.text, file.path)
 
 
 def delimited_captions(text: str, path: Path) -> Iterator[Caption]:

@@ -3,36 +3,44 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
 
 from capsteer.annotate.chunks import mentions
+from capsteer.annotate.corpus.caption_file import CaptionFile, corpus_encoding
 from capsteer.annotate.corpus.notes import Notes
 from capsteer.annotate.corpus.photos import list_photos
 from capsteer.annotate.corpus.records import CAPTIONS, IMAGES, Caption
 from capsteer.annotate.corpus.sources import find_sources
 from capsteer.annotate.corpus.splits import assign_splits, find_listed, hashed_split, ids_by_name, read_lists
-from capsteer.annotate.readers.entities import Entities, flickr8k_names
-from capsteer.annotate.readers.registry import read_captions
+from capsteer.annotate.readers.entities import flickr8k_names
+from capsteer.annotate.readers.registry import read_caption_file, reader_for
 from capsteer.annotate.settings import CorpusSettings
 from capsteer.common.console import progress
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.io.tables import write_table
-from capsteer.common.io.text import numbered_lines
+from capsteer.common.io.text import Encoding, numbered_lines
 from capsteer.common.resources import collector_paused
 from capsteer.common.settings import SPLITS, Outcome, Split
 
 
 @collector_paused()
 def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
-    sources, notes = find_sources(settings, data), Notes()
-    lists = read_lists(sources.lists, sources.karpathy)
-    renamed = flickr8k_names(name for listed in lists.values() for name in listed.names)
-    read = _read(sources.captions, settings, renamed)
+    """Read the caption files in `data`, and write the tables of photos, captions and boxes into `out`."""
+    reader = reader_for(settings.format)
+    if not reader.has_captions:
+        return build_photo_corpus(settings, data, out)
+    sources = find_sources(settings, data)
+    encoding = corpus_encoding(settings.encoding)
+    notes = Notes()
+    lists = read_lists(sources.lists, sources.karpathy, encoding)
+    photo_names = flickr8k_names(name for listed in lists.values() for name in listed.names)
+    read = _read(sources.captions, settings.format, encoding, photo_names)
     splits = assign_splits(read, lists, notes)
-    excluded = _read_excluded(sources.exclude, read, renamed) if sources.exclude else set()
+    excluded = _read_excluded(sources.exclude, read, encoding, photo_names) if sources.exclude else set()
 
     files: dict[str, str] = {}
     kept: dict[str, Caption] = {}
@@ -52,11 +60,8 @@ def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
         "image_id": [caption.image_id for caption in kept.values()],
         "text": [caption.text for caption in kept.values()],
     }
-    if settings.format == "entities":
-        stems = {name: stem for stem, name in renamed.items()}
-        boxes = mentions.read_entity_boxes(
-            sources.captions[0], {image_id: stems.get(image_id, image_id) for image_id in files}
-        )
+    if reader.has_boxes:
+        boxes = reader.read_boxes(CaptionFile(sources.captions[0], encoding, photo_names), files)
         mentions.write_boxes(out, boxes)
         columns["mentions"] = mentions.mention_column(kept.values(), boxes)
     kept_splits = [splits[image_id] for image_id in files]
@@ -67,14 +72,16 @@ def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     return Outcome(counts | {"captions": len(kept)}, notes.skipped)
 
 
-def _read(paths: Sequence[Path], settings: CorpusSettings, renamed: Mapping[str, str]) -> list[Caption]:
-    if settings.format == "entities":
-        with Entities(paths[0]) as entities:
-            return list(entities.captions(renamed))
+def _read(
+    paths: Sequence[Path], corpus_format: str, encoding: Encoding, photo_names: Mapping[str, str]
+) -> list[Caption]:
+    """The captions of all files. Each file is opened afresh, so that only one's text is held at a time."""
     read: list[Caption] = []
-    with progress("reading caption files", len(paths)) as advance:
+    # A single file has no steps to count, and its reader may show progress of its own.
+    shown = progress("reading caption files", len(paths)) if len(paths) > 1 else nullcontext(lambda _: None)
+    with shown as advance:
         for path in paths:
-            read += read_captions(path, settings.format)
+            read += read_caption_file(CaptionFile(path, encoding, photo_names), corpus_format)
             advance(1)
     return read
 
@@ -98,16 +105,18 @@ def _usable(
             yield caption_id, caption
 
 
-def _read_excluded(path: Path, captions: Sequence[Caption], renamed: Mapping[str, str]) -> set[str]:
+def _read_excluded(
+    path: Path, captions: Sequence[Caption], encoding: Encoding, photo_names: Mapping[str, str]
+) -> set[str]:
     """Caption ids, from lines of "photo number". As in UNRELATED_CAPTIONS, a photo's first caption is 1."""
     ids = ids_by_name({caption.image_id: caption.file for caption in captions if caption.file})
     counts = Counter(caption.image_id for caption in captions)
     excluded = set()
-    for number, line in numbered_lines(path):
+    for number, line in numbered_lines(path, encoding):
         if line.startswith("#"):
             continue
         match = re.fullmatch(r"(.+?)[\s,;]+([0-9]{1,6})", line)
-        image_id = match and find_listed(renamed.get(match[1], match[1]), ids)
+        image_id = match and find_listed(photo_names.get(match[1], match[1]), ids)
         if not match or not image_id or not 1 <= int(match[2]) <= counts[image_id]:
             raise UserError(
                 f"{path}, line {number}: {line[:60]!r} names no caption. Write a photo, then its caption's "
@@ -119,7 +128,8 @@ def _read_excluded(path: Path, captions: Sequence[Caption], renamed: Mapping[str
 
 def build_photo_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     names = list_photos(settings, data)
-    ids, nothing = pa.array(names, pa.string()), pa.array([], pa.string())
+    ids = pa.array(names, pa.string())
+    nothing = pa.array([], pa.string())
     splits = pa.array(map(hashed_split, names), pa.string())
     write_table(out / IMAGES, {"image_id": ids, "file": ids, "split": splits})
     write_table(out / CAPTIONS, dict.fromkeys(("caption_id", "image_id", "text"), nothing))

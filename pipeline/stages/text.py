@@ -6,7 +6,8 @@ from capsteer.annotate.corpus.notes import NOTES
 from capsteer.annotate.corpus.photos import list_photos
 from capsteer.annotate.corpus.records import CAPTIONS, IMAGES
 from capsteer.annotate.corpus.sources import find_sources
-from capsteer.annotate.stages.corpus import build_corpus, build_photo_corpus
+from capsteer.annotate.readers.registry import reader_for
+from capsteer.annotate.stages.corpus import build_corpus
 from capsteer.annotate.stages.count import count_corpus
 from capsteer.annotate.stages.label import annotate_corpus
 from capsteer.annotate.stages.tag import TAGS, tag_corpus
@@ -33,19 +34,18 @@ def scenes_nodes(job: Job, _: Graph) -> Graph:
 def corpus_stage(job: Job) -> Stage:
     """The stage that reads the caption files. They count by content, so their names are in no key."""
     settings = job.recipe.corpus
-    read = build_photo_corpus if settings.format == "photos" else build_corpus
 
     def outside(inputs: Folders) -> dict[str, str]:
-        if settings.format == "photos":
+        if not reader_for(settings.format).has_captions:
             return {"photo names": value_digest(list_photos(settings, job.data_folder(inputs)))}
         return find_sources(settings, job.data_folder(inputs)).digests(job.digests.of)
 
     return Stage(
         "corpus",
         1,
-        lambda build: read(settings, job.data_folder(build.inputs), build.out),
+        lambda build: build_corpus(settings, job.data_folder(build.inputs), build.out),
         {"corpus": settings},
-        keyed=["format"],
+        keyed=["format", "encoding"],
         reads=job.data_source(),
         outside=outside,
         quick=True,
@@ -87,6 +87,6 @@ def annotate_stage(job: Job) -> Stage:
         corpus, tagged, counted = (build.inputs[name] for name in ("corpus", "tag", "count"))
         return annotate_corpus(settings, corpus, tagged, counted, build.out, job.cluster)
 
-    boxes = [BOXES] if job.recipe.corpus.format == "entities" else []
+    boxes = [BOXES] if reader_for(job.recipe.corpus.format).has_boxes else []
     reads = {"corpus": [IMAGES, NOTES, *boxes], "tag": [TAGS], "count": [VOCABULARY, FREQUENCIES]}
     return Stage("annotate", 2, run, {"annotate": settings}, reads=reads)

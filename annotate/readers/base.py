@@ -1,0 +1,50 @@
+"""What a reader is: how one corpus format is recognised and read, and what that format holds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from capsteer.annotate.corpus.caption_file import CaptionFile
+from capsteer.annotate.corpus.records import Caption
+from capsteer.annotate.readers.markup import PhotoBoxes
+
+
+class Reader(ABC):
+    """One value of `corpus.format`. A subclass needs only `read`, and a line in the registry.
+
+    Other code asks a reader what its format holds, and never compares the format's name.
+    """
+
+    # Whether there are caption files. If not, the corpus is the photos in its photo folder.
+    has_captions: bool = True
+    # Whether the captions have mentions, whose boxes `read_boxes` gives. Such a format has one source file.
+    has_boxes: bool = False
+    # Whether a file gives every photo's split, so that `capsteer init` looks for no split lists.
+    has_splits: bool = False
+    # What to do when `corpus.captions` matches several files. With "first", a match may also be a folder.
+    several_files: Literal["refuse", "join", "first"] = "refuse"
+    # The suffixes of its files, beyond the usual ones that `capsteer init` tries anyway.
+    suffixes: tuple[str, ...] = ()
+    # Its folders that hold a file for each photo, which `capsteer init` need not search.
+    folders: tuple[str, ...] = ()
+
+    @abstractmethod
+    def read(self, file: CaptionFile) -> Iterator[Caption]:
+        """The file's captions, in order. A fault raises a `UserError` that names the place and the remedy."""
+
+    def recognises(self, file: CaptionFile) -> bool:
+        """Whether the content of a file shows this format. The file may be Parquet, which has no text."""
+        return False
+
+    def recognises_path(self, path: Path) -> bool:
+        """Whether a folder, an archive or another binary file is in this format. It is not read as text."""
+        return False
+
+    def files_in(self, folder: Path) -> list[Path]:
+        """The files that are read when `corpus.captions` names a folder. They enter the cache key."""
+        return sorted(path for path in folder.rglob("*") if path.is_file())
+
+    def read_boxes(self, file: CaptionFile, image_ids: Iterable[str]) -> dict[str, PhotoBoxes]:
+        """The boxes of the given photos, by image id. Only a format that `has_boxes` is asked."""
+        raise NotImplementedError
