@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,14 @@ from capsteer.annotate.chunks.mentions import region_box_column
 from capsteer.annotate.corpus.notes import Notes
 from capsteer.annotate.corpus.records import IMAGES
 from capsteer.annotate.settings import AnnotateSettings
-from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.signals.controls import Controls, Signal
 from capsteer.annotate.stages.tag import POSITIONS, TAGS
-from capsteer.annotate.summary.statistics import describe_split, score_chunker
+from capsteer.annotate.summary.statistics import (
+    Statistics,
+    describe_split,
+    score_chunker,
+    write_statistics,
+)
 from capsteer.annotate.text.columns import in_parts, lengths, tokens_and_tags
 from capsteer.annotate.text.vocabulary import SPECIAL_WORDS, Vocabulary
 from capsteer.common.cluster.pools import EMBEDDED, Cluster, Pool
@@ -32,7 +36,8 @@ from capsteer.common.resources import collector_paused
 from capsteer.common.settings import SPLITS, Outcome
 
 # A level is too rare to learn when it has fewer training captions than both of these.
-RARE_SHARE, RARE_COUNT = 0.01, 200
+RARE_SHARE = 0.01
+RARE_COUNT = 200
 WORDLESS = "captions that the tokeniser leaves empty"
 
 
@@ -45,18 +50,17 @@ def annotate_corpus(
     out: Path,
     cluster: Cluster = EMBEDDED,
 ) -> Outcome:
-    notes, controls = Notes.load(corpus), Controls.from_settings(settings)
-    table = _with_splits(read_table(tagged / TAGS), read_table(corpus / IMAGES), notes)
+    """Give the tagged captions their levels and chunks, and write them into `out` with their statistics."""
+    notes = Notes.load(corpus)
+    controls = Controls.from_settings(settings)
     vocabulary = stored.read_vocabulary(counted)
-    statistics: dict[str, Any] = {"vocabulary": len(vocabulary) - len(SPECIAL_WORDS)}
-    if "chunk_ends" in table.column_names:
-        held_out = {split: rows for split in SPLITS[1:] if len(rows := _of_split(table, split))}
-        statistics["chunker"] = {s: score_chunker(rows, settings.tagger) for s, rows in held_out.items()}
+    table = _with_splits(read_table(tagged / TAGS), read_table(corpus / IMAGES), notes)
+    chunker_scores = _score_chunker(table, settings)  # before predicted chunks can replace the marked ones
     with cluster.open() as pool:
         labels = _by_parts(pool, partial(_label, settings), table, "labelling captions")
-        table, statistics["levels"] = _with_levels(table, np.concatenate(labels), controls, notes)
+        table, histograms = _with_levels(table, np.concatenate(labels), controls, notes)
         table = _with_chunks(table, settings, corpus, pool)
-    statistics |= _describe(table, vocabulary)
+    statistics = _statistics(table, vocabulary, histograms, chunker_scores, notes)
 
     write_table(out / stored.ANNOTATIONS, table)
     for name in (stored.VOCABULARY, stored.FREQUENCIES):  # so that one folder has all that training reads
@@ -64,19 +68,46 @@ def annotate_corpus(
     if "chunk_end_tags" in statistics:
         write_end_tags(statistics["chunk_end_tags"], out)
     write_document(out / stored.SCHEME, settings.model_dump())
-    write_document(out / stored.STATISTICS, statistics | asdict(notes))
+    write_statistics(out, statistics)
     skipped = {WORDLESS: notes.skipped[WORDLESS]} if WORDLESS in notes.skipped else {}
     return Outcome({"captions": len(table)}, skipped)
 
 
-def _describe(table: pa.Table, vocabulary: Vocabulary) -> dict[str, Any]:
+def _score_chunker(table: pa.Table, settings: AnnotateSettings) -> dict[str, dict[str, float]] | None:
+    """The POS chunker's scores on each held-out split, or None if the corpus has no markup to score it on."""
+    if "chunk_ends" not in table.column_names:
+        return None
+    held_out = {split: _of_split(table, split) for split in ("val", "test")}
+    return {split: score_chunker(rows, settings.tagger) for split, rows in held_out.items() if len(rows)}
+
+
+def _statistics(
+    table: pa.Table,
+    vocabulary: Vocabulary,
+    histograms: dict[str, dict[str, int]],
+    chunker_scores: dict[str, dict[str, float]] | None,
+    notes: Notes,
+) -> Statistics:
+    """The statistics of the finished table, together with what was found while making it."""
     chunked = "chunk_ends" in table.column_names
-    splits = {split: _of_split(table if chunked else table.drop_columns("pos"), split) for split in SPLITS}
+    needed = table if chunked else table.drop_columns("pos")  # only the end tags read that large column
+    splits = {split: _of_split(needed, split) for split in SPLITS}
     training = splits["train"]
-    figures = {s: describe_split(rows, training, vocabulary) for s, rows in splits.items() if len(rows)}
-    return {"splits": figures} | (
-        {"chunk_end_tags": count_end_tags(training)} if chunked and len(training) else {}
+    statistics = Statistics(
+        vocabulary=len(vocabulary) - len(SPECIAL_WORDS),
+        levels=histograms,
+        splits={
+            name: describe_split(rows, training, vocabulary) for name, rows in splits.items() if len(rows)
+        },
+        skipped=notes.skipped,
+        examples=notes.examples,
+        warnings=notes.warnings,
     )
+    if chunker_scores is not None:
+        statistics["chunker"] = chunker_scores
+    if chunked and len(training):
+        statistics["chunk_end_tags"] = count_end_tags(training)
+    return statistics
 
 
 def _of_split(table: pa.Table, split: str) -> pa.Table:
@@ -84,7 +115,7 @@ def _of_split(table: pa.Table, split: str) -> pa.Table:
 
 
 def _with_splits(table: pa.Table, images: pa.Table, notes: Notes) -> pa.Table:
-    """The captions that have tokens; the others are noted."""
+    """The captions that have tokens, with a column for their photo's split. The others are noted."""
     table = table.add_column(
         2, "split", images["split"].take(pc.index_in(table["image_id"], images["image_id"]))
     )
@@ -97,6 +128,7 @@ def _with_splits(table: pa.Table, images: pa.Table, notes: Notes) -> pa.Table:
 
 
 def _by_parts(pool: Pool, task: Callable[[pa.RecordBatch], Any], table: pa.Table, title: str) -> list[Any]:
+    """The results of a task on each part of the table's tokens and tags, in order."""
     parts = []
     with progress(title, len(table)) as advance:
         for part in pool.map(task, in_parts(table.select(["tokens", "pos"]))):
@@ -116,28 +148,31 @@ def _chunk(settings: AnnotateSettings, captions: pa.RecordBatch) -> pa.Array:
 def _with_levels(
     table: pa.Table, labels: np.ndarray, controls: Controls, notes: Notes
 ) -> tuple[pa.Table, dict[str, dict[str, int]]]:
+    """The table with a column for each signal, and the number of captions by signal and level."""
     histograms = {}
     in_training = pc.equal(table["split"], "train").to_numpy()
     for signal, levels in zip(controls.signals, labels.T, strict=True):
         table = table.append_column(stored.column_of(signal), pa.array(stored.values_of(signal)).take(levels))
-        everywhere, trained = (
-            np.bincount(x, minlength=len(signal.levels)) for x in (levels, levels[in_training])
-        )
+        everywhere = np.bincount(levels, minlength=len(signal.levels))
         histograms[signal.name] = dict(zip(signal.levels, everywhere.tolist(), strict=True))
-        enough = max(1, min(RARE_COUNT, RARE_SHARE * trained.sum()))
-        if rare := [
-            f"{name} ({count})" for name, count in zip(signal.levels, trained, strict=True) if count < enough
-        ]:
-            remedy = "Add such captions" + (
-                ", or change annotate.length_edges" if signal.name == "length" else ""
-            )
-            notes.warn(
-                f"These {signal.name} levels have almost no training captions: {', '.join(rare)}. {remedy}."
-            )
+        _warn_of_rare_levels(signal, np.bincount(levels[in_training], minlength=len(signal.levels)), notes)
     return table, histograms
 
 
+def _warn_of_rare_levels(signal: Signal, counts: np.ndarray, notes: Notes) -> None:
+    """Warn of the levels that are too rare to learn, given each level's number of training captions."""
+    enough = max(1, min(RARE_COUNT, RARE_SHARE * counts.sum()))
+    rare = [f"{name} ({count})" for name, count in zip(signal.levels, counts, strict=True) if count < enough]
+    if not rare:
+        return
+    remedy = "Add such captions"
+    if signal.name == "length":
+        remedy += ", or change annotate.length_edges"
+    notes.warn(f"These {signal.name} levels have almost no training captions: {', '.join(rare)}. {remedy}.")
+
+
 def _with_chunks(table: pa.Table, settings: AnnotateSettings, corpus: Path, pool: Pool) -> pa.Table:
+    """The table with its final chunks: predicted ones, or marked ones with their boxes and examples."""
     marked = "region_ids" in table.column_names
     if settings.chunks == "pos":
         parts = _by_parts(pool, partial(_chunk, settings), table, "chunking captions")

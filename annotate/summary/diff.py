@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,8 +17,56 @@ from capsteer.common.io.tables import read_table
 COMMONEST_CHANGES = 5
 
 
-def compare(old: Path, new: Path, examples: int = 3) -> dict[str, Any]:
-    """Captions are paired by id. A length level counts as changed when its number does."""
+class Listed(TypedDict):
+    """How many captions, words or columns were added or removed, and the first few of them."""
+
+    count: int
+    examples: list[str]
+
+
+class CommonChange(TypedDict):
+    """A change from one value to another, and the number of captions that it befell."""
+
+    old: str
+    new: str
+    count: int
+
+
+class ChangedCaption(TypedDict):
+    """One caption whose value in a column has changed."""
+
+    caption_id: str
+    old: str
+    new: str
+    caption: str
+
+
+class ColumnDifference(TypedDict):
+    """The changes in one column, among the captions that both results have."""
+
+    changed: int
+    commonest: list[CommonChange]
+    examples: list[ChangedCaption]
+
+
+class Difference(TypedDict):
+    """All that differs between two annotation results, as `capsteer diff --json` prints it."""
+
+    shared_captions: int
+    added_captions: Listed
+    removed_captions: Listed
+    added_words: Listed
+    removed_words: Listed
+    added_columns: Listed
+    removed_columns: Listed
+    columns: dict[str, ColumnDifference]
+
+
+def compare(old: Path, new: Path, examples: int = 3) -> Difference:
+    """The difference between two annotation results, with up to `examples` examples of each change.
+
+    Captions are paired by id. A length level counts as changed when its number does.
+    """
     before, after = _read(old), _read(new)
     partners = pc.index_in(after["caption_id"], before["caption_id"])
     added = after["caption_id"].filter(partners.is_null()).to_pylist()
@@ -27,10 +75,12 @@ def compare(old: Path, new: Path, examples: int = 3) -> dict[str, Any]:
         .filter(pc.invert(pc.is_in(before["caption_id"], after["caption_id"])))
         .to_pylist()
     )
-    before, after = before.take(partners.drop_null()), after.filter(partners.is_valid())
+    # From here on, both tables hold the shared captions in the same order.
+    before = before.take(partners.drop_null())
+    after = after.filter(partners.is_valid())
     words_before, words_after = (set(read_vocabulary(folder).words) for folder in (old, new))
 
-    def listed(items: list[str]) -> dict[str, Any]:
+    def listed(items: list[str]) -> Listed:
         return {"count": len(items), "examples": items[:examples]}
 
     shared = [name for name in after.column_names[2:] if name in before.column_names]
@@ -43,18 +93,29 @@ def compare(old: Path, new: Path, examples: int = 3) -> dict[str, Any]:
         "added_columns": listed([name for name in after.column_names if name not in before.column_names]),
         "removed_columns": listed([name for name in before.column_names if name not in after.column_names]),
         "columns": {
-            name: _compare_column(before, after, name, _namer(old, name), _namer(new, name), examples)
+            name: _compare_column(
+                before, after, name, _value_names(old, name), _value_names(new, name), examples
+            )
             for name in shared
         },
     }
 
 
-def format_diff(difference: dict[str, Any]) -> str:
+def format_diff(difference: Difference) -> str:
+    """A difference as text to read."""
     total = difference["shared_captions"]
     lines = [f"{total:,} captions are in both."]
-    for name, entry in difference.items():
-        if name.startswith(("added", "removed")) and entry["count"]:
-            lines.append(f"{name.replace('_', ' ')}: {entry['count']:,} ({', '.join(entry['examples'])})")
+    listings = {
+        "added captions": difference["added_captions"],
+        "removed captions": difference["removed_captions"],
+        "added words": difference["added_words"],
+        "removed words": difference["removed_words"],
+        "added columns": difference["added_columns"],
+        "removed columns": difference["removed_columns"],
+    }
+    for title, listed in listings.items():
+        if listed["count"]:
+            lines.append(f"{title}: {listed['count']:,} ({', '.join(listed['examples'])})")
     for name, column in difference["columns"].items():
         share = f" ({100 * column['changed'] / total:.1f} %)" if column["changed"] else ""
         lines.append(f"{name}: {column['changed']:,} changed{share}")
@@ -76,8 +137,12 @@ def _read(folder: Path) -> pa.Table:
     return read_table(folder / ANNOTATIONS)
 
 
-def _namer(folder: Path, column: str) -> Callable[[Any], str]:
-    return Length(read_scheme(folder).length_edges).levels.__getitem__ if column == "length_level" else str
+def _value_names(folder: Path, column: str) -> Callable[[Any], str]:
+    """A function that names a column's stored values. Length levels are named by that result's edges."""
+    if column != "length_level":
+        return str
+    levels = Length(read_scheme(folder).length_edges).levels
+    return lambda level: levels[level]
 
 
 def _compare_column(
@@ -87,7 +152,8 @@ def _compare_column(
     old_name: Callable[[Any], str],
     new_name: Callable[[Any], str],
     examples: int,
-) -> dict[str, Any]:
+) -> ColumnDifference:
+    """The changes in one column of two tables that hold the same captions in the same order."""
     is_list = pa.types.is_list(after[name].type)
     old, new = (
         pc.binary_join(t[name].cast(pa.list_(pa.string())), " ") if is_list else t[name]

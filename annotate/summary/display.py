@@ -1,15 +1,14 @@
-"""An annotation result's statistics, for reading."""
+"""An annotation result's statistics as text to read."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from capsteer.annotate.annotations import STATISTICS
-from capsteer.annotate.chunks.end_tags import PAPER_PLURAL_NOUNS, PLOT
+from capsteer.annotate.chunks.end_tags import PAPER_PLURAL_NOUNS, PLOT, EndTag
+from capsteer.annotate.summary.statistics import Statistics, read_statistics
 from capsteer.common.console import aligned
-from capsteer.common.io.files import read_document
 
 BAR_WIDTH = 30
+# The figures that are shown for each split, in order, and the format of each.
 SPLIT_ROWS = {
     "photos": "{:,}",
     "captions": "{:,}",
@@ -25,33 +24,28 @@ SPLIT_ROWS = {
 
 
 def summarise(annotations: Path) -> str:
-    return "\n\n".join(filter(None, _sections(read_document(annotations / STATISTICS))))
+    """The summary that `capsteer annotate` prints for the result in a folder."""
+    return "\n\n".join(filter(None, _sections(read_statistics(annotations))))
 
 
-def split_rows(statistics: dict[str, Any]) -> list[list[str]]:
-    """A header, then a row for each figure."""
+def split_rows(statistics: Statistics) -> list[list[str]]:
+    """The splits' figures as a table: a header, then a row for each figure that some split has."""
     splits = statistics["splits"]
-    rows = [
-        [
-            name.replace("_", " ").replace("next", "NEXT"),
-            *(form.format(s[name]) if name in s else "" for s in splits.values()),
-        ]
-        for name, form in SPLIT_ROWS.items()
-        if any(name in figures for figures in splits.values())
-    ]
-    return [["", *splits], *rows]
+    rows = [["", *splits]]
+    for name, form in SPLIT_ROWS.items():
+        values = [figures.get(name) for figures in splits.values()]
+        cells = ["" if value is None else form.format(value) for value in values]
+        if any(cells):
+            rows.append([name.replace("_", " ").replace("next", "NEXT"), *cells])
+    return rows
 
 
-def _sections(statistics: dict[str, Any]) -> Iterator[str]:
+def _sections(statistics: Statistics) -> Iterator[str]:
+    """The summary's paragraphs. One with nothing to say is empty."""
     yield aligned(split_rows(statistics)) + f"\nThe vocabulary has {statistics['vocabulary']:,} words."
 
     for signal, counts in statistics["levels"].items():
-        total, most = sum(counts.values()), max(counts.values())
-        bars = [
-            [level, f"{count:,}", f"{100 * count / total:.1f} %", "#" * round(BAR_WIDTH * count / most)]
-            for level, count in counts.items()
-        ]
-        yield aligned([[signal, "captions", "", ""], *bars])
+        yield _histogram(signal, counts)
 
     if tags := statistics.get("chunk_end_tags"):
         yield _end_tags(tags)
@@ -67,7 +61,19 @@ def _sections(statistics: dict[str, Any]) -> Iterator[str]:
     yield "\n".join(f"Warning: {warning}" for warning in statistics["warnings"])
 
 
-def _end_tags(tags: list[dict[str, Any]]) -> str:
+def _histogram(signal: str, counts: dict[str, int]) -> str:
+    """A signal's captions by level, as a table with bars."""
+    total = sum(counts.values())
+    most = max(counts.values())
+    rows = [[signal, "captions", "", ""]]
+    for level, count in counts.items():
+        bar = "#" * round(BAR_WIDTH * count / most)
+        rows.append([level, f"{count:,}", f"{100 * count / total:.1f} %", bar])
+    return aligned(rows)
+
+
+def _end_tags(tags: list[EndTag]) -> str:
+    """The tags that most often end a chunk, as a table with the paper's figure beside ours."""
     rows = [
         [
             row["tag"],
