@@ -22,17 +22,18 @@ STATISTICS = "statistics.json"
 
 
 def column_of(signal: Signal) -> str:
+    """The name of the column that stores a signal's levels."""
     return "length_level" if signal.name == "length" else signal.name
 
 
 def values_of(signal: Signal) -> list[Any]:
-    """Length levels are stored by number, all others by name."""
+    """What is stored for each of a signal's levels: a number for length, and a name for all others."""
     return list(range(len(signal.levels)) if signal.name == "length" else signal.levels)
 
 
 @dataclass
 class AnnotatedPhoto:
-    """A photo's captions. Their lists run in step; the last three are filled for a pointer model."""
+    """A photo's captions, in lists that run in step. The last three are filled for a pointer model."""
 
     image_id: str
     caption_ids: list[str] = field(default_factory=list)
@@ -66,10 +67,12 @@ class AnnotatedPhoto:
 
 
 def read_scheme(annotations: Path) -> AnnotateSettings:
+    """The settings with which an annotation result was made."""
     return AnnotateSettings(**read_document(annotations / SCHEME))
 
 
 def read_vocabulary(annotations: Path) -> Vocabulary:
+    """The vocabulary in the folder of an annotation result or a count result."""
     return Vocabulary(read_document(annotations / VOCABULARY)["words"])
 
 
@@ -98,6 +101,7 @@ def read_split(
 
 
 def _add_regions(photos: dict[str, AnnotatedPhoto], table: pa.Table) -> None:
+    """Fill in the photos' chunk ends, region sequences and entities, from their rows of the table."""
     if "region_boxes" not in table.column_names:
         raise UserError(
             "The region-pointer model needs captions whose phrases are tied to boxes. Use a corpus in the "

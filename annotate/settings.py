@@ -16,6 +16,8 @@ CorpusFormat = str  # a name in the registry of readers
 
 
 class CorpusSettings(Settings):
+    """The `[corpus]` section: where the captions, split lists and photos are, and how to read them."""
+
     format: CorpusFormat = DEFAULT_FORMAT
     # Names or patterns inside the data folder. Only the content of these files enters a cache key.
     captions: list[str] = Field(
@@ -56,11 +58,18 @@ class CorpusSettings(Settings):
 
 
 class SceneSettings(Settings):
+    """The `[scenes]` section: the size and the seed of the generated sample corpus."""
+
     count: int = Field(default=400, ge=20, le=20_000)
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 
 class AnnotateSettings(Settings):
+    """The `[annotate]` section: how captions become tokens, tags, levels and chunks.
+
+    Every model stores these fields in its model.json, so a change to them is a change to that format.
+    """
+
     tokenizer: TokenizerName = "ptb"
     tagger: TaggerName = "spacy"
     min_count: int = Field(default=5, ge=1)

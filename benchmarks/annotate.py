@@ -16,6 +16,7 @@ from support.coco_captions import CAPTION_FILES, caption_file
 
 
 def timed(title: str, *options: object) -> None:
+    """Run `capsteer annotate` with the options, and print its wall time and peak memory."""
     command = [str(Path(sys.executable).with_name("capsteer")), "annotate", *map(str, options)]
     started = time.perf_counter()
     _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
@@ -28,7 +29,8 @@ def timed(title: str, *options: object) -> None:
 
 
 def main() -> None:
-    data, runs = Path(sys.argv[1]), sys.argv[2:] or ["textblob", "spacy", "entities"]
+    data = Path(sys.argv[1])
+    runs = sys.argv[2:] or ["textblob", "spacy", "entities"]
     with TemporaryDirectory() as name:
         coco = Path(name)
         for file in CAPTION_FILES:

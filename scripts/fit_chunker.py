@@ -9,6 +9,7 @@ It needs the `fit` extra, and prints the validation scores.
 import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypedDict
 
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer
@@ -16,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 
 from capsteer.annotate.chunks.chunker import boundary_scores, load_chunker, weights_file, word_features
 from capsteer.annotate.corpus.records import IMAGES
-from capsteer.annotate.settings import AnnotateSettings
+from capsteer.annotate.settings import AnnotateSettings, TaggerName
 from capsteer.annotate.stages.corpus import build_corpus
 from capsteer.annotate.stages.tag import TAGS, tag_corpus
 from capsteer.common.io.files import write_document
@@ -27,8 +28,17 @@ FEWEST_OCCURRENCES = 10
 INVERSE_PENALTY = 0.1  # an L1 penalty, which keeps the table of weights small
 
 
-def tagged_splits(data: Path, tagger: str) -> dict[str, list[dict]]:
-    splits: dict[str, list[dict]] = {"train": [], "val": [], "test": []}
+class TaggedCaption(TypedDict):
+    """The columns of the tag stage's table that fitting reads."""
+
+    tokens: list[str]
+    pos: list[str]
+    chunk_ends: list[int]
+
+
+def tagged_splits(data: Path, tagger: TaggerName) -> dict[str, list[TaggedCaption]]:
+    """The captions of Flickr30k Entities by split, tokenised and tagged as the pipeline does it."""
+    splits: dict[str, list[TaggedCaption]] = {"train": [], "val": [], "test": []}
     with TemporaryDirectory() as name:
         scratch = Path(name)
         build_corpus(load_recipe("flickr30k-entities").corpus, data, scratch)
@@ -39,7 +49,8 @@ def tagged_splits(data: Path, tagger: str) -> dict[str, list[dict]]:
     return splits
 
 
-def fit(captions: list[dict]) -> dict[str, float]:
+def fit(captions: list[TaggedCaption]) -> dict[str, float]:
+    """The weight of each feature in a logistic regression on chunk ends, without the negligible ones."""
     vectoriser = CountVectorizer(analyzer=list, min_df=FEWEST_OCCURRENCES, dtype=np.float32)
     inputs = vectoriser.fit_transform(row for c in captions for row in word_features(c["tokens"], c["pos"]))
     is_end = [position + 1 in c["chunk_ends"] for c in captions for position in range(len(c["tokens"]))]
@@ -59,7 +70,8 @@ def main() -> None:
     splits = tagged_splits(arguments.data, arguments.tagger)
     weights = fit(splits["train"])
     write_document(weights_file(arguments.tagger), {"weights": weights})
-    chunk, held_out = load_chunker(arguments.tagger), splits["val"]
+    chunk = load_chunker(arguments.tagger)
+    held_out = splits["val"]
     scores = boundary_scores(
         (chunk(c["tokens"], c["pos"]) for c in held_out), (c["chunk_ends"] for c in held_out)
     )

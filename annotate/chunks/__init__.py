@@ -1,1 +1,1 @@
-"""NEXT chunks: predicting them, and their statistics."""
+"""Chunks, the runs of words that a NEXT token closes: marked ones, predicted ones, and their statistics."""

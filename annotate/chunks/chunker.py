@@ -16,6 +16,7 @@ Ends = Sequence[int]  # the number of words before each NEXT
 
 
 def weights_file(tagger: TaggerName) -> Path:
+    """The file of the weights that were fitted on one tagger's tags."""
     return Path(__file__).with_name(f"{tagger}.json")
 
 
@@ -45,6 +46,7 @@ def word_features(tokens: Tokens, tags: Tokens) -> Iterator[tuple[str, ...]]:
 
 @cache
 def load_chunker(tagger: TaggerName) -> Callable[[Tokens, Tokens], list[int]]:
+    """A function from a caption's tokens and tags to its chunk ends."""
     weights = read_document(weights_file(tagger))["weights"]
 
     def chunk(tokens: Tokens, tags: Tokens) -> list[int]:
@@ -55,6 +57,7 @@ def load_chunker(tagger: TaggerName) -> Callable[[Tokens, Tokens], list[int]]:
 
 
 def with_next(tokens: Tokens, ends: Ends) -> list[str]:
+    """The tokens with the word NEXT after each chunk, for reading."""
     marked = list(tokens)
     for end in reversed(ends):
         marked.insert(end, NEXT_WORD)
@@ -65,7 +68,8 @@ def boundary_scores(predicted: Iterable[Ends], marked: Iterable[Ends]) -> dict[s
     """Precision, recall and F1 of exact positions, pooled over captions."""
     pairs = [(set(ours), set(theirs)) for ours, theirs in zip(predicted, marked, strict=True)]
     right = sum(len(ours & theirs) for ours, theirs in pairs)
-    found, wanted = (sum(len(pair[side]) for pair in pairs) for side in (0, 1))
+    found = sum(len(ours) for ours, _ in pairs)
+    wanted = sum(len(theirs) for _, theirs in pairs)
     return {
         "precision": right / max(1, found),
         "recall": right / max(1, wanted),

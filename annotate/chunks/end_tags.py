@@ -11,13 +11,17 @@ import pyarrow.compute as pc
 from capsteer.annotate.text.columns import lengths
 from capsteer.common.io.files import atomic_path
 
-TABLE, PLOT = "chunk_end_tags.csv", "chunk_end_tags.png"
-PAPER_PLURAL_NOUNS = 81.6
-COMMONEST, MOST_PREDICTIVE = 3, 5  # the bars of the paper's two panels
+TABLE = "chunk_end_tags.csv"
+PLOT = "chunk_end_tags.png"
+PAPER_PLURAL_NOUNS = 81.6  # the paper's predictive value of NNS, in %
+COMMONEST = 3  # the tags in the paper's left panel
+MOST_PREDICTIVE = 5  # the tags in its right panel
 FEWEST_PLOTTED = 10  # a rarer tag's predictive value is noise
 
 
 class EndTag(TypedDict):
+    """How often a tag ends a chunk. Its predictive value is the share of its occurrences that do."""
+
     tag: str
     ends: int
     occurrences: int
@@ -25,13 +29,15 @@ class EndTag(TypedDict):
 
 
 def count_end_tags(captions: pa.Table) -> list[EndTag]:
-    """By falling number of ends. The words after a caption's last NEXT end no chunk."""
+    """The figures of each tag, by falling number of ends. Words after the last NEXT end no chunk."""
     tags, ends = (captions[name].combine_chunks() for name in ("pos", "chunk_ends"))
     words = lengths(captions["pos"])
     positions = ends.flatten().to_numpy()
-    last_words = (words.cumsum() - words)[pc.list_parent_indices(ends).to_numpy()] + positions - 1
+    first_words = words.cumsum() - words  # of each caption, among the words of all
+    last_words = first_words[pc.list_parent_indices(ends).to_numpy()] + positions - 1
     encoded = tags.flatten().dictionary_encode()
-    ids, names = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+    ids = encoded.indices.to_numpy()
+    names = encoded.dictionary.to_pylist()
     at_ends = np.bincount(ids[np.unique(last_words[positions > 0])], minlength=len(names)).tolist()
     rows = [
         EndTag(tag=name, ends=count, occurrences=total, predictive_value=100 * count / total)
@@ -41,6 +47,7 @@ def count_end_tags(captions: pa.Table) -> list[EndTag]:
 
 
 def write_end_tags(rows: list[EndTag], out: Path) -> None:
+    """Write the figures into `out`, as a CSV table and as a plot."""
     with atomic_path(out / TABLE) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(EndTag.__annotations__))
         writer.writeheader()
@@ -50,6 +57,7 @@ def write_end_tags(rows: list[EndTag], out: Path) -> None:
 
 
 def _plot(rows: list[EndTag], path: Path) -> None:
+    """Draw the paper's two panels: the commonest tags at chunk ends, and the most predictive ones."""
     from matplotlib.figure import Figure
 
     figure = Figure((9, 3.5), layout="constrained")

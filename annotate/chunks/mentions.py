@@ -22,6 +22,7 @@ MENTION = pa.struct(
 
 
 def write_boxes(out: Path, photos: Mapping[str, PhotoBoxes]) -> None:
+    """Write the table of boxes, with a row for each photo."""
     table = {
         "image_id": list(photos),
         "width": [photo.width for photo in photos.values()],
@@ -37,6 +38,7 @@ def write_boxes(out: Path, photos: Mapping[str, PhotoBoxes]) -> None:
 
 
 def mention_column(captions: Iterable[Caption], photos: Mapping[str, PhotoBoxes]) -> pa.Array:
+    """Each caption's mentions as a column, where each also says whether its entity has a box."""
     grounded = {image_id: photo.grounded for image_id, photo in photos.items()}
     rows = [
         [(*mention, mention.chain in grounded[caption.image_id]) for mention in caption.mentions]

@@ -27,7 +27,11 @@ PREFERENCE: tuple[CorpusFormat, ...] = ("entities", "karpathy", "coco", "flickr"
 
 
 def detect_layout(data: Path, chosen: str = "", encoding: str = "") -> dict[str, Any]:
-    """Corpus settings but for the photo folders. `chosen` names the caption file among several."""
+    """The corpus settings that read a data folder, except for its photo folders.
+
+    `chosen` names the caption file among several. `encoding` is a value for `corpus.encoding`, and is among
+    the settings if it is given.
+    """
     check_data_folder(data)
     if encoding:
         codec_name(encoding)  # refuses an unknown name before any file is blamed
@@ -78,6 +82,7 @@ def photo_folders(data: Path, files: Sequence[str]) -> list[str]:
 
 
 def _walk(folder: Path, depth: int = DEPTH) -> Iterator[Path]:
+    """The files and folders near the top of a data folder, without hidden ones and work folders."""
     not_searched = {name for corpus_format in READERS for name in reader_for(corpus_format).folders}
     for path in sorted(folder.iterdir()):
         if path.name.startswith((".", "__MACOSX")) or (path / "digests.json").exists() or path.name == "work":
@@ -118,6 +123,7 @@ def _is_about_a_caption_file(error: UserError) -> bool:
 
 
 def _split_settings(data: Path, paths: Sequence[Path], karpathy: Sequence[Path]) -> dict[str, Any]:
+    """The settings that name the splits: a folder of three lists, Karpathy's JSON, or single lists."""
     folders = [f for f in (data, *paths) if all((f / f"{split}.txt").is_file() for split in SPLITS)]
     if sources := [*(f for f in folders if f.name == "karpathy"), *karpathy, *folders]:
         return {"splits": [os.path.relpath(sources[0], data)]}

@@ -1,4 +1,4 @@
-"""A corpus of photos alone, for extracting features before there are captions."""
+"""Finding a corpus's photos on disk."""
 
 import os
 from collections.abc import Iterator
@@ -33,7 +33,10 @@ def locate_photos(settings: CorpusSettings, data: Path, corpus: Path) -> dict[st
 
 
 def photo_places(settings: CorpusSettings, data: Path, corpus: Path) -> dict[str, str]:
-    """The same as text, and from folder listings, because every cached run asks for all of them."""
+    """Each photo's path by id, as text.
+
+    Every cached run asks for all of them, so this lists each folder once and makes no `Path` objects.
+    """
     folders = [f"{data / name}{os.sep}" for name in settings.photo_folders]
     folders = list(filter(os.path.isdir, folders)) or folders
     listed: dict[str, str] = {}
@@ -49,6 +52,7 @@ def photo_places(settings: CorpusSettings, data: Path, corpus: Path) -> dict[str
 
 
 def spellings_on_disk(file: str) -> Iterator[str]:
+    """The names under which a photo may be stored, the likeliest first."""
     yield file
     yield normalize("NFD", file)  # readers compose accents, but macOS writes them decomposed
     if not file.lower().endswith(PHOTO_SUFFIXES):  # a bare id

@@ -1,4 +1,4 @@
-"""The record that every reader yields."""
+"""The caption record that every reader yields, and the checks that its fields pass."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,6 +6,10 @@ from unicodedata import normalize
 
 from capsteer.common.errors import UserError
 from capsteer.common.settings import Split
+
+# The tables that the corpus stage writes.
+IMAGES = "images.parquet"
+CAPTIONS = "captions.parquet"
 
 MAX_CAPTION_CHARACTERS = 2_000
 SPLIT_NAMES: dict[str, Split] = {
@@ -32,6 +36,8 @@ class Mention(NamedTuple):
 
 @dataclass(slots=True)
 class Caption:
+    """One caption of one photo, as a reader found it. Its text is checked and cleaned on construction."""
+
     image_id: str
     file: str | None  # None if the caption file's own list of photos lacks it
     text: str
@@ -46,6 +52,7 @@ class Caption:
 
 
 def check_caption(text: object, place: str, allowance: int = 1) -> str:
+    """The caption unchanged, if it is text of at most `allowance` times the length limit."""
     if not isinstance(text, str):
         raise UserError(f"{place}: the caption is {text!r:.40}, which is not text. Write it as a string.")
     if len(text) > MAX_CAPTION_CHARACTERS * allowance:
@@ -57,13 +64,14 @@ def check_caption(text: object, place: str, allowance: int = 1) -> str:
 
 
 def check_unicode(text: str, place: str) -> str:
+    """The text unchanged, unless it holds a lone surrogate, which JSON allows and Parquet does not."""
     if not text.isascii() and any("\ud800" <= character <= "\udfff" for character in text):
         raise UserError(f"{place}: the text holds half of a Unicode escape pair. Delete or complete it.")
     return text
 
 
 def clean_caption(text: object, place: str, allowance: int = 1) -> str:
-    """With composed accents, and one plain space for any run of spaces and line breaks. Null is empty."""
+    """The caption with composed accents, and one space for any run of white space. Null is empty."""
     checked = "" if text is None else check_caption(text, place, allowance)
     if not checked.isascii():
         checked = normalize("NFC", checked.replace("\u200b", " ").replace("\ufeff", ""))
@@ -76,11 +84,8 @@ def photo_name(written: str) -> str:
 
 
 def split_named(written: object, place: str) -> Split | None:
+    """The split that a cell names, in any usual spelling, or None if the cell is empty."""
     name = "" if written is None else str(written).strip().lower()
     if name and name not in SPLIT_NAMES:
         raise UserError(f"{place}: unknown split {name[:40]!r}. Use train, val or test.")
     return SPLIT_NAMES.get(name)
-
-
-IMAGES = "images.parquet"
-CAPTIONS = "captions.parquet"

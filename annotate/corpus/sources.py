@@ -13,6 +13,8 @@ from capsteer.common.settings import SPLITS, Split
 
 @dataclass(frozen=True)
 class Sources:
+    """The files from which a corpus is read."""
+
     captions: list[Path]
     lists: dict[Split, Path]
     karpathy: Path | None  # gives the splits, in place of lists
@@ -36,11 +38,13 @@ class Sources:
 
 
 def check_data_folder(data: Path) -> None:
+    """Refuse a data folder that is not there, before any file in it is missed."""
     if not data.is_dir():
         raise UserError(f"The data folder {data} is not a folder. Check --data (DATA= with make).")
 
 
 def find_sources(settings: CorpusSettings, data: Path) -> Sources:
+    """The files that the settings name. Each is looked for in `data`, and then one level down."""
     check_data_folder(data)
     several_files = reader_for(settings.format).several_files
     if several_files == "first":
@@ -59,6 +63,7 @@ def find_sources(settings: CorpusSettings, data: Path) -> Sources:
 
 
 def _files(data: Path, patterns: list[str], setting: str, many: bool = False) -> list[Path]:
+    """The files that match the patterns of a setting. More than one is an error, unless `many` is set."""
     for matches in _searches(data, patterns):
         found = sorted({path for path in matches if path.is_file()})
         if len(found) > 1 and not many:
@@ -77,12 +82,14 @@ def _first(data: Path, patterns: list[str], setting: str) -> Path:
 
 
 def _searches(data: Path, patterns: list[str]) -> Iterator[list[Path]]:
+    """The matches in the data folder, and then those one level down."""
     # Archives often unpack into a folder of their own, so look one level down too.
     for prefix in ("", "*/"):
         yield [path for name in patterns for path in _matches(data, prefix, name)]
 
 
 def _matches(data: Path, prefix: str, name: str) -> list[Path]:
+    """The path of that very name if it exists, and otherwise the matches of the name as a pattern."""
     path = data / Path(name).expanduser()
     if path.exists():
         return [path]

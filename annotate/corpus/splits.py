@@ -15,6 +15,8 @@ from capsteer.common.settings import SPLITS, Split
 
 @dataclass(frozen=True)
 class SplitList:
+    """The photos of one split, as they are written in a list, and that list's path for messages."""
+
     path: Path
     names: list[str]
 
@@ -22,6 +24,7 @@ class SplitList:
 def read_lists(
     lists: Mapping[Split, Path], karpathy: Path | None, encoding: Encoding = DEFAULT_ENCODING
 ) -> dict[Split, SplitList]:
+    """Each split's list, from Karpathy's JSON if that is given, and otherwise from the list files."""
     if karpathy:
         captions = read_captions(karpathy, "karpathy", encoding)
         splits = {caption.file: caption.split for caption in captions}
@@ -54,19 +57,22 @@ def assign_splits(
 
 
 def hashed_split(image_id: str) -> Split:
-    """80/10/10, by the id alone, so that new photos never move old ones."""
+    """A photo's split, in shares of 80/10/10. Only its id counts, so new photos never move old ones."""
     tenth = int.from_bytes(hashlib.sha256(image_id.encode()).digest()[:8]) % 10
-    return "test" if tenth == 0 else "val" if tenth == 1 else "train"
+    if tenth == 0:
+        return "test"
+    return "val" if tenth == 1 else "train"
 
 
 def _settle(claims: Iterator[tuple[str, Split]], notes: Notes) -> dict[str, Split]:
-    """A photo in two splits goes to the later one, so that nothing held out is trained on."""
+    """One split for each photo. Of two, the later one wins, so that nothing held out is trained on."""
     splits: dict[str, Split] = {}
     disputed = {}
     for image_id, split in claims:
         if splits.setdefault(image_id, split) != split:
             first, last = sorted((split, splits[image_id]), key=SPLITS.index)
-            splits[image_id], disputed[image_id] = last, f"{image_id} ({first} and {last})"
+            splits[image_id] = last
+            disputed[image_id] = f"{image_id} ({first} and {last})"
     if disputed:
         notes.warn(f"Photos in two splits are kept in the later one only: {some_of(disputed.values())}.")
     return splits
@@ -75,6 +81,7 @@ def _settle(claims: Iterator[tuple[str, Split]], notes: Notes) -> dict[str, Spli
 def _from_lists(
     files: Mapping[str, str], lists: Mapping[Split, SplitList], notes: Notes
 ) -> Iterator[tuple[str, Split]]:
+    """The image id and the split of each listed photo. Lines that name no photo are noted."""
     ids = ids_by_name(files)
     for split, listed in lists.items():
         if not listed.names:
@@ -93,19 +100,21 @@ def _from_lists(
 
 
 def find_listed(line: str, ids: Mapping[str, str]) -> str | None:
-    """A line is an id, a file name or a stem; Karpathy's COCO lists hold "folder/file id"."""
+    """The image id that a list's line names, if any.
+
+    A line is an id, a file name or a stem. Karpathy's COCO lists hold "folder/file id".
+    """
     name = photo_name(line.strip('",;'))
     spellings = (name, name.rpartition("/")[2], name.split()[-1] if name else "")
     return next((ids[spelling] for spelling in spellings if spelling in ids), None)
 
 
 def ids_by_name(files: Mapping[str, str]) -> dict[str, str]:
-    """Every name that points to exactly one photo."""
+    """Image ids by every name that points to exactly one photo: id, path, file name or stem."""
     owners: dict[str, str | None] = {}
     for image_id, file in files.items():
         base = file.rpartition("/")[2]
         for name in {file, base, base.rpartition(".")[0] or base}:
             owners[name] = None if name in owners else image_id
-    return {name: owner for name, owner in owners.items() if owner} | {
-        image_id: image_id for image_id in files
-    }
+    unambiguous = {name: owner for name, owner in owners.items() if owner}
+    return unambiguous | {image_id: image_id for image_id in files}

@@ -1,1 +1,1 @@
-"""Readers for caption files and split lists."""
+"""The readers of caption files: their registry, their base class, and a module for each format."""

@@ -1,4 +1,4 @@
-"""COCO captions JSON (`images` and `annotations`), and Karpathy's (`images` that hold their `sentences`)."""
+"""COCO captions JSON: a list of `images`, and a list of `annotations` that refer to them by id."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +23,7 @@ class CocoReader(Reader):
 
 
 def coco_captions(document: object, path: Path) -> Iterator[Caption]:
+    """The captions of a parsed COCO file. Without a list of images, an id is also the file name."""
     if not isinstance(document, dict) or not isinstance(document.get("annotations"), list):
         raise UserError(f"{path} has no 'annotations' list. Give a COCO captions file.")
     name = str(path)
@@ -43,4 +44,5 @@ def coco_captions(document: object, path: Path) -> Iterator[Caption]:
 
 
 def is_coco(document: object) -> bool:
+    """Whether parsed JSON has the shape of a COCO file."""
     return isinstance(document, dict) and "annotations" in document

@@ -64,17 +64,19 @@ def _holds_sentences(archive: Path) -> bool:
 
 
 def entities_files(source: Path) -> list[Path]:
-    """The unpacked files. `source` is `Sentences`, or the folder that holds it."""
+    """The unpacked sentence and box files. `source` is `Sentences`, or the folder that holds it."""
     root = source.parent if source.name == "Sentences" else source
     return sorted([*root.glob("Sentences/[!.]*.txt"), *root.glob("Annotations/[!.]*.xml")])
 
 
 def flickr8k_names(listed: Iterable[str]) -> dict[str, str]:
-    """Flickr8k's file names by Flickr30k id, which is their first number."""
+    """The Flickr8k file names among the listed ones, by Flickr30k id, which is their first number."""
     return {match[1]: match[0] for name in listed if (match := _FLICKR8K_NAME.search(name))}
 
 
 class Entities:
+    """An open copy of the annotations, packed or not. Use it in a `with` block, which closes an archive."""
+
     def __init__(self, source: Path, encoding: Encoding = DEFAULT_ENCODING) -> None:
         self.source = source
         self._encoding = encoding
@@ -105,7 +107,7 @@ class Entities:
             self._archive.close()
 
     def captions(self, names: Mapping[str, str]) -> Iterator[Caption]:
-        """A photo's id is its stem, unless `names` gives its file another name."""
+        """All captions, with their mentions. A photo's id is its stem, unless `names` renames it."""
         with progress("reading sentences", len(self.stems)) as advance:
             for stem in self.stems:
                 text, name = self._read(f"{stem}.txt")
@@ -118,6 +120,7 @@ class Entities:
                 advance(1)
 
     def boxes(self, stem: str) -> PhotoBoxes:
+        """The boxes of the photo whose files have this stem."""
         if f"{stem}.xml" not in self._members:
             raise UserError(
                 f"{self.source}: there is no Annotations/{stem}.xml for Sentences/{stem}.txt. Add it."

@@ -1,4 +1,4 @@
-"""Fields of JSON entries."""
+"""Fields of JSON entries, with errors that name the entry's place."""
 
 from typing import Any
 from unicodedata import normalize
@@ -8,6 +8,7 @@ from capsteer.common.errors import UserError
 
 
 def field(entry: object, name: str, place: str) -> Any:
+    """The value of a field that every entry must have."""
     if not isinstance(entry, dict) or name not in entry:
         raise UserError(f"{place} has no '{name}'. Every entry needs one.")
     return entry[name]
@@ -24,6 +25,7 @@ def id_field(entry: object, name: str, place: str) -> str:
 
 
 def list_field(entry: object, name: str, place: str) -> list[Any]:
+    """The value of a field that must be a list."""
     value = field(entry, name, place)
     if not isinstance(value, list):
         raise UserError(f"{place}: '{name}' is not a list. Put its entries in square brackets.")

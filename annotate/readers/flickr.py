@@ -25,6 +25,7 @@ class FlickrReader(Reader):
 
 
 def flickr_captions(text: str, path: Path) -> Iterator[Caption]:
+    """The captions of a token file, one for each line. The numbers after `#` are not read."""
     for number, written in filled_lines(text):
         line = written.strip()
         place = f"{path}, line {number}"
@@ -41,4 +42,5 @@ def flickr_captions(text: str, path: Path) -> Iterator[Caption]:
 
 
 def is_token_file(text: str) -> bool:
+    """Whether the text starts like a token file."""
     return bool(re.match(r'\s*[^\t\n,;|{[]+#\d+"?\s', text[:1_000]))

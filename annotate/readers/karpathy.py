@@ -22,6 +22,7 @@ class KarpathyReader(Reader):
 
 
 def karpathy_captions(document: object, path: Path) -> Iterator[Caption]:
+    """The captions of a parsed file: each sentence's raw text, or its tokens if it has none."""
     for number, image in enumerate(list_field(document, "images", str(path)), 1):
         place = f"{path}, image {number}"
         file = photo_name(id_field(image, "filename", place))
@@ -36,6 +37,7 @@ def karpathy_captions(document: object, path: Path) -> Iterator[Caption]:
 
 
 def is_karpathy(document: object) -> bool:
+    """Whether parsed JSON has the shape of one of Karpathy's files."""
     images = document.get("images") if isinstance(document, dict) else None
     first = images[0] if isinstance(images, list) and images else None
     return isinstance(first, dict) and "filename" in first and "sentences" in first

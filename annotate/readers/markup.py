@@ -16,18 +16,23 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 @dataclass(frozen=True)
 class PhotoBoxes:
+    """A photo's boxes, and the size of the photo on which they were drawn."""
+
     width: float
     height: float
     chains: dict[tuple[float, ...], list[str]]  # the entities that each distinct box belongs to
 
     @property
     def grounded(self) -> set[str]:
+        """The chains of the entities that have a box."""
         return {chain for chains in self.chains.values() for chain in chains}
 
 
 def parse_sentence(line: str, place: str) -> tuple[str, tuple[Mention, ...]]:
     """The caption without its markup, and its phrases."""
-    text, mentions = "", []
+    text = ""
+    mentions = []
+    # The text between phrases alternates with the three groups of a phrase: chain, types and words.
     parts = _PHRASE.split(clean_caption(line, place, MARKUP_ALLOWANCE))
     for start in range(0, len(parts), 4):
         between, *phrase = parts[start : start + 4]
@@ -38,20 +43,23 @@ def parse_sentence(line: str, place: str) -> tuple[str, tuple[Mention, ...]]:
             )
         text += between
         if phrase:
-            chain, types, words = phrase[0], phrase[1][1:].split("/"), phrase[2].strip()
+            chain, written_types, written_words = phrase
+            types = written_types.removeprefix("/").split("/")
+            words = written_words.strip()
             if not words:
                 raise UserError(
                     f"{place}: the phrase of entity {chain} is empty. Give it words, or delete it."
                 )
             # Phrases end at a word's end, so "[/EN#1/people man][/EN#2/other hat]" is two words.
-            text += " " if text[-1:].isalnum() else ""
+            if text[-1:].isalnum():
+                text += " "
             mentions.append(Mention(len(text), len(text) + len(words), chain, tuple(types)))
             text += words
     return check_caption(text, place), tuple(mentions)
 
 
 def parse_boxes(xml: str, place: str) -> PhotoBoxes:
-    """Only a box grounds an entity; the `scene` and `nobndbox` flags are not read."""
+    """The boxes in one XML file. Only a box grounds an entity; `scene` and `nobndbox` are not read."""
     if declaration := re.search(r"<!(DOCTYPE|ENTITY)", xml):
         line = xml.count("\n", 0, declaration.start()) + 1
         raise UserError(f"{place}, line {line}: XML that may define entities is refused. Delete the DOCTYPE.")
@@ -81,6 +89,7 @@ def parse_boxes(xml: str, place: str) -> PhotoBoxes:
 
 
 def _number(parent: ElementTree.Element | None, name: str, place: str) -> float:
+    """The finite number in a child element."""
     text = None if parent is None else parent.findtext(name)
     try:
         value = float(text or "")

@@ -1,5 +1,6 @@
 """Caption tables, in any container: columns `image`, `caption` and, optionally, `split`."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -18,7 +19,8 @@ from capsteer.common.io.delimited import Aliases, parse_rows, standard_names
 from capsteer.common.io.suffixes import PHOTO_SUFFIXES
 from capsteer.common.io.text import filled_lines, parse_json
 
-REQUIRED, OPTIONAL = ("image", "caption"), ("split",)
+REQUIRED = ("image", "caption")
+OPTIONAL = ("split",)
 _FILES = ("image_name", "file_name", "filename", "image_file", "image_path", "filepath", "file_path")
 _TEXTS = ("captions", "comment", "text", "sentence", "sentences", "description", "raw")
 ALIASES: Aliases = (
@@ -29,12 +31,10 @@ ALIASES: Aliases = (
 )
 _FURTHER_CAPTION = re.compile(r"caption_?\d+")
 # One row of Kaggle's Flickr30k file lacks the bar between its number and its caption.
-_KAGGLE_HEADER, _KAGGLE_FAULT = (
-    "image_name| comment_number| comment",
-    re.compile(r"(?m)^(\d+\.jpg\| \d) +(?=[^| ])"),
-)
+_KAGGLE_HEADER = "image_name| comment_number| comment"
+_KAGGLE_FAULT = re.compile(r"(?m)^(\d+\.jpg\| \d) +(?=[^| ])")
 
-Rows = Iterable[tuple[str, Mapping[str, Any]]]
+Rows = Iterable[tuple[str, Mapping[str, Any]]]  # each row's place, and its cells by standard column name
 
 
 class TableReader(Reader):
@@ -51,22 +51,26 @@ class TableReader(Reader):
 
 
 def delimited_captions(text: str, path: Path) -> Iterator[Caption]:
+    """The captions of a CSV, TSV or similar table."""
     if text.startswith(_KAGGLE_HEADER):
         text = _KAGGLE_FAULT.sub(r"\1| ", text)
     return _captions(parse_rows(text, path, REQUIRED, OPTIONAL, ALIASES))
 
 
 def json_lines_captions(text: str, path: Path) -> Iterator[Caption]:
+    """The captions of a table with a JSON object on each line."""
     lines = filled_lines(text)
-    return _captions(_standard(f"{path}, line {n}", parse_json(line, path, n)) for n, line in lines)
+    return _captions(_standard_row(f"{path}, line {n}", parse_json(line, path, n)) for n, line in lines)
 
 
 def json_captions(document: Any, path: Path) -> Iterator[Caption]:
+    """The captions of a table that is one parsed JSON value."""
     entries = enumerate(_json_entries(document, path), 1)
-    return _captions(_standard(f"{path}, entry {number}", entry) for number, entry in entries)
+    return _captions(_standard_row(f"{path}, entry {number}", entry) for number, entry in entries)
 
 
 def parquet_captions(path: Path) -> Iterator[Caption]:
+    """The captions of a Parquet table. Other columns, such as a photo's bytes, are not loaded."""
     try:
         with pq.ParquetFile(path) as file:
             schema = file.schema_arrow
@@ -80,7 +84,7 @@ def parquet_captions(path: Path) -> Iterator[Caption]:
             rows = file.read(columns).to_pylist()
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise UserError(f"{path} cannot be read as Parquet ({error}). Copy or write it again.") from None
-    return _captions(_standard(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+    return _captions(_standard_row(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
 
 
 def _json_entries(document: Any, path: Path) -> list[Any]:
@@ -108,7 +112,8 @@ def _json_entries(document: Any, path: Path) -> list[Any]:
     return [{"image": name, "caption": captions} for name, captions in document.items()]
 
 
-def _standard(place: str, entry: object) -> tuple[str, dict[str, Any]]:
+def _standard_row(place: str, entry: object) -> tuple[str, dict[str, Any]]:
+    """A JSON or Parquet entry as a row: its place, and its values by standard column name."""
     if not isinstance(entry, dict):
         raise UserError(f'{place} is not an object. Write {{"image": "a.jpg", "caption": "a dog"}}.')
     return place, dict(zip(_column_names(tuple(entry), place), entry.values(), strict=True))
@@ -120,6 +125,7 @@ def _standard_names(written: tuple[str, ...]) -> list[str]:
 
 
 def _column_names(written: tuple[str, ...], place: str) -> list[str]:
+    """The standard names of an entry's fields, among which each required one must stand once."""
     names = _standard_names(written)
     for name in REQUIRED:
         if names.count(name) != 1:
@@ -129,6 +135,7 @@ def _column_names(written: tuple[str, ...], place: str) -> list[str]:
 
 
 def _captions(rows: Rows) -> Iterator[Caption]:
+    """The captions of rows. A row may hold several, in a list or in numbered columns."""
     for place, row in rows:
         image = row["image"]
         name = photo_name(
@@ -137,4 +144,6 @@ def _captions(rows: Rows) -> Iterator[Caption]:
         texts = list(row["caption"] or [""]) if isinstance(row["caption"], list) else [row["caption"]]
         texts += [text for column, text in row.items() if text and _FURTHER_CAPTION.fullmatch(column)]
         split = split_named(row.get("split"), place)
-        yield from (Caption(name, name, "" if text != text else text, place, split) for text in texts)  # NaN
+        for text in texts:
+            is_missing = isinstance(text, float) and math.isnan(text)  # as pandas writes an empty cell
+            yield Caption(name, name, "" if is_missing else text, place, split)

@@ -17,6 +17,8 @@ VERBS = {
 
 @dataclass(frozen=True)
 class Entity:
+    """Something in a scene that captions name, and the box in which it is seen."""
+
     noun: str
     adjective: str
     kind: str  # a Flickr30k Entities type
@@ -25,6 +27,8 @@ class Entity:
 
 @dataclass(frozen=True)
 class Scene:
+    """What a generated picture shows: a subject beside a companion, on a ground."""
+
     subject: Entity
     companion: Entity
     ground: Entity
@@ -38,6 +42,8 @@ class Scene:
 
 @dataclass(frozen=True)
 class SceneCaption:
+    """A generated caption, plain and with markup, and the tense level that it was written for."""
+
     text: str
     markup: str  # in the notation of Flickr30k Entities
     tense: str
@@ -54,12 +60,15 @@ def describe(scene: Scene, random: Random) -> list[SceneCaption]:
 
 
 def _wordings(scene: Scene, tense: str) -> Iterator[SceneCaption]:
+    """Every caption of the scene in one tense, with more or fewer adjectives and phrases."""
     for relation, adjectives, with_ground in product(("beside", "next to"), range(4), (False, True)):
         links = ["", f"{VERBS[scene.verb][tense]} {relation}".strip() + " ", scene.preposition + " "]
         text, markup = [], []
-        for chain, entity in enumerate(scene.entities[: 2 + with_ground]):
+        named = scene.entities if with_ground else (scene.subject, scene.companion)
+        for chain, entity in enumerate(named):
             name = f"{entity.adjective} {entity.noun}" if chain < adjectives else entity.noun
-            article = "the" if entity is scene.ground else "an" if name[0] in "aeiou" else "a"
+            indefinite = "an" if name[0] in "aeiou" else "a"
+            article = "the" if entity is scene.ground else indefinite
             text.append(f"{links[chain]}{article} {name}")
             markup.append(f"{links[chain]}[/EN#{chain + 1}/{entity.kind} {article} {name}]")
         yield SceneCaption(" ".join(text), " ".join(markup), tense)

@@ -14,6 +14,7 @@ SPLIT_CYCLE = ["test", "val", *["train"] * 8]
 
 
 def write_sample(settings: SceneSettings, out: Path) -> Outcome:
+    """Write the photos, captions, boxes and split lists of the generated corpus into `out`."""
     for folder in ("images", "Sentences", "Annotations"):
         (out / folder).mkdir(parents=True, exist_ok=True)
     lines: dict[str, list[str]] = {name: [] for name in ("captions.token", *SPLIT_CYCLE)}
@@ -35,6 +36,7 @@ def write_sample(settings: SceneSettings, out: Path) -> Outcome:
 
 
 def _boxes(scene: Scene, file: str) -> ElementTree:
+    """A scene's boxes, as an XML file of Flickr30k Entities."""
     root = Element("annotation")
     _add(root, filename=file)
     _add(SubElement(root, "size"), width=WIDTH, height=HEIGHT, depth=3)
@@ -47,5 +49,6 @@ def _boxes(scene: Scene, file: str) -> ElementTree:
 
 
 def _add(parent: Element, **children: object) -> None:
+    """Give an XML element one child for each keyword, with the value as its text."""
     for tag, value in children.items():
         SubElement(parent, tag).text = str(value)

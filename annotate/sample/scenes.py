@@ -14,6 +14,8 @@ WIDTH, HEIGHT = 320, 240
 
 @dataclass(frozen=True)
 class Thing:
+    """An object that is cut out of one of scikit-image's photos, with its entity type and its verb."""
+
     photo: str
     crop: tuple[int, int, int, int]
     kind: str
@@ -22,6 +24,8 @@ class Thing:
 
 @dataclass(frozen=True)
 class Ground:
+    """A background from one of scikit-image's photos, with the words for it. A tint colours a grey one."""
+
     photo: str
     adjective: str
     preposition: str
@@ -44,7 +48,7 @@ GROUNDS = {
 
 
 def compose(random: Random) -> tuple[Image.Image, Scene]:
-    """A big thing and a small one, side by side on a ground."""
+    """A random picture of a big thing and a small one side by side on a ground, and what it shows."""
     ground_noun = random.choice(list(GROUNDS))
     ground = GROUNDS[ground_noun]
     picture = _photo(ground.photo, ground.tint)
@@ -58,7 +62,9 @@ def compose(random: Random) -> tuple[Image.Image, Scene]:
     entities = []
     for noun, adjective, size, left in zip(nouns, ("big", "small"), (big, small), lefts, strict=True):
         thing = THINGS[noun]
-        left, top = WIDTH - left - size if mirrored else left, random.randint(0, HEIGHT - size)
+        if mirrored:
+            left = WIDTH - left - size
+        top = random.randint(0, HEIGHT - size)
         outline = Image.new("L", (size, size))
         ImageDraw.Draw(outline).rounded_rectangle((0, 0, size, size), size // 5, fill=255)
         picture.paste(_photo(thing.photo).crop(thing.crop).resize((size, size)), (left, top), outline)

@@ -82,6 +82,7 @@ class Controls:
         return Inspection(self.label(distinct, tags)[rows], bad_endings[rows])
 
     def describe(self, levels: Sequence[int]) -> dict[str, str]:
+        """The names of one caption's levels, by signal."""
         return {s.name: s.levels[level] for s, level in zip(self.signals, levels, strict=True)}
 
     def parse(self, request: Mapping[str, str | int], defaults: Sequence[int]) -> list[int]:
@@ -102,6 +103,7 @@ class Controls:
 
 
 def _make_signal(name: str, settings: AnnotateSettings) -> Signal:
+    """The signal of that name: a built-in one, or one that an installed package provides."""
     if name == "length":
         return Length(settings.length_edges)
     if name == "tense":

@@ -7,6 +7,8 @@ from capsteer.annotate.text.taggers import Tokens
 
 
 class Length:
+    """The signal that bins a caption's number of words. Each edge is the last length of a level."""
+
     name = "length"
     reads_tags = False
 
@@ -20,4 +22,5 @@ class Length:
         return self.level_of_count(len(tokens))
 
     def level_of_count(self, words: int) -> int:
+        """The level of a caption with that many words."""
         return bisect_left(self.edges, words)

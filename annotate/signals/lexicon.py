@@ -4,6 +4,7 @@ from functools import lru_cache
 
 
 def word_set(words: str) -> frozenset[str]:
+    """The set of the words in a string, which is shorter to write than a literal."""
     return frozenset(words.split())
 
 
@@ -68,6 +69,7 @@ COMPOUNDS = {
 
 
 def has_final_s(word: str) -> bool:
+    """Whether the word ends in an s that may mark a plural or a third person."""
     return word.endswith("s") and not word.endswith(("ss", "us")) and word not in ("gas", "tennis")
 
 

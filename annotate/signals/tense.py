@@ -16,6 +16,7 @@ TENSES = ("none", "be", "ing", "verb", "ed")  # the order of the paper's Table 2
 
 
 def tense_of(tokens: Sequence[str], tags: Sequence[str]) -> str:
+    """The name of a caption's tense level, which is one of `TENSES`."""
     if not known.FINITE_BE.isdisjoint(tokens):
         return "be"
     if not known.POSSESSIVES.isdisjoint(tokens) and any(
@@ -50,11 +51,14 @@ def _apparent_form(word: str, tag: str) -> str | None:
 
 
 class _Caption:
+    """A tagged caption, with the rules that judge a word by its neighbours. `i` is a word's position."""
+
     def __init__(self, tokens: Sequence[str], tags: Sequence[str]) -> None:
         # One blank at the end stands for both "before the first word" and "after the last".
         self.words, self.tags = [*tokens, ""], [*tags, ""]
 
     def tense_at(self, i: int, form: str) -> str | None:
+        """The tense that word `i` gives the caption, or None if it only looks like a verb of that form."""
         word, previous = self.words[i], self.words[i - 1]
         if previous in known.BEFORE_NOUNS_ONLY or self._is_compound(i - 1) or self._is_compound(i):
             return None
@@ -71,18 +75,18 @@ class _Caption:
         return form if self._is_ed_verb(i) else None
 
     def _is_ing_verb(self, i: int) -> bool:
+        """Whether an -ing word is a verb, and not a noun or an adjective."""
         word, following = self.words[i], self.words[i + 1]
         if word in known.ING_NOUNS:  # "a boy building a castle", but not "a brick building a car and a tree"
             return following in DETERMINERS and self._is_noun(i - 1) and self._phrase_start(i - 1) == 0
         if following in DETERMINERS:
             return i > 0 or self.tags[i] == "VBG"
-        if (
-            word == "looking" and self._is_nominal(i + 1) and not self._is_noun(i - 1)
-        ):  # "a tasty looking cake"
-            return False
+        if word == "looking" and self._is_nominal(i + 1) and not self._is_noun(i - 1):
+            return False  # "a tasty looking cake"
         return not self._modifies_noun(i)
 
     def _is_ed_verb(self, i: int) -> bool:
+        """Whether a past form is a verb, and not an adjective before its noun."""
         previous, following = self.words[i - 1], self.words[i + 1]
         if following in PREPOSITIONS or following in DETERMINERS:
             # "a beat up car" has no noun yet.
@@ -94,6 +98,7 @@ class _Caption:
         return self.tags[i].startswith("VB") and not self._is_nominal(i + 1) and not self._modifies_noun(i)
 
     def _is_present_verb(self, i: int) -> bool:
+        """Whether a word that could be a verb in the present tense is one here."""
         word, tag, following = self.words[i], self.tags[i], self.words[i + 1]
         if word in known.ALWAYS_VERBS:
             return True
@@ -106,8 +111,9 @@ class _Caption:
         return self._is_singular_verb(i) if has_final_s(word) else self._is_plural_verb(i)
 
     def _is_singular_verb(self, i: int) -> bool:
-        """A verb such as "runs", or else a plural noun."""
-        word, tag, previous, following = self.words[i], self.tags[i], self.words[i - 1], self.words[i + 1]
+        """Whether a word such as "runs" is a verb, and not a plural noun."""
+        word, tag = self.words[i], self.tags[i]
+        previous, following = self.words[i - 1], self.words[i + 1]
         if previous in known.NUMBERS or previous in ("and", "or"):
             return previous == "and" and following in DETERMINERS and can_be_verb(word)
         usually_verb = not known.USUALLY_VERBS.isdisjoint(stems(word))
@@ -131,7 +137,7 @@ class _Caption:
         return tag == "VBZ" or (first_phrase and following in PREPOSITIONS)
 
     def _is_plural_verb(self, i: int) -> bool:
-        """A verb such as "play", which needs a plural subject, or else a singular noun."""
+        """Whether a word such as "play" is a verb with a plural subject, and not a singular noun."""
         word, tag, following = self.words[i], self.tags[i], self.words[i + 1]
         usually_verb = word in known.USUALLY_VERBS
         if not self._ends_subject(i - 1) and not (usually_verb and self.words[i - 1] in known.COLOURS):
@@ -154,7 +160,7 @@ class _Caption:
         )
 
     def _opens_singular(self, i: int) -> bool:
-        """A plural noun cannot follow "a", but it can follow "two", "a few" or nothing."""
+        """Whether word `i` opens a singular phrase, as "a" does and "two" and "a few" do not."""
         return self.words[i] in known.SINGULAR_DETERMINERS and self.words[i + 1] not in known.GROUPS
 
     def _is_compound(self, i: int) -> bool:
@@ -174,6 +180,7 @@ class _Caption:
         return joined or self.words[0] in known.NUMBERS or head in known.GROUPS or self._is_plural(end - 1)
 
     def _ends_subject(self, i: int) -> bool:
+        """Whether word `i` can stand directly before a verb."""
         if self._is_noun(i) or self.words[i] in ("that", "one", "two"):
             return True
         if self.tags[i].startswith("JJ"):  # "a man in red runs", but not "a red sign"
@@ -190,6 +197,7 @@ class _Caption:
         return self.words[i].endswith(("ing", "ed"))
 
     def _is_nominal(self, i: int) -> bool:
+        """Whether word `i` is a noun or an adjective."""
         if i >= len(self.words) or self.words[i] in PREPOSITIONS:
             return False
         return self._is_noun(i) or self.tags[i].startswith("JJ")
@@ -222,6 +230,8 @@ class _Caption:
 
 
 class Tense:
+    """The signal whose levels are the five tenses of `tense_of`."""
+
     name = "tense"
     reads_tags = True
     levels: Sequence[str] = TENSES

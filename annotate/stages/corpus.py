@@ -89,7 +89,10 @@ def _read(
 def _usable(
     captions: Sequence[Caption], splits: Mapping[str, Split], excluded: set[str], notes: Notes
 ) -> Iterator[tuple[str, Caption]]:
-    """Captions with their ids. Those left out keep their numbers, so that the others' ids do not move."""
+    """The captions that are kept, with their ids. The others are noted.
+
+    Those left out keep their numbers, so that no other caption's id moves.
+    """
     numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
     for caption in captions:
         caption_id = f"{caption.image_id}#{next(numbers[caption.image_id])}"
@@ -108,7 +111,10 @@ def _usable(
 def _read_excluded(
     path: Path, captions: Sequence[Caption], encoding: Encoding, photo_names: Mapping[str, str]
 ) -> set[str]:
-    """Caption ids, from lines of "photo number". As in UNRELATED_CAPTIONS, a photo's first caption is 1."""
+    """The ids of the captions to leave out, from lines of "photo number".
+
+    As in UNRELATED_CAPTIONS of Flickr30k Entities, a photo's first caption is number 1.
+    """
     ids = ids_by_name({caption.image_id: caption.file for caption in captions if caption.file})
     counts = Counter(caption.image_id for caption in captions)
     excluded = set()
@@ -127,6 +133,7 @@ def _read_excluded(
 
 
 def build_photo_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
+    """Write a corpus of all photos in the photo folder, with hashed splits and no captions."""
     names = list_photos(settings, data)
     ids = pa.array(names, pa.string())
     nothing = pa.array([], pa.string())

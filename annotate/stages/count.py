@@ -1,4 +1,7 @@
-"""The count stage: vocabulary and document frequencies, apart so that new levels count nothing again."""
+"""The count stage: the vocabulary and the document frequencies of the training split.
+
+It is a stage of its own, so that new levels count nothing again.
+"""
 
 from pathlib import Path
 
@@ -18,7 +21,9 @@ from capsteer.common.settings import Outcome
 
 
 def count_corpus(min_count: int, corpus: Path, tagged: Path, out: Path) -> Outcome:
-    images, captions = read_table(corpus / IMAGES), read_table(tagged / TAGS, ["image_id", "tokens"])
+    """Write the vocabulary of words seen `min_count` times, and the n-grams' frequencies, into `out`."""
+    images = read_table(corpus / IMAGES)
+    captions = read_table(tagged / TAGS, ["image_id", "tokens"])
     photos = images["image_id"].filter(pc.equal(images["split"], "train"))
     has_words = pc.greater(pc.list_value_length(captions["tokens"]), 0)
     training = captions.filter(pc.and_(pc.is_in(captions["image_id"], photos), has_words))
@@ -33,7 +38,7 @@ def count_corpus(min_count: int, corpus: Path, tagged: Path, out: Path) -> Outco
 
 
 def _frequencies(training: pa.Table, vocabulary: Vocabulary) -> DocumentFrequencies:
-    """Each photo is one document of its captions' ids, end tokens included."""
+    """The n-grams' document frequencies, where a document is a photo's captions with their end tokens."""
     photos = training["image_id"].combine_chunks().dictionary_encode()
     rows = photos.indices.to_numpy()
     order = rows.argsort(kind="stable")

@@ -1,4 +1,7 @@
-"""The tag stage: tokens, POS tags and marked chunks. It stands alone so that new rules tag nothing again."""
+"""The tag stage: each caption's tokens, part-of-speech tags and marked chunks.
+
+It is a stage of its own, so that new rules for levels tag nothing again.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,12 +23,15 @@ from capsteer.common.resources import collector_paused
 from capsteer.common.settings import Outcome
 
 TAGS = "tags.parquet"
-WORDS, POSITIONS = pa.list_(pa.string()), pa.list_(pa.int32())
+# The types of the columns that hold a list for each caption.
+WORDS = pa.list_(pa.string())
+POSITIONS = pa.list_(pa.int32())
 TOKENIZERS: dict[TokenizerName, Callable[[str], list[str]]] = {"ptb": words, "entities": entities_words}
 
 
 @collector_paused()
 def tag_corpus(settings: AnnotateSettings, corpus: Path, out: Path, cluster: Cluster = EMBEDDED) -> Outcome:
+    """Tokenise and tag the corpus's captions, and write their table into `out`."""
     captions = read_table(corpus / CAPTIONS)
     if not len(captions):
         raise UserError("This corpus has photos only. Use a recipe that reads captions, such as custom.")
@@ -40,7 +46,9 @@ def tag_corpus(settings: AnnotateSettings, corpus: Path, out: Path, cluster: Clu
 
 
 def _tag(settings: AnnotateSettings, captions: pa.RecordBatch) -> pa.Table:
-    tokenize, tag = TOKENIZERS[settings.tokenizer], load_tagger(settings.tagger)
+    """The rows of the tag table for one part of the captions."""
+    tokenize = TOKENIZERS[settings.tokenizer]
+    tag = load_tagger(settings.tagger)
     tokens = [tokenize(text) for text in captions["text"].to_pylist()]
     columns = {name: captions[name] for name in ("caption_id", "image_id")}
     columns |= {"tokens": pa.array(tokens, WORDS), "pos": pa.array(tag(tokens), WORDS)}
@@ -52,7 +60,10 @@ def _tag(settings: AnnotateSettings, captions: pa.RecordBatch) -> pa.Table:
 def _marked_chunks(
     captions: pa.RecordBatch, tokens: list[list[str]], tokenize: Callable[[str], list[str]]
 ) -> dict[str, pa.Array]:
-    """A chunk ends with each phrase whose entity has a box, repeated ones too."""
+    """The columns of chunk ends and their entities, from the captions' mentions.
+
+    A chunk ends with each phrase whose entity has a box, repeated ones too.
+    """
     ends, regions = [], []
     for text, mentions, own in zip(
         captions["text"].to_pylist(), captions["mentions"].to_pylist(), tokens, strict=True

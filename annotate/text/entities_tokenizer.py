@@ -7,6 +7,7 @@ _TWO_WORDS = re.compile(r"\b(?:(can)(not)|(gim|lem)(me)|(gon)(na)|(got)(ta)|(wan
 
 
 def entities_words(text: str) -> list[str]:
+    """A caption's words as the region-pointer paper cleans and splits them."""
     text = _DELETED.sub("", text.lower()).replace("--", " ")
     text = _TWO_WORDS.sub(lambda match: f" {' '.join(filter(None, match.groups()))} ", text)
     return [word for piece in text.split() if (word := piece.strip("-"))]

@@ -38,7 +38,7 @@ class Ngrams:
 
 
 def count_ngrams(captions: Sequence[Ids]) -> Ngrams:
-    """Each caption is a row."""
+    """The n-grams of each caption, with their counts. A caption's position is its row."""
     parts = []
     for order, (rows, keys) in enumerate(_occurrences(*_flatten(captions), np.arange(len(captions)))):
         _, first, count = np.unique(combine(keys, rows), return_index=True, return_counts=True)
@@ -58,6 +58,7 @@ def equal_pairs(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _flatten(captions: Sequence[Ids]) -> tuple[np.ndarray, np.ndarray]:
+    """The captions' ids laid end to end, and the length of each caption."""
     lengths = np.fromiter(map(len, captions), np.int64, len(captions))
     return np.fromiter(chain.from_iterable(captions), np.int64, lengths.sum()), lengths
 
@@ -66,8 +67,10 @@ def _occurrences(
     tokens: np.ndarray, lengths: np.ndarray, rows: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each order, the row and the key of every n-gram. Captions lie end to end in `tokens`."""
-    row_at, end_at = np.repeat(rows, lengths), np.repeat(lengths.cumsum(), lengths)
-    starts, keys = np.arange(len(tokens)), np.full(len(tokens), EMPTY_NGRAM, np.uint64)
+    row_at = np.repeat(rows, lengths)
+    end_at = np.repeat(lengths.cumsum(), lengths)
+    starts = np.arange(len(tokens))
+    keys = np.full(len(tokens), EMPTY_NGRAM, np.uint64)
     for order in range(MAX_ORDER):
         fits = starts + order < end_at[starts]
         starts = starts[fits]
@@ -77,12 +80,14 @@ def _occurrences(
 
 @dataclass(frozen=True)
 class DocumentFrequencies:
+    """The number of documents in which each n-gram occurs."""
+
     keys: np.ndarray  # sorted, EMPTY_NGRAM first
     counts: np.ndarray
 
     @classmethod
     def count(cls, documents: Sequence[Sequence[Ids]]) -> "DocumentFrequencies":
-        """A document is the set of captions of one example."""
+        """The frequencies in the given documents. A document is the captions of one example."""
         rows = np.repeat(np.arange(len(documents)), [len(document) for document in documents])
         return cls.count_flat(*_flatten(list(chain(*documents))), rows, len(documents))
 
@@ -90,7 +95,10 @@ class DocumentFrequencies:
     def count_flat(
         cls, tokens: np.ndarray, lengths: np.ndarray, rows: np.ndarray, documents: int
     ) -> "DocumentFrequencies":
-        """From captions laid end to end, with the length and the document of each. Documents must rise."""
+        """The frequencies in captions that are laid end to end in `tokens`.
+
+        `lengths` and `rows` give each caption's length and its document. The rows must be in rising order.
+        """
         firsts = np.append(np.searchsorted(rows, np.arange(0, documents, DOCUMENTS_PER_BLOCK)), len(rows))
         offsets = np.append(0, lengths.cumsum())
         parts = [np.empty(0, np.uint64)]
@@ -104,7 +112,7 @@ class DocumentFrequencies:
         return cls(np.insert(keys, 0, EMPTY_NGRAM), np.insert(counts, 0, documents))
 
     def inverse(self, keys: np.ndarray) -> np.ndarray:
-        """ln N - ln max(1, df) of each n-gram."""
+        """The inverse document frequency of each n-gram: ln N - ln max(1, df)."""
         position = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         frequency = np.where(self.keys[position] == keys, self.counts[position], 1)
         return np.log(self.counts[0]) - np.log(frequency)

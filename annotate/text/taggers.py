@@ -16,27 +16,30 @@ SPACY_BATCH = 128
 
 @cache
 def load_tagger(name: TaggerName) -> Tagger:
+    """A function from captions' tokens to their tags. Each tagger is loaded once in a process."""
     return _spacy_tagger() if name == "spacy" else _textblob_tagger()
 
 
 def _textblob_tagger() -> Tagger:
-    # The tagger behind textblob's PatternTagger, entered where it takes ready-made tokens.
+    """The tagger behind TextBlob's PatternTagger, entered where it takes ready-made tokens."""
     from textblob.en import parser
 
     @lru_cache(maxsize=1 << 17)
     def tag(word: str) -> str:
-        """It reads a lexicon and suffixes, never the neighbours."""
+        """A word's tag. It can be cached, because the tagger never reads the neighbours."""
         return parser.find_tags([word])[0][1]
 
     return lambda captions: [list(map(tag, tokens)) for tokens in captions]
 
 
 def _spacy_tagger() -> Tagger:
+    """spaCy's tagger, run layer by layer, which is faster than its pipeline."""
     nlp = load_spacy()
     from spacy.tokens import Doc
     from thinc.api import NumpyOps
 
-    encoder, tagger = nlp.get_pipe("tok2vec").model, nlp.get_pipe("tagger")
+    encoder = nlp.get_pipe("tok2vec").model
+    tagger = nlp.get_pipe("tagger")
     names = tagger.labels
     embed, encode = encoder.get_ref("embed"), encoder.get_ref("encode")
     scores = tagger.model.get_ref("softmax")
@@ -44,7 +47,7 @@ def _spacy_tagger() -> Tagger:
         layer.ops = NumpyOps(use_blis=False)  # NumPy's BLAS is several times faster than the bundled one
 
     def tag(captions: Sequence[Tokens]) -> list[list[str]]:
-        """The pipeline's own layers. A word's embedding ignores its neighbours, so each is computed once."""
+        """The captions' tags. A word's embedding ignores its neighbours, so each is computed once."""
         rows = {word: row for row, word in enumerate(dict.fromkeys(w for tokens in captions for w in tokens))}
         if not rows:
             return [[] for _ in captions]
@@ -66,6 +69,7 @@ def _spacy_tagger() -> Tagger:
 
 
 def load_spacy() -> Any:
+    """spaCy's small English pipeline, with only the parts that tagging needs."""
     try:
         import spacy
 

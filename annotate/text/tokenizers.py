@@ -30,7 +30,8 @@ _ABBREVIATIONS = (
 )
 # Accents and vowel signs belong to their word, but \w leaves them out.
 _MARK = "[\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0ecd]"
-_LETTER, _ALNUM = r"[^\W\d_]", rf"(?:[^\W_]|(?!\w){_MARK})"
+_LETTER = r"[^\W\d_]"
+_ALNUM = rf"(?:[^\W_]|(?!\w){_MARK})"
 _PART = rf"(?:[dol]'(?={_ALNUM}{{2}}))?{_ALNUM}+"
 _CLITIC = rf"'(?:[smd]|re|ve|ll)(?!{_LETTER})"
 
@@ -90,6 +91,7 @@ def words(text: str) -> list[str]:
 
 @lru_cache(maxsize=1 << 17)
 def _piece_words(piece: str) -> tuple[str, ...]:
+    """The words in one run of characters without a space."""
     return tuple(filter(_is_word, ptb_tokens(piece)))
 
 
@@ -104,6 +106,7 @@ def _is_word(token: str) -> bool:
 
 @lru_cache(maxsize=1 << 17)
 def _split_piece(piece: str) -> tuple[str, ...]:
+    """The tokens in one run of characters without a space, by the longest match among the rules."""
     tokens: list[str] = []
     position = 0
     while position < len(piece):

@@ -9,6 +9,8 @@ SPECIAL_WORDS = ("<pad>", "<start>", "<end>", "<unk>", "<next>")
 
 
 class Chunked(NamedTuple):
+    """A caption's words, and the places of the NEXT tokens among them."""
+
     words: list[str]
     chunk_ends: list[int]  # the number of words before each NEXT
 
@@ -18,6 +20,8 @@ class Chunked(NamedTuple):
 
 
 class Vocabulary:
+    """The words that a model knows, each with an id. The special tokens have the first ids."""
+
     def __init__(self, words: Sequence[str]) -> None:
         """`words` is in id order, the special ones first."""
         self.words = list(words)
@@ -25,6 +29,7 @@ class Vocabulary:
 
     @classmethod
     def from_counts(cls, counts: Mapping[str, int], min_count: int) -> "Vocabulary":
+        """The vocabulary of the words seen at least `min_count` times, the commonest first."""
         kept = [word for word, count in counts.items() if count >= min_count]
         return cls([*SPECIAL_WORDS, *sorted(kept, key=lambda word: (-counts[word], word))])
 
@@ -39,8 +44,10 @@ class Vocabulary:
         return [*ids, END]
 
     def decode(self, ids: Iterable[int]) -> list[str]:
+        """The words of the ids, without padding, start, end and NEXT tokens."""
         return [self.words[index] for index in ids if index not in (PAD, START, END, NEXT)]
 
     def decode_chunks(self, ids: Sequence[int]) -> Chunked:
+        """The words of the ids, and the places of their NEXT tokens."""
         places = [place for place, index in enumerate(ids) if index == NEXT]
         return Chunked(self.decode(ids), [place - earlier for earlier, place in enumerate(places)])

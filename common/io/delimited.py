@@ -19,7 +19,10 @@ Aliases = Sequence[Mapping[str, str]]
 def parse_rows(
     text: str, path: Path, required: Sequence[str], optional: Sequence[str] = (), aliases: Aliases = ()
 ) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each row's place, and its stripped cells by column."""
+    """Each row's place for messages, and its stripped cells by standard column name.
+
+    The delimiter is the one with which some early line names all the `required` columns.
+    """
     lines = text.split("\n")
     header_index, delimiter, written = _find_header(path, lines, required, aliases)
     header = standard_names(written, aliases)
@@ -31,10 +34,10 @@ def parse_rows(
     for number, cells in _rows(path, lines, header_index + 1, delimiter):
         place = f"{path}, line {number}"
         cells = [cell.strip() for cell in cells]
-        if not any(cells) or (
-            cells[0].lower() == written[0].lower() and standard_names(cells, aliases) == header
-        ):
+        if not any(cells):
             continue
+        if cells[0].lower() == written[0].lower() and standard_names(cells, aliases) == header:
+            continue  # the header again, where two files were joined
         if any(cells[len(header) :]):
             raise UserError(
                 f"{place}: {len(cells)} fields under {len(header)} columns. "
@@ -50,7 +53,10 @@ def parse_rows(
 
 
 def standard_names(written: Sequence[str], aliases: Aliases) -> list[str]:
-    """Without the unnamed columns at the end, where the tail of an unquoted field could hide."""
+    """A header's names in lower case with underscores, and with aliases replaced.
+
+    Unnamed columns at the end are dropped, because the tail of an unquoted field could hide in them.
+    """
     names = [re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|[\s-]+", "_", name.strip()).lower() for name in written]
     while names and not names[-1]:
         names.pop()
@@ -80,7 +86,8 @@ def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[
     another_row = re.compile(rf"(?s)\n.*{PHOTO_SUFFIX_PATTERN}[{delimiter}]")
     index = start
     while index < len(lines):
-        cells, used = lines[index].split(delimiter), 1
+        cells = lines[index].split(delimiter)
+        lines_used = 1
         if '"' in lines[index] and len(lines[index]) <= csv.field_size_limit():
             rest = (lines[i].rstrip(" ") + "\n" for i in range(index, len(lines)))
             reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -88,7 +95,8 @@ def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[
                 quoted = next(reader)
                 if any(map(another_row.search, quoted)):
                     raise csv.Error("a quote swallows the rows below")
-                cells, used = quoted, reader.line_num
+                cells = quoted
+                lines_used = reader.line_num
             except csv.Error:
                 if delimiter not in "\t|":  # files with these are often written with no quoting at all
                     raise UserError(
@@ -96,4 +104,4 @@ def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[
                         'quotes around the whole field, and write a quote inside it twice ("").'
                     ) from None
         yield index + 1, cells
-        index += used
+        index += lines_used
