@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from capsteer.annotate.corpus.caption_file import CaptionFile
 from capsteer.annotate.corpus.records import Caption, photo_name, split_named
 from capsteer.annotate.readers.base import Reader
-from capsteer.annotate.readers.fields import id_field
+from capsteer.annotate.readers.fields import id_field, list_field
 from capsteer.common.errors import UserError
 from capsteer.common.io.delimited import Aliases, parse_rows, standard_names
 from capsteer.common.io.suffixes import PHOTO_SUFFIXES
@@ -104,8 +104,11 @@ def _json_entries(document: Any, path: Path) -> list[Any]:
                 )
             return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
         return [document]
-    if {"columns", "data"} <= document.keys() and all(isinstance(row, list) for row in document["data"]):
-        return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
+    if {"columns", "data"} <= document.keys():
+        rows = list_field(document, "data", str(path))
+        if all(isinstance(row, list) for row in rows):
+            names = [str(name) for name in list_field(document, "columns", str(path))]
+            return [dict(zip(names, row, strict=False)) for row in rows]
     tables = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
     if len(tables) == 1 and not any(name.lower().endswith(PHOTO_SUFFIXES) for name in document):
         return tables[0]

@@ -129,8 +129,11 @@ def test_captions_by_photo_and_empty_ones(read):
         ("json", '["a dog"]', "entry 1 is not an object"),
         ("json", '{"image": ["a"], "caption": ["x", "y"]}', "columns differ"),
         ("parquet", parquet(COLUMNS)[:-20], "cannot be read as Parquet"),
+        ("json", '{"columns": 5, "data": [["a", "x"]]}', "'columns' is not a list"),
+        ("json", '{"columns": [["image"], "caption"], "data": [["a", "x"]]}', "no field 'image'"),
+        ("json", '{"columns": ["image", "caption"], "data": 5}', "'data' is not a list"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_bad_containers_name_the_place(read, name, content, message):
     with pytest.raises(UserError, match=f"captions.{name}.*{message}"):
