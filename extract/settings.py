@@ -1,66 +1,65 @@
-"""Settings of the features stage."""
+"""The settings of the features stage.
+
+They are one flat table for all detectors. A detector's entry in the registry says which of them it reads.
+"""
 
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from capsteer.common.errors import suggest
+from capsteer.common.io.download import is_address
 from capsteer.common.settings import Settings
+from capsteer.extract.detectors.backbone_config import DEFAULT_BACKBONE
+from capsteer.extract.detectors.entry import DetectorEntry
+from capsteer.extract.detectors.registry import DETECTORS
 
 EXTRACTOR = "extractor.json"
-EXTRACTOR_VERSION = 1  # raise when the same settings give other features
-DEFAULT_WEIGHTS = {"detr": "facebook/detr-resnet-50", "faster-rcnn-vg": "unc-nlp/frcnn-vg-finetuned"}
-DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 
-_RCNN = (
-    "weights",
-    "precision",
-    "short_side",
-    "long_side",
-    "proposals",
-    "min_regions",
-    "max_regions",
-    "confidence",
-)
-# The settings that decide each detector's features. A recipe may hold the others, and they are ignored.
-DETECTOR_SETTINGS = {
-    "detr": ("weights", "precision", "backbone", "image_size", "grid", "objects"),
-    "faster-rcnn-vg": _RCNN,
-    "detectron2": (*_RCNN, "config"),
-    "imported": (),
-}
-
-
-def is_address(source: str) -> bool:
-    return source.lower().startswith(("http://", "https://"))
+# Summaries of the registry, for programs that read them. To change a value, change the detector's entry.
+EXTRACTOR_VERSION = DetectorEntry.version  # the version that each detector starts at
+DEFAULT_WEIGHTS = {name: entry.default_weights for name, entry in DETECTORS.items() if entry.default_weights}
+DETECTOR_SETTINGS = {name: entry.settings for name, entry in DETECTORS.items()}
 
 
 class FeatureSettings(Settings):
-    detector: Literal["detr", "faster-rcnn-vg", "detectron2", "imported"] = "detr"
+    """The [features] table of a recipe."""
+
+    detector: str = "detr"  # a name in the registry
     weights: str = ""  # a Hugging Face repository, a local path or an address; empty means the detector's own
-    engine: Literal["auto", "detectron2", "torchvision"] = "auto"  # in no key: both give the same features
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    # The library that runs a Faster R-CNN. It is in no cache key, because both give the same features.
+    engine: Literal["auto", "detectron2", "torchvision"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"  # auto is the device's fastest
 
-    backbone: str = DEFAULT_BACKBONE
-    pixel_statistics: Literal["backbone", "imagenet"] = "backbone"
-    image_size: int = Field(default=320, ge=64, le=1333)
-    grid: int = Field(default=2, ge=0, le=10)
-    objects: int = Field(default=5, ge=1, le=100)
+    # For DETR.
+    backbone: str = DEFAULT_BACKBONE  # the timm network that regions are pooled from
+    pixel_statistics: Literal["backbone", "imagenet"] = "backbone"  # whose mean and deviation it is fed with
+    image_size: int = Field(default=320, ge=64, le=1333)  # photos are squashed to a square of this side
+    grid: int = Field(default=2, ge=0, le=10)  # the cells of a grid with so many rows and columns are regions
+    objects: int = Field(default=5, ge=1, le=100)  # and so are this many of the surest boxes
 
-    config: str = ""
-    # 0 means the value in the detector's configuration.
-    short_side: int = Field(default=0, ge=0, le=4000)
-    long_side: int = Field(default=0, ge=0, le=4000)
-    proposals: int = Field(default=0, ge=0, le=2000)
+    # For a Faster R-CNN. A side or a number of proposals of 0 means the network's own.
+    config: str = ""  # a detectron2 YAML file, or a name in its model zoo
+    short_side: int = Field(default=0, ge=0, le=4000)  # a photo's shorter side is scaled to this,
+    long_side: int = Field(default=0, ge=0, le=4000)  # unless its longer side would then exceed this
+    proposals: int = Field(default=0, ge=0, le=2000)  # boxes that are pooled, among which regions are chosen
     min_regions: int = Field(default=10, ge=1, le=2000)
     max_regions: int = Field(default=100, ge=1, le=2000)
-    confidence: float = Field(default=0.2, ge=0, le=1)
+    confidence: float = Field(default=0.2, ge=0, le=1)  # the class probability that makes a proposal a region
 
-    source: list[str] = []
-    boxes: str = ""
-    max_failed_share: float = Field(default=0.05, ge=0, le=1)
+    source: list[str] = []  # for imported features: files, folders or patterns
+    boxes: str = ""  # a table of boxes to pool instead of finding regions, or "corpus" for the corpus's own
+    max_failed_share: float = Field(default=0.05, ge=0, le=1)  # of photos that may be missing or unusable
     batch_photos: int = Field(default=0, ge=0, le=256)  # 0 means the detector's choice
-    save_seconds: float = Field(default=300, ge=0)
+    save_seconds: float = Field(default=300, ge=0)  # finished photos are written at least this often
+
+    @field_validator("detector")
+    @classmethod
+    def _registered(cls, name: str) -> str:
+        if name not in DETECTORS:
+            raise ValueError(f"No detector has that name. {suggest(name, DETECTORS)}")
+        return name
 
     @field_validator("weights", "backbone", "config")
     @classmethod
@@ -80,31 +79,18 @@ class FeatureSettings(Settings):
             raise ValueError(
                 f"Make min_regions ({self.min_regions}) at most max_regions ({self.max_regions})"
             )
-        if self.detector == "detectron2" and not (self.config and self.weights):
-            raise ValueError("The detectron2 detector needs features.config and features.weights. Set both")
-        if self.detector == "detectron2" and self.engine == "torchvision":
-            raise ValueError("The torchvision engine runs faster-rcnn-vg alone. Set features.engine=auto")
-        if any(is_address(getattr(self, name)) for name in self._never_addresses()):
-            raise ValueError(
-                "Only a Faster R-CNN's weights may be an address. Give the others as a path, or as the name "
-                "of a Hugging Face repository, such as timm/resnet50.a1_in1k"
-            )
-        if self.detector == "imported" and not self.source:
-            raise ValueError("Name the files to import with --set features.source=FILE")
-        if self.detector == "imported" and self.boxes:
-            raise ValueError(
-                "Imported features have their own boxes. Empty features.boxes, or name a detector"
-            )
-        if self.detector != "imported" and self.source:
-            raise ValueError("To import features.source, also set features.detector=imported")
+        self.detector_entry.validate(self)
         return self
 
-    def _never_addresses(self) -> tuple[str, ...]:
-        return {"detr": ("weights", "backbone"), "detectron2": ("config",)}.get(self.detector, ())
+    @property
+    def detector_entry(self) -> DetectorEntry:
+        """The registry's entry for the chosen detector."""
+        return DETECTORS[self.detector]
 
     @property
     def weights_or_default(self) -> str:
-        return self.weights or DEFAULT_WEIGHTS[self.detector]
+        """The chosen weights, or else the detector's own."""
+        return self.weights or self.detector_entry.default_weights
 
     def for_storing(self, names: set[str]) -> dict[str, Any]:
         """The named settings, as extractor.json and model.json hold them.
@@ -116,4 +102,4 @@ class FeatureSettings(Settings):
 
     def deciding(self) -> set[str]:
         """The names of the settings that decide a photo's features."""
-        return {"detector", *DETECTOR_SETTINGS[self.detector]}
+        return {"detector", *self.detector_entry.settings}

@@ -31,6 +31,11 @@ class DownloadError(UserError):
     cause = ""
 
 
+def is_address(source: str) -> bool:
+    """Whether a setting names something to download, and not a path or a repository."""
+    return source.lower().startswith(("http://", "https://"))
+
+
 def download_place(url: str, name: str) -> Path:
     """Where `cached_download` keeps a file."""
     return user_cache() / "downloads" / _short_digest(url) / name

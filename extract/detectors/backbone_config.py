@@ -4,13 +4,19 @@ Release 19bd732 fed every backbone ImageNet's statistics and read every map chan
 it misread get another fingerprint, so that their wrong features are not reused. All others keep theirs.
 """
 
+from __future__ import annotations
+
 import json
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from capsteer.extract.detectors import hub
-from capsteer.extract.settings import DEFAULT_BACKBONE, FeatureSettings
 
+if TYPE_CHECKING:
+    from capsteer.extract.settings import FeatureSettings
+
+DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CHANNELS_LAST = re.compile(
     r"swin_|swinv2_(?!cr_)|mambaout|sequencer|sam2_hiera|hieradet|qwen3_vit|deepseek_vit"
@@ -19,7 +25,7 @@ CHANNELS_LAST = re.compile(
 
 def was_misread(settings: FeatureSettings) -> bool:
     """Whether these settings gave other features in release 19bd732."""
-    if settings.detector != "detr" or settings.backbone == DEFAULT_BACKBONE:
+    if settings.backbone == DEFAULT_BACKBONE:
         return False
     try:
         architecture, statistics = _read_config(settings.backbone)

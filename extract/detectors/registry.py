@@ -1,18 +1,44 @@
-"""Detectors by name. Each is imported only when asked for."""
+"""The registry of detectors, by the names that `features.detector` takes.
+
+To add a detector, write a class that offers `regions.Detector` and takes the settings and a device. Then give
+it a line in DETECTORS, such as:
+
+    "mine": DetectorEntry("capsteer.extract.detectors.mine:MyDetector", settings=("weights", "image_size")),
+
+Cached commands import this module, so PyTorch is imported only when a detector is loaded.
+"""
+
+from __future__ import annotations
 
 from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL.Image import Image
 
 from capsteer.common.errors import UserError
 from capsteer.common.threads import adapt_spinning
+from capsteer.extract.detectors.detr_entry import DetrEntry
+from capsteer.extract.detectors.entry import DetectorEntry, ImportedEntry
+from capsteer.extract.detectors.rcnn.entries import INSTALL_DETECTRON2, Detectron2Entry, VisualGenomeEntry
 from capsteer.extract.regions import Detector, Regions, Resized
-from capsteer.extract.settings import FeatureSettings
+
+if TYPE_CHECKING:  # the settings are validated against this registry
+    from capsteer.extract.settings import FeatureSettings
+
+DETECTORS: dict[str, DetectorEntry] = {
+    "detr": DetrEntry(version=1),
+    "faster-rcnn-vg": VisualGenomeEntry(version=1),
+    "detectron2": Detectron2Entry(version=1),
+    "imported": ImportedEntry(version=1),
+}
 
 
 def load_detector(settings: FeatureSettings, device: str = "auto") -> Detector:
-    if settings.detector == "imported":
+    """The detector that the settings name, with its weights loaded on the device."""
+    entry = settings.detector_entry
+    if not entry.finds_regions:
         raise UserError(
             "Imported features bring no detector for new photos. Name the one that made them, such as "
             "--set features.detector=faster-rcnn-vg, and give a model as --model DIR."
@@ -23,22 +49,15 @@ def load_detector(settings: FeatureSettings, device: str = "auto") -> Detector:
 
     chosen = pick_device(device)
     adapt_spinning(torch.get_num_threads())
-    if settings.detector == "detr":
-        from capsteer.extract.detectors.detr import DetrDetector
-
-        return DetrDetector(settings, chosen)
-    from capsteer.extract.detectors.rcnn.detector import RcnnDetector
-
-    return RcnnDetector(settings, chosen)
+    return resolve_name(entry.factory)(settings, chosen)
 
 
 def require_detectron2() -> None:
+    """Refuse, with the way to install it, if detectron2 is absent."""
     if not find_spec("detectron2"):
-        raise UserError(
-            "Your own Faster R-CNN configurations need detectron2, which pip cannot install. Put micromamba, "
-            "mamba or conda on the PATH, delete .venv and run `make env`."
-        )
+        raise UserError(f"Your own Faster R-CNN configurations need detectron2. {INSTALL_DETECTRON2}")
 
 
 def detect_one(detector: Detector, photo: Image, boxes: np.ndarray | None = None) -> Regions:
+    """The regions of one photo: the given boxes, or else those that the detector finds."""
     return detector.detect([Resized(photo.size, detector.resize(photo), boxes)])[0]

@@ -9,7 +9,6 @@ from capsteer.common.io.locks import locked
 from capsteer.common.resources import require_space
 from capsteer.common.settings import Outcome
 from capsteer.extract.boxes import GivenBoxes
-from capsteer.extract.detectors.rcnn.weights.sources import local_vocabulary_files, name_classes
 from capsteer.extract.regions import ClassNames
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.stage.failures import Failure, check_failures, list_failures
@@ -19,7 +18,6 @@ from capsteer.extract.store.index import LABELS, write_store
 from capsteer.extract.store.shards import engine_of, read_shards
 
 REGION_BYTES = 2 * 2048  # of the usual networks
-USUAL_REGIONS = 36
 
 
 def extract_features(
@@ -68,7 +66,7 @@ def extract_features(
         usable = {image_id: key for image_id, key in keys.items() if key not in failed}
         names = ClassNames(**read_document(cache / LABELS)) if usable else ClassNames([], [])
         if not wanted:  # class names may have become available since the photos were extracted
-            names = name_classes(settings, names, local_vocabulary_files(settings))
+            names = settings.detector_entry.name_classes(settings, names)
         write_store(out, cache, shards, usable, settings, names, given_boxes=boxes is not None)
     return Outcome(
         {"photos": len(usable), "extracted": len(wanted) - len(failed)}, skipped, _engines(settings, out)
@@ -76,8 +74,9 @@ def extract_features(
 
 
 def _engines(settings: FeatureSettings, store: Path) -> dict[str, str]:
-    """The manifest's entry for a Faster R-CNN. A store's photos may come from several runs and machines."""
-    engines = set() if settings.detector == "detr" else set(map(engine_of, store.glob("*.h5")))
+    """The manifest's field that names the engines, if any. A store may come from several machines."""
+    unrecorded = settings.detector_entry.unrecorded_engine
+    engines = {engine_of(shard) or unrecorded for shard in store.glob("*.h5")} - {""}
     return {"engine": " and ".join(sorted(engines))} if engines else {}
 
 
@@ -87,7 +86,5 @@ def _missing(path: Path) -> Failure:
 
 
 def _expected_bytes(settings: FeatureSettings, requests: PhotoRequests) -> int:
-    found = min(max(settings.min_regions, USUAL_REGIONS), settings.max_regions)
-    if settings.detector == "detr":
-        found = 1 + settings.grid**2 + settings.objects
+    found = settings.detector_entry.expected_regions(settings)
     return REGION_BYTES * sum(1 + len(given.boxes) if given else found for _, given in requests.values())

@@ -18,7 +18,6 @@ from capsteer.common.io.files import write_document
 from capsteer.common.resources import keep_freed_memory
 from capsteer.extract.boxes import GivenBoxes
 from capsteer.extract.detectors import registry
-from capsteer.extract.detectors.rcnn.detector import RcnnDetector
 from capsteer.extract.photos import open_photo
 from capsteer.extract.regions import Detector, Resized
 from capsteer.extract.settings import FeatureSettings
@@ -99,7 +98,7 @@ class Extraction:
                     advance(1)
 
         size = self.settings.batch_photos or detector.batch_photos
-        engine = detector.engine.name if isinstance(detector, RcnnDetector) else ""
+        engine = self.settings.detector_entry.engine_name(detector)
         with ShardWriter(self.cache, self.settings.save_seconds, engine) as writer:
             for found in detect_batches(detector, by_shape(readable(), size), size):
                 for key, regions in found.items():

@@ -48,7 +48,7 @@ def write_store(
     write_document(out / LABELS, asdict(names))
 
     # No imported format says how its boxes were made, and UNC's script regresses them after pooling.
-    detected = settings.detector != "imported"
+    detected = settings.detector_entry.finds_regions
     named = settings.deciding() | {"source"}
     if settings.pixel_statistics != "backbone":
         named.add("pixel_statistics")

@@ -147,9 +147,9 @@ def is_sound(table: Path, features_too: bool = True) -> bool:
 
 
 def engine_of(path: Path) -> str:
-    """The engine that extracted a Faster R-CNN's shard. One that names none dates from detectron2 alone."""
+    """The engine that a shard records. It is empty if the shard records none."""
     with h5py.File(path, "r", locking=False) as file:
-        return file.attrs.get("engine", "detectron2")
+        return file.attrs.get("engine", "")
 
 
 def map_features(path: Path) -> np.ndarray[Any, np.dtype[np.float16]]:

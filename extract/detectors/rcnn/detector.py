@@ -16,8 +16,14 @@ from torch.nn.utils.rnn import pad_sequence
 from capsteer.extract.detectors.precision import exact_float32, network_dtype
 from capsteer.extract.detectors.rcnn import selection, visual_genome
 from capsteer.extract.detectors.rcnn.engines import choose_engine
+from capsteer.extract.detectors.rcnn.entries import is_visual_genome
 from capsteer.extract.detectors.rcnn.folding import fold
-from capsteer.extract.detectors.rcnn.weights.sources import find_checkpoint, name_classes, vocabulary_files
+from capsteer.extract.detectors.rcnn.weights.class_names import (
+    vocabulary_files,
+    with_published_names,
+    with_vocabulary,
+)
+from capsteer.extract.detectors.rcnn.weights.sources import find_checkpoint
 from capsteer.extract.regions import ClassNames, Labels, Regions, Resized
 from capsteer.extract.settings import FeatureSettings
 
@@ -45,7 +51,9 @@ class RcnnDetector:
         self.network = self.engine.network.to(device)
         attributes = list(map(str, range(visual_genome.ATTRIBUTES if self.network.attributes else 0)))
         numbered = ClassNames(self.engine.object_names, attributes)
-        self.names = name_classes(settings, numbered, vocabulary_files(checkpoint))
+        self.names = with_vocabulary(numbered, vocabulary_files(checkpoint))
+        if is_visual_genome(settings):
+            self.names = with_published_names(self.names)
         # The RPN and the classifiers stay in float32: they cost little, and rounding would tie their scores.
         self.dtype = network_dtype(device, settings.precision)
         fold(self.network.backbone, self.dtype)

@@ -7,6 +7,7 @@ from detectron2.config import CfgNode, get_cfg
 
 from capsteer.common.errors import UserError
 from capsteer.extract.detectors.rcnn import visual_genome
+from capsteer.extract.detectors.rcnn.entries import is_visual_genome
 from capsteer.extract.detectors.rcnn.weights.sources import read_configs
 from capsteer.extract.settings import FeatureSettings
 
@@ -33,7 +34,7 @@ C4 = {
 
 def make_config(settings: FeatureSettings) -> CfgNode:
     config = get_cfg()
-    if settings.detector == "faster-rcnn-vg":
+    if is_visual_genome(settings):
         _merge(config, VISUAL_GENOME)
     else:
         _merge_file(config, settings.config)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from capsteer.extract.detectors.rcnn.attributes import attribute_head
 from capsteer.extract.detectors.rcnn.detectron2_config import make_config
+from capsteer.extract.detectors.rcnn.entries import is_visual_genome
 from capsteer.extract.detectors.rcnn.plain.resnet import CaffeStem
 from capsteer.extract.detectors.rcnn.visual_genome import ATTRIBUTES
 from capsteer.extract.detectors.rcnn.weights import keys
@@ -32,7 +33,7 @@ class Detectron2Engine:
 
     def __init__(self, settings: FeatureSettings, checkpoint: Path) -> None:
         self.config = config = make_config(settings)
-        self.network = load_network(config, checkpoint, settings.detector == "faster-rcnn-vg")
+        self.network = load_network(config, checkpoint, is_visual_genome(settings))
         self.bgr = config.INPUT.FORMAT == "BGR"
         self.short_side, self.long_side = config.INPUT.MIN_SIZE_TEST, config.INPUT.MAX_SIZE_TEST
         self.pooled_map = self.network.roi_heads.in_features[0]

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from capsteer.common.console import say
 from capsteer.common.errors import UserError
+from capsteer.extract.detectors.rcnn.entries import INSTALL_DETECTRON2, is_visual_genome
 from capsteer.extract.settings import FeatureSettings
 
 
@@ -46,11 +47,10 @@ def choose_engine(
             from capsteer.extract.detectors.rcnn.detectron2_engine import Detectron2Engine
 
             return Detectron2Engine
-        if "detectron2" in (settings.detector, settings.engine):
+        if settings.engine == "detectron2" or not is_visual_genome(settings):
             raise UserError(
-                f"detectron2 {fault}. Only conda has it: put micromamba, mamba or conda on the PATH, delete "
-                ".venv and run `make env`. The Visual Genome network also runs without it, with "
-                "--set features.detector=faster-rcnn-vg --set features.engine=torchvision."
+                f"detectron2 {fault}. {INSTALL_DETECTRON2} The Visual Genome network also runs without it, "
+                "with --set features.detector=faster-rcnn-vg --set features.engine=torchvision."
             )
         if find_spec("detectron2"):
             say(f"warning: detectron2 {fault}, so the torchvision engine runs the same network instead.")

@@ -10,13 +10,12 @@ from capsteer.common.errors import UserError
 from capsteer.common.io.download import DownloadError, cached_download, download_place
 from capsteer.common.io.files import file_digest
 from capsteer.extract.detectors import hub
-from capsteer.extract.settings import DEFAULT_WEIGHTS
 
 VOCABULARY_FILES = {
     "objects": ("objects_vocab.txt", "objects.txt"),
     "attributes": ("attributes_vocab.txt", "attributes.txt"),
 }
-REPOSITORY = DEFAULT_WEIGHTS["faster-rcnn-vg"]
+REPOSITORY = "unc-nlp/frcnn-vg-finetuned"
 # Where Hugging Face's own LXMERT loader looks. The digest is a third party's report, so it only warns.
 OLDER_ADDRESS = f"https://s3.amazonaws.com/models.huggingface.co/bert/{REPOSITORY}/pytorch_model.bin"
 REPORTED_SHA256 = "d3bf8ad74828a244a95d85e17a842cc0ac75419a53e4e81ee68386f192bb24c5"

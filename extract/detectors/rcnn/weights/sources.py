@@ -1,20 +1,21 @@
-"""Finding a Faster R-CNN's checkpoint, configuration and class names. Nothing here imports PyTorch."""
+"""Finding a Faster R-CNN's checkpoint and configuration. Nothing here imports PyTorch."""
+
+from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from capsteer.common.console import say
 from capsteer.common.errors import UserError, some_of
-from capsteer.common.io.text import numbered_lines, read_text
+from capsteer.common.io.download import is_address
+from capsteer.common.io.text import read_text
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.rcnn.weights import downloads
-from capsteer.extract.detectors.rcnn.weights.downloads import VOCABULARY_FILES
-from capsteer.extract.regions import ClassNames
-from capsteer.extract.settings import FeatureSettings, is_address
+
+if TYPE_CHECKING:
+    from capsteer.extract.settings import FeatureSettings
 
 CHECKPOINT_SUFFIXES = (".bin", ".pkl", ".pth", ".pt", ".safetensors")
 HUB_CHECKPOINTS = hub.CHECKPOINTS
-BACKGROUND_NAMES = ("__background__", "__no_attribute__")
 
 
 def find_checkpoint(weights: str) -> Path:
@@ -60,42 +61,6 @@ def read_configs(path: Path) -> dict[Path, dict[str, Any]]:
         path = base
 
 
-def vocabulary_files(checkpoint: Path) -> dict[str, Path]:
-    """The files of class names beside a checkpoint, by kind."""
-    return {
-        kind: path
-        for kind, names in VOCABULARY_FILES.items()
-        for name in reversed(names)
-        if (path := checkpoint.with_name(name)).is_file()
-    }
-
-
 def local_vocabulary_files(settings: FeatureSettings) -> dict[str, Path]:
-    weights = Path(settings.weights)
-    local = (
-        settings.detector in ("faster-rcnn-vg", "detectron2") and weights.is_absolute() and weights.exists()
-    )
-    return vocabulary_files(local_checkpoint(weights)) if local else {}
-
-
-def name_classes(settings: FeatureSettings, names: ClassNames, files: dict[str, Path]) -> ClassNames:
-    """`names`, replaced by those in the files. Visual Genome's own fill in for classes that are still ids."""
-    names = with_vocabulary(names, files)
-    numbered = [kind for kind, of_kind in vars(names).items() if of_kind and all(map(str.isdigit, of_kind))]
-    if settings.detector != "faster-rcnn-vg" or not numbered:
-        return names
-    return with_vocabulary(names, downloads.published_vocabulary(numbered))
-
-
-def with_vocabulary(names: ClassNames, files: dict[str, Path]) -> ClassNames:
-    """`names`, replaced by the first synonym on each line of the files."""
-    lists = {"objects": names.objects, "attributes": names.attributes}
-    for kind, path in files.items():
-        read = [
-            line.split(",")[0].strip() for _, line in numbered_lines(path) if line not in BACKGROUND_NAMES
-        ]
-        if len(read) == len(lists[kind]):
-            lists[kind] = read
-        elif lists[kind]:
-            say(f"warning: {path} has {len(read):,} names for {len(lists[kind]):,} {kind}, and is not used.")
-    return ClassNames(**lists)
+    """The files of class names beside local weights, by kind. Other detectors have none."""
+    return settings.detector_entry.class_name_files(settings)

@@ -9,7 +9,8 @@ from safetensors.torch import save_file
 
 from capsteer.common.errors import UserError
 from capsteer.extract.detectors.rcnn.weights.checkpoint_files import read_tensors
-from capsteer.extract.detectors.rcnn.weights.sources import find_checkpoint, vocabulary_files, with_vocabulary
+from capsteer.extract.detectors.rcnn.weights.class_names import vocabulary_files, with_vocabulary
+from capsteer.extract.detectors.rcnn.weights.sources import find_checkpoint
 from capsteer.extract.regions import ClassNames
 
 

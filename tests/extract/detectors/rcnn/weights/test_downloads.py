@@ -8,11 +8,15 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from capsteer.common.errors import UserError
 from capsteer.extract.detectors.rcnn.weights import downloads
-from capsteer.extract.detectors.rcnn.weights.sources import find_checkpoint, name_classes
+from capsteer.extract.detectors.rcnn.weights.sources import find_checkpoint
 from capsteer.extract.regions import ClassNames
 from capsteer.extract.settings import FeatureSettings
 
 VISUAL_GENOME = FeatureSettings(detector="faster-rcnn-vg")
+
+
+def name_classes(settings, names):
+    return settings.detector_entry.name_classes(settings, names)
 
 
 @pytest.fixture(autouse=True)
@@ -96,7 +100,7 @@ def test_the_pinned_class_names_are_fetched_once(server, real_data):
     server.files = {path.name: path.read_bytes() for path in real_data.glob("detector_reference/*_vocab.txt")}
     numbered = ClassNames(list(map(str, range(1600))), list(map(str, range(400))))
     for _ in range(2):
-        names = name_classes(VISUAL_GENOME, numbered, {})
+        names = name_classes(VISUAL_GENOME, numbered)
         assert (names.objects[:2], names.attributes[0]) == (["yolk", "goal"], "gray")
     assert len(server.starts) == 2
 
@@ -104,7 +108,7 @@ def test_the_pinned_class_names_are_fetched_once(server, real_data):
 @pytest.mark.parametrize(("refusals", "cause"), [([503, 503], "503"), ([], "SHA-256")])
 def test_without_the_names_one_try_is_made_and_classes_stay_numbers(server, capsys, refusals, cause):
     server.refusals, numbered = refusals, ClassNames(["0", "1"], ["0"])
-    assert name_classes(VISUAL_GENOME, numbered, {}) == numbered
+    assert name_classes(VISUAL_GENOME, numbered) == numbered
     [warning] = [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning")]
     assert cause in warning and "objects_vocab.txt and attributes_vocab.txt" in warning
     assert server.requests == 1
@@ -113,12 +117,8 @@ def test_without_the_names_one_try_is_made_and_classes_stay_numbers(server, caps
 def test_names_beside_the_weights_and_other_networks_need_no_download(server, tmp_path):
     (tmp_path / "objects.txt").write_text("cat\ndog\n")
     numbered = ClassNames(["0", "1"], [])
-    assert name_classes(VISUAL_GENOME, numbered, {"objects": tmp_path / "objects.txt"}).objects == [
-        "cat",
-        "dog",
-    ]
-    assert (
-        name_classes(FeatureSettings(detector="detectron2", config="c", weights="w"), numbered, {})
-        == numbered
-    )
+    (tmp_path / "weights.bin").touch()
+    beside = FeatureSettings(detector="faster-rcnn-vg", weights=str(tmp_path / "weights.bin"))
+    assert name_classes(beside, numbered).objects == ["cat", "dog"]
+    assert name_classes(FeatureSettings(detector="detectron2", config="c", weights="w"), numbered) == numbered
     assert server.requests == 0

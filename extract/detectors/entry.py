@@ -1,0 +1,106 @@
+"""The entry that describes a detector in the registry.
+
+A cached command asks an entry which settings and files count, and never builds the detector. So no module
+that defines an entry may import PyTorch, and an entry names its detector's class as text.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from capsteer.common.errors import some_of
+from capsteer.common.io.download import is_address
+from capsteer.extract.regions import ClassNames, Detector
+
+if TYPE_CHECKING:  # the settings are validated by these entries
+    from capsteer.extract.settings import FeatureSettings
+
+FILE_SETTINGS = ("weights", "backbone", "config")  # these may name local files, which count by content
+USUAL_REGIONS = 36
+
+
+@dataclass(frozen=True)
+class DetectorEntry:
+    """What is known about a detector without loading it.
+
+    The methods suit a simple detector. One with rules of its own overrides them in a subclass.
+    """
+
+    # "module:name" of a class or function that takes the settings and a device, and gives a `Detector`.
+    factory: str
+    # The settings that decide its features. A recipe may hold the others, and they are ignored.
+    settings: tuple[str, ...] = ()
+    default_weights: str = ""
+    version: int = 1  # raise it when the same settings give other features
+
+    finds_regions: ClassVar[bool] = True  # whether it can be run on photos, new ones included
+    address_settings: ClassVar[tuple[str, ...]] = ()  # those of FILE_SETTINGS that it can download
+    unrecorded_engine: ClassVar[str] = ""  # the engine that wrote a shard which names none
+
+    def validate(self, settings: FeatureSettings) -> None:
+        """Raise a ValueError, with the remedy, if the settings cannot work with this detector."""
+        if unknown := set(self.settings) - set(type(settings).model_fields):
+            # A misspelt name would leave the real setting out of the cache key.
+            raise LookupError(f"The entry of {settings.detector} names no setting: {some_of(unknown)}.")
+        for name in FILE_SETTINGS:
+            if (
+                name in self.settings
+                and name not in self.address_settings
+                and is_address(getattr(settings, name))
+            ):
+                raise ValueError(
+                    "Only a Faster R-CNN's weights may be an address. Give the others as a path, or as the "
+                    "name of a Hugging Face repository, such as timm/resnet50.a1_in1k"
+                )
+        if self.finds_regions and settings.source:
+            raise ValueError("To import features.source, also set features.detector=imported")
+
+    def local_files(self, setting: str, path: Path) -> list[Path]:
+        """The files that count in the fingerprint, where one of FILE_SETTINGS names an existing path."""
+        return sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+
+    def corrections(self, settings: FeatureSettings) -> dict[str, str]:
+        """Notes, by setting, that change the fingerprint where a release computed wrong features.
+
+        Raising `version` would also discard the features of all the settings that the fault did not touch.
+        """
+        return {}
+
+    def expected_regions(self, settings: FeatureSettings) -> int:
+        """About how many regions a photo gets, from which the need for disk space is estimated."""
+        return USUAL_REGIONS
+
+    def class_name_files(self, settings: FeatureSettings) -> dict[str, Path]:
+        """The local files that name its classes, by kind: "objects" or "attributes".
+
+        They count in a store's key, but not in the fingerprint, because they change no feature.
+        """
+        return {}
+
+    def name_classes(self, settings: FeatureSettings, stored: ClassNames) -> ClassNames:
+        """The stored class names, or better ones if those have become available since the extraction."""
+        return stored
+
+    def engine_name(self, detector: Detector) -> str:
+        """The engine to record in the loaded detector's shards. It is empty if there is no choice of one."""
+        return ""
+
+
+@dataclass(frozen=True)
+class ImportedEntry(DetectorEntry):
+    """The entry of features that are read from another project's files. It has no detector to build."""
+
+    factory: str = ""
+
+    finds_regions = False
+
+    def validate(self, settings: FeatureSettings) -> None:
+        super().validate(settings)
+        if not settings.source:
+            raise ValueError("Name the files to import with --set features.source=FILE")
+        if settings.boxes:
+            raise ValueError(
+                "Imported features have their own boxes. Empty features.boxes, or name a detector"
+            )

@@ -1,0 +1,43 @@
+"""The names of a Faster R-CNN's classes, which a checkpoint does not hold. Nothing here imports PyTorch."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+
+from capsteer.common.console import say
+from capsteer.common.io.text import numbered_lines
+from capsteer.extract.detectors.rcnn.weights import downloads
+from capsteer.extract.regions import ClassNames
+
+BACKGROUND_NAMES = ("__background__", "__no_attribute__")
+
+
+def vocabulary_files(checkpoint: Path) -> dict[str, Path]:
+    """The files of class names beside a checkpoint, by kind. Of two for one kind, the first listed counts."""
+    files: dict[str, Path] = {}
+    for kind, names in downloads.VOCABULARY_FILES.items():
+        for name in names:
+            if checkpoint.with_name(name).is_file():
+                files.setdefault(kind, checkpoint.with_name(name))
+    return files
+
+
+def with_vocabulary(names: ClassNames, files: dict[str, Path]) -> ClassNames:
+    """The names, replaced by the first synonym on each line of the files, which are given by kind."""
+    lists = asdict(names)
+    for kind, path in files.items():
+        read = [
+            line.split(",")[0].strip() for _, line in numbered_lines(path) if line not in BACKGROUND_NAMES
+        ]
+        if len(read) == len(lists[kind]):
+            lists[kind] = read
+        elif lists[kind]:
+            say(f"warning: {path} has {len(read):,} names for {len(lists[kind]):,} {kind}, and is not used.")
+    return ClassNames(**lists)
+
+
+def with_published_names(names: ClassNames) -> ClassNames:
+    """The names, with Visual Genome's own for each kind of class that has only numbers."""
+    numbered = [kind for kind, of_kind in asdict(names).items() if of_kind and all(map(str.isdigit, of_kind))]
+    return with_vocabulary(names, downloads.published_vocabulary(numbered))
