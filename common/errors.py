@@ -20,3 +20,8 @@ def some_of(items: Iterable[object], limit: int = 5) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def first_line(error: Exception) -> str:
+    """The first line of a library's error, without a full stop, to be quoted inside a message."""
+    return str(error).strip().partition("\n")[0].rstrip(".")

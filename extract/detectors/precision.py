@@ -21,3 +21,11 @@ def exact_float32() -> Iterator[None]:
     """By default cuDNN rounds float32 convolutions to ten bits."""
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
+
+
+@contextmanager
+def computing_in(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """Run a float32 network in that format: exactly if it is float32, and otherwise under autocast."""
+    half = dtype != torch.float32
+    with exact_float32(), torch.autocast(device.type, dtype if half else None, enabled=half):
+        yield
