@@ -96,9 +96,15 @@ class FeatureSettings(Settings):
         """The named settings, as extractor.json and model.json hold them.
 
         Later stages are keyed by those files' bytes, so they leave out what cannot have changed a feature.
+        That is the engine, and `pixel_statistics` beside the default backbone, whose own are ImageNet's.
+        Beside another backbone, `pixel_statistics` is stored if it is named or if it is not the default.
         """
-        idle = {"engine"} if self.backbone != DEFAULT_BACKBONE else {"engine", "pixel_statistics"}
-        return self.model_dump(include=names - idle)
+        stored = names - {"engine"}
+        if self.backbone == DEFAULT_BACKBONE:
+            stored.discard("pixel_statistics")
+        elif self.pixel_statistics != "backbone":
+            stored.add("pixel_statistics")
+        return self.model_dump(include=stored)
 
     def deciding(self) -> set[str]:
         """The names of the settings that decide a photo's features."""

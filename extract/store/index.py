@@ -14,7 +14,8 @@ from capsteer.common.errors import UserError
 from capsteer.common.io.files import value_digest, write_document
 from capsteer.common.io.tables import read_columns, read_table, write_table
 from capsteer.extract.regions import ClassNames, Labels, Regions
-from capsteer.extract.settings import EXTRACTOR, FeatureSettings
+from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.store.extractor import ExtractorRecord
 from capsteer.extract.store.shards import map_features
 
 INDEX = "index.parquet"
@@ -47,19 +48,14 @@ def write_store(
     write_table(out / REGIONS, rows.select(["image_id", *REGION_COLUMNS]))
     write_document(out / LABELS, asdict(names))
 
-    # No imported format says how its boxes were made, and UNC's script regresses them after pooling.
     detected = settings.detector_entry.finds_regions
-    named = settings.deciding() | {"source"}
-    if settings.pixel_statistics != "backbone":
-        named.add("pixel_statistics")
-    extractor = {
-        "settings": settings.for_storing(named),
-        "features_digest": value_digest([list(keys), rows["features_digest"].to_pylist()]),
-        "given_boxes": given_boxes,
-        "boxes_are_pooled": True if detected else None,
-        "orientation": "exif-upright" if detected else None,
-    }
-    write_document(out / EXTRACTOR, extractor)
+    ExtractorRecord(
+        settings=settings,
+        features_digest=value_digest([list(keys), rows["features_digest"].to_pylist()]),
+        given_boxes=given_boxes,
+        boxes_are_pooled=True if detected else None,
+        orientation="exif-upright" if detected else None,
+    ).write(out)
 
 
 class FeatureStore:
