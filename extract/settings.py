@@ -18,7 +18,6 @@ from capsteer.extract.detectors.registry import DETECTORS
 EXTRACTOR = "extractor.json"
 
 # Summaries of the registry, for programs that read them. To change a value, change the detector's entry.
-EXTRACTOR_VERSION = DetectorEntry.version  # the version that each detector starts at
 DEFAULT_WEIGHTS = {name: entry.default_weights for name, entry in DETECTORS.items() if entry.default_weights}
 DETECTOR_SETTINGS = {name: entry.settings for name, entry in DETECTORS.items()}
 

@@ -18,7 +18,8 @@ if TYPE_CHECKING:  # the settings are validated by these entries
     from capsteer.extract.settings import FeatureSettings
 
 FILE_SETTINGS = ("weights", "backbone", "config")  # these may name local files, which count by content
-USUAL_REGIONS = 36
+FIRST_VERSION = 1
+USUAL_REGIONS = 36  # a photo's, in the published bottom-up features
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class DetectorEntry:
     # The settings that decide its features. A recipe may hold the others, and they are ignored.
     settings: tuple[str, ...] = ()
     default_weights: str = ""
-    version: int = 1  # raise it when the same settings give other features
+    version: int = FIRST_VERSION  # raise it when the same settings give other features
 
     finds_regions: ClassVar[bool] = True  # whether it can be run on photos, new ones included
     address_settings: ClassVar[tuple[str, ...]] = ()  # those of FILE_SETTINGS that it can download

@@ -27,6 +27,27 @@ def identity(settings: FeatureSettings, digest: Callable[[Path], str] = file_dig
     return values
 
 
+def outside_digests(settings: FeatureSettings, digest: Callable[[Path], str]) -> dict[str, str]:
+    """The digests that a feature store's key needs beside the plain settings, by their manifest names.
+
+    "weights" covers the settings that may name files, and those that the detector's entry has corrected.
+    """
+    beyond_plain = {
+        name: value
+        for name, value in identity(settings, digest).items()
+        if name in FILE_SETTINGS or value != getattr(settings, name)
+    }
+    digests = {"weights": value_digest(beyond_plain)}
+    for kind, path in settings.detector_entry.class_name_files(settings).items():
+        digests[f"{kind} names"] = digest(path)
+    return digests
+
+
+def plain_settings(settings: FeatureSettings) -> set[str]:
+    """The names of the deciding settings that a key can hold as they are, because they never name a file."""
+    return settings.deciding() - set(FILE_SETTINGS)
+
+
 def fingerprint(settings: FeatureSettings) -> str:
     """The digest of the detector's version and of all that decides its features."""
     return value_digest([settings.detector_entry.version, identity(settings)])

@@ -10,10 +10,9 @@ from capsteer.common.io.files import value_digest
 from capsteer.common.io.tables import read_columns
 from capsteer.common.settings import Outcome
 from capsteer.extract.boxes import GivenBoxes, read_boxes
-from capsteer.extract.detectors.rcnn.weights.sources import local_vocabulary_files
 from capsteer.extract.exchange.sources import box_file, find_feature_files
-from capsteer.extract.settings import EXTRACTOR_VERSION, FeatureSettings
-from capsteer.extract.stage.fingerprint import FILE_SETTINGS, identity
+from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.stage.fingerprint import outside_digests, plain_settings
 from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage
 from capsteer.pipeline.job import Job
 
@@ -34,7 +33,7 @@ def features_stage(job: Job) -> Stage:
 
 def can_pool_boxes(job: Job) -> bool:
     """Whether the corpus has boxes, and the job a detector to pool them."""
-    return job.recipe.corpus.format == "entities" and job.recipe.features.detector != "imported"
+    return job.recipe.corpus.format == "entities" and job.recipe.features.detector_entry.finds_regions
 
 
 def box_features_stage(job: Job) -> Stage:
@@ -53,15 +52,15 @@ def box_features_stage(job: Job) -> Stage:
 
 
 def _stage(job: Job, settings: FeatureSettings) -> Stage:
-    run, outside = (
-        (_import, _import_inputs) if settings.detector == "imported" else (_extract, _extract_inputs)
-    )
+    entry = settings.detector_entry
+    run = _extract if entry.finds_regions else _import
+    outside = _extract_inputs if entry.finds_regions else _import_inputs
     return Stage(
         "features",
-        EXTRACTOR_VERSION,
+        entry.version,
         lambda build: run(job, settings, build),
         {"features": settings},
-        keyed=settings.deciding() - set(FILE_SETTINGS) | {"max_failed_share"},
+        keyed=plain_settings(settings) | {"max_failed_share"},
         reads={**job.data_source(), "corpus": []},
         outside=lambda inputs: outside(job, settings, inputs),
     )
@@ -78,14 +77,8 @@ def _extract_inputs(job: Job, settings: FeatureSettings, inputs: Folders) -> dic
         return value_digest([list(photos), job.photo_digests.of_files(photos, "checking photos")])
 
     places = photo_places(job.recipe.corpus, job.data_folder(inputs), inputs["corpus"])
-    extractor = identity(settings, job.digests.of)
-    found = {
-        "photos": job.digests.of_set(places, of_photos),
-        "weights": value_digest({name: extractor[name] for name in FILE_SETTINGS if name in extractor}),
-    }
-    found |= {
-        f"{kind} names": job.digests.of(path) for kind, path in local_vocabulary_files(settings).items()
-    }
+    of_detector = outside_digests(settings, job.digests.of)  # first, so that bad weights are refused at once
+    found = {"photos": job.digests.of_set(places, of_photos), **of_detector}
     if settings.boxes:
         found["boxes"] = job.digests.of(_boxes_file(job, settings, inputs))
     return found

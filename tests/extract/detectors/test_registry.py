@@ -66,11 +66,18 @@ def flag(tmp_path):
     return tmp_path / "photos/flag.png"
 
 
-def test_a_new_detector_fills_a_store_that_is_keyed_by_its_own_settings(cli, flag, tmp_path):
-    def features(*settings):
+@pytest.fixture
+def features(cli, flag, tmp_path):
+    """Runs the `features` command with the toy detector, and returns the store's folder."""
+
+    def run(*settings):
         folders = ("--data", flag.parent, "--work", tmp_path / "work")
         return Path(cli("features", *OPTIONS, *folders, *settings).out.strip())
 
+    return run
+
+
+def test_a_new_detector_fills_a_store_that_is_keyed_by_its_own_settings(features):
     halves = features()
     [(_, regions)] = FeatureStore(halves).regions()
     assert regions.features.tolist() == [[255, 0, 0], [0, 0, 255]]
@@ -95,6 +102,27 @@ def test_a_raised_version_changes_that_detectors_fingerprint_alone(monkeypatch):
     monkeypatch.setitem(DETECTORS, "stripes", replace(DETECTORS["stripes"], version=2))
     assert fingerprint(FeatureSettings(detector="stripes")) != before["stripes"]
     assert fingerprint(FeatureSettings(detector="detr")) == before["detr"]
+
+
+class CorrectedGrid(DetectorEntry):
+    def corrections(self, settings):
+        return {"grid": "counted from the left"}
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        DetectorEntry("toy_stripes:Stripes", settings=("grid",), version=2),
+        CorrectedGrid("toy_stripes:Stripes", settings=("grid",)),
+    ],
+    ids=["version", "correction"],
+)
+def test_a_changed_entry_extracts_the_photos_again(features, monkeypatch, changed):
+    earlier = features()
+    monkeypatch.setitem(DETECTORS, "stripes", changed)
+    later = features()
+    assert later != earlier
+    assert json.loads((later / "manifest.json").read_text())["counts"]["extracted"] == 1
 
 
 def test_a_misspelt_detector_gets_a_suggestion():
