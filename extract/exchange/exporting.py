@@ -16,7 +16,8 @@ from capsteer.extract.exchange.hdf5 import write_hdf5
 from capsteer.extract.exchange.tsv import write_tsv
 from capsteer.extract.photos import open_photo
 from capsteer.extract.regions import Regions
-from capsteer.extract.store.index import LABELS, FeatureStore
+from capsteer.extract.store.files import LABELS
+from capsteer.extract.store.index import FeatureStore
 
 FORMATS = ("tsv6", "tsv10", "folders", "hdf5")
 

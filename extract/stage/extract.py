@@ -14,7 +14,8 @@ from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.stage.failures import Failure, check_failures, list_failures
 from capsteer.extract.stage.fingerprint import fingerprint
 from capsteer.extract.stage.tasks import Extraction, PhotoRequests
-from capsteer.extract.store.index import LABELS, write_store
+from capsteer.extract.store.files import LABELS
+from capsteer.extract.store.index import write_store
 from capsteer.extract.store.shards import engine_of, read_shards
 
 REGION_BYTES = 2 * 2048  # of the usual networks

@@ -23,7 +23,7 @@ from capsteer.extract.regions import Detector, Resized
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.stage.batches import by_shape, detect_batches, prefetch_photos
 from capsteer.extract.stage.failures import Failure
-from capsteer.extract.store.index import LABELS
+from capsteer.extract.store.files import LABELS
 from capsteer.extract.store.shards import ShardWriter
 
 TASK_PHOTOS = 256  # at most; each task writes its own shard

@@ -6,7 +6,8 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from capsteer.common.io.files import damaged, read_document, write_document
-from capsteer.extract.settings import EXTRACTOR, FeatureSettings
+from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.store.files import EXTRACTOR
 
 
 class ExtractorRecord(BaseModel):

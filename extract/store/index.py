@@ -16,11 +16,9 @@ from capsteer.common.io.tables import read_columns, read_table, write_table
 from capsteer.extract.regions import ClassNames, Labels, Regions
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.store.extractor import ExtractorRecord
+from capsteer.extract.store.files import INDEX, LABELS, REGIONS
 from capsteer.extract.store.shards import map_features
 
-INDEX = "index.parquet"
-REGIONS = "regions.parquet"
-LABELS = "labels.json"
 REGION_COLUMNS = ["boxes", "labels", "scores", "attributes", "attribute_scores"]
 OPEN_SHARDS = 200  # each map holds a file descriptor, and some systems allow only 256
 
