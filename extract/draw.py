@@ -13,6 +13,7 @@ from capsteer.common.io.files import atomic_path
 from capsteer.extract.boxes import Box
 from capsteer.extract.regions import NO_LABEL, ClassNames, Regions
 
+DRAWING_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 SMALLEST_DRAWING = 640  # a smaller photo is enlarged, so that its labels can be read
 
 
@@ -73,7 +74,7 @@ def _canvas(
 
 
 def check_drawing_path(path: Path, photo: Path) -> None:
-    if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
+    if path.suffix.lower() not in DRAWING_SUFFIXES:
         raise UserError(f"Cannot draw to {path}. Give a name that ends in .png, .jpg or .webp.")
     if path.exists() and photo.exists() and path.samefile(photo):
         raise UserError(f"{path} is the photo itself. Give the drawing another name.")

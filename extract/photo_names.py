@@ -6,8 +6,9 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from capsteer.common.errors import UserError, some_of
+from capsteer.common.io.suffixes import PHOTO_SUFFIX_PATTERN
 
-_SUFFIX = re.compile(r"(?i)\.(?:jpe?g|png|webp|bmp|tiff?|gif)$")
+_SUFFIX = re.compile(f"{PHOTO_SUFFIX_PATTERN}$")
 _NUMBER = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*([0-9]+)(?:\.0)?")
 
 

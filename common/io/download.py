@@ -16,6 +16,7 @@ from capsteer.common.console import progress, say
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import file_digest, user_cache
 from capsteer.common.io.locks import locked
+from capsteer.common.io.placeholders import placeholder_kind
 from capsteer.common.resources import require_space
 
 BLOCK = 2**20
@@ -26,9 +27,14 @@ LONGEST_PAUSE_SECONDS = 300  # whatever a server asks for
 
 
 class DownloadError(UserError):
-    """An address did not give its file. `cause` says why, without the remedy."""
+    """An address or a model's repository did not give a usable file.
 
-    cause = ""
+    `cause` says why, without the remedy, for a caller that tries several sources and reports them together.
+    """
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 def is_address(source: str) -> bool:
@@ -77,13 +83,19 @@ def fetch(url: str, folder: Path, sha256: str = "", patient: bool = True) -> Pat
             say(f"  {cause}; trying again in {pause:.0f} s")
             time.sleep(pause)
     whole.with_suffix(".version").unlink(missing_ok=True)
-    with whole.open("rb") as file:
-        is_page = file.read(100).lstrip().lower().startswith((b"<!doctype html", b"<html"))
-    if is_page or (sha256 and file_digest(whole) != sha256):
+    if wrong := _wrong_content(whole, sha256):
         whole.unlink()
-        fault = "a web page, not the file" if is_page else f"a file whose SHA-256 is not {sha256}"
-        raise _failure(url, f"it gave {fault}", "Then try again.")
+        raise _failure(url, f"it gave {wrong}", "Then try again.")
     return whole
+
+
+def _wrong_content(path: Path, sha256: str) -> str:
+    """What a finished download holds instead of the wanted file. It is empty if nothing is wrong."""
+    if kind := placeholder_kind(path, may_be_xml=True):
+        return f"{kind}, not the file"
+    if sha256 and file_digest(path) != sha256:
+        return f"a file whose SHA-256 is not {sha256}"
+    return ""
 
 
 def _short_digest(url: str) -> str:
@@ -95,9 +107,8 @@ def _reason(error: Exception) -> str:
 
 
 def _failure(url: str, cause: str, advice: str) -> DownloadError:
-    failure = DownloadError(f"Cannot download {url}: {cause}. Check the address and the connection. {advice}")
-    failure.cause = cause
-    return failure
+    message = f"Cannot download {url}: {cause}. Check the address and the connection. {advice}"
+    return DownloadError(message, cause)
 
 
 def _may_pass(error: Exception) -> bool:

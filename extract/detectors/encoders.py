@@ -31,7 +31,8 @@ class TimmEncoder:
         with hub.loading("features.backbone", settings.backbone):
             folder = hub.local_folder(settings.backbone)
             source = f"local-dir:{folder}" if folder else f"hf-hub:{settings.backbone}"
-            self.network: Any = timm.create_model(source, pretrained=True).eval()
+            network: Any = timm.create_model(source, pretrained=True)
+        self.network = network.eval()
         self._reads_own_statistics = settings.pixel_statistics == "backbone"
         self._check_map(settings.backbone)
         self.network.to(device=device, memory_format=torch.channels_last)

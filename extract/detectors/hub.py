@@ -7,16 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from capsteer.common.errors import UserError
+from capsteer.common.errors import first_line
+from capsteer.common.io.download import DownloadError
 
 CHECKPOINTS = ("model.safetensors", "pytorch_model.bin")
 CONFIG = "config.json"
-
-
-class LoadingError(UserError):
-    """Weights cannot be fetched or opened. `cause` says why, without the remedy."""
-
-    cause = ""
 
 
 @contextmanager
@@ -24,13 +19,12 @@ def loading(setting: str, source: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the hub, the network and each file format have errors of their own
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0][:200].rstrip(".")
-        failure = LoadingError(
+        cause = first_line(error).partition(". ")[0][:200].rstrip(".")
+        raise DownloadError(
             f"Cannot load {setting} '{source}': {cause}. Check the name and the connection to "
-            f"huggingface.co, or give a downloaded copy with --set {setting}=PATH."
-        )
-        failure.cause = cause
-        raise failure from None
+            f"huggingface.co, or give a downloaded copy with --set {setting}=PATH.",
+            cause,
+        ) from None
 
 
 def cached_file(repository: str, name: str) -> Path | None:

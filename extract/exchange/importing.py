@@ -7,10 +7,12 @@ from pathlib import Path
 
 from capsteer.common.console import progress
 from capsteer.common.errors import UserError, some_of
+from capsteer.common.io.placeholders import LFS_POINTER, WEB_PAGE, placeholder_kind
 from capsteer.common.settings import Outcome
 from capsteer.extract.exchange.arrays import read_npz
 from capsteer.extract.exchange.hdf5 import read_hdf5
 from capsteer.extract.exchange.records import REMEDY, Entry
+from capsteer.extract.exchange.sources import HDF5_SUFFIXES
 from capsteer.extract.exchange.tsv import read_tsv
 from capsteer.extract.photo_names import PhotoNames
 from capsteer.extract.regions import ClassNames, Regions
@@ -19,12 +21,14 @@ from capsteer.extract.stage.failures import Failure, list_failures
 from capsteer.extract.store.index import write_store
 from capsteer.extract.store.shards import ShardWriter, read_shards
 
-# Files that get saved in place of the wanted one, by their first bytes.
-_WRONG_FILES = {
-    b"<": f"a web page, as a failed download leaves. {REMEDY}",
-    b"version https://git-lfs": "a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
-    b"\x1f\x8b": "compressed. Unpack it with gunzip.",
+_PLACEHOLDER_ADVICE = {
+    WEB_PAGE: f"A failed download leaves one. {REMEDY}",
+    LFS_POINTER: "Fetch the file itself with `git lfs pull`.",
 }
+# The first bytes of each kind of file.
+_GZIP_START = b"\x1f\x8b"
+_ZIP_START = b"PK\x03\x04"
+_HDF5_START = b"\x89HDF"
 
 
 def import_features(
@@ -95,17 +99,20 @@ def _copy_to_shards(
 
 
 def read_entries(path: Path) -> Iterator[Entry]:
+    if kind := placeholder_kind(path):
+        raise UserError(f"{path}, line 1: this is {kind}. {_PLACEHOLDER_ADVICE[kind]}")
     with path.open("rb") as file:
-        start = file.read(100).removeprefix(b"\xef\xbb\xbf").lstrip()
-    for mark, fault in _WRONG_FILES.items():
-        if start.startswith(mark):
-            raise UserError(f"{path}, line 1: this is {fault}")
+        start = file.read(4)
+    if start.startswith(_GZIP_START):
+        raise UserError(f"{path}, line 1: this is compressed. Unpack it with gunzip.")
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return read_npz(path)
-    if start.startswith(b"PK\x03\x04"):
+    if start == _ZIP_START:
         raise UserError(f"{path} is a zip archive. Unpack it, and name the files that it holds.")
-    return read_hdf5(path) if suffix in (".h5", ".hdf5") or start.startswith(b"\x89HDF") else read_tsv(path)
+    if suffix in HDF5_SUFFIXES or start == _HDF5_START:
+        return read_hdf5(path)
+    return read_tsv(path)
 
 
 def _content(regions: Regions) -> bytes:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from capsteer.common.errors import UserError
 
-_FEATURE_FILE = re.compile(r"(?i)[^.].*\.(npz|h5|hdf5|tsv(\.\d+)?)")
+HDF5_SUFFIXES = (".h5", ".hdf5")
+NUMPY_SUFFIXES = (".npz", ".npy")  # such a file holds one photo, and its name is the photo's id
+_TSV_NAME = re.compile(r"(?i).+\.tsv(\.\d+)?")
 
 
 def find_feature_files(names: Sequence[str], data: Path) -> list[Path]:
@@ -29,11 +31,18 @@ def _matches(path: Path) -> list[Path]:
         return [path]
     if path.is_dir():
         folders = sorted(path.glob("*_att")) or [path]
-        return [file for f in folders for file in sorted(f.iterdir()) if _FEATURE_FILE.fullmatch(file.name)]
+        return [file for folder in folders for file in sorted(folder.iterdir()) if _is_feature_file(file)]
     # The parts of NAME.tsv are NAME.tsv.0, NAME.tsv.1, ..., and NAME stands for its folder NAME_att.
     patterns = (f"{glob.escape(str(path))}.[0-9]*", f"{glob.escape(str(path))}_att", str(path))
     found = next(filter(None, map(glob.glob, patterns)), [])
     return [file for match in sorted(found) if Path(match).exists() for file in _matches(Path(match))]
+
+
+def _is_feature_file(path: Path) -> bool:
+    """Whether a file in a named folder is read for features. Hidden files and .npy files of boxes are not."""
+    if path.name.startswith("."):
+        return False
+    return path.suffix.lower() in (".npz", *HDF5_SUFFIXES) or bool(_TSV_NAME.fullmatch(path.name))
 
 
 def box_file(path: Path) -> Path | None:

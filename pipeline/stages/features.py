@@ -10,7 +10,7 @@ from capsteer.common.io.files import value_digest
 from capsteer.common.io.tables import read_columns
 from capsteer.common.settings import Outcome
 from capsteer.extract.boxes import GivenBoxes, read_boxes
-from capsteer.extract.exchange.sources import box_file, find_feature_files
+from capsteer.extract.exchange.sources import NUMPY_SUFFIXES, box_file, find_feature_files
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.stage.fingerprint import outside_digests, plain_settings
 from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage
@@ -133,7 +133,7 @@ def _import_inputs(job: Job, settings: FeatureSettings, inputs: Folders) -> dict
     files = [file for path in sources for file in (path, box_file(path)) if file]
     digests = job.digests.of_files({str(file): file for file in files}, "checking feature files")
     # A NumPy file's name is its photo's id; other files' names do not matter.
-    named = [[file.name if file.suffix in (".npz", ".npy") else "", digests.get(str(file))] for file in files]
+    named = [[file.name if file.suffix in NUMPY_SUFFIXES else "", digests.get(str(file))] for file in files]
     return {"feature files": value_digest(named), "photo ids": value_digest(photo_files(inputs["corpus"]))}
 
 

@@ -12,7 +12,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from capsteer.common.errors import UserError
+from capsteer.common.errors import UserError, first_line
+from capsteer.common.io.placeholders import placeholder_kind
 
 # NumPy's own pickling helpers, taken from what it pickles, since their module has moved between versions.
 _ARRAY: Any = np.zeros(1)
@@ -66,12 +67,8 @@ def _tensor(value: object, key: str, path: Path) -> Tensor:
 
 
 def _cause(path: Path, error: Exception) -> str:
-    with path.open("rb") as file:
-        start = file.read(100).lstrip().lower()
-    if start.startswith(b"<"):
-        return "it is a web page"
-    if start.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer"
+    if kind := placeholder_kind(path):
+        return f"it is {kind}"
     if "weights_only" in str(error).lower():  # PyTorch's own advice is to turn the protection off
         return "it is damaged, or holds more than tensors"
-    return str(error).partition("\n")[0][:120].rstrip(".") or "it is cut short"
+    return first_line(error)[:120].rstrip(".") or "it is cut short"

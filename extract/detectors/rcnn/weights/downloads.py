@@ -72,7 +72,7 @@ def default_weights() -> Path:
         return cached
     try:
         return from_hub(REPOSITORY)
-    except hub.LoadingError as error:
+    except DownloadError as error:
         hub_cause = error.cause
     say(f"  huggingface.co did not give {REPOSITORY}; trying its older address")
     try:
