@@ -10,7 +10,6 @@ Cached commands import this module, so PyTorch is imported only when a detector 
 
 from __future__ import annotations
 
-from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,7 @@ from capsteer.common.errors import UserError
 from capsteer.common.threads import adapt_spinning
 from capsteer.extract.detectors.detr_entry import DetrEntry
 from capsteer.extract.detectors.entry import DetectorEntry, ImportedEntry
-from capsteer.extract.detectors.rcnn.entries import INSTALL_DETECTRON2, Detectron2Entry, VisualGenomeEntry
+from capsteer.extract.detectors.rcnn.entries import Detectron2Entry, VisualGenomeEntry
 from capsteer.extract.regions import Detector, Regions, Resized
 
 if TYPE_CHECKING:  # the settings are validated against this registry
@@ -53,9 +52,10 @@ def load_detector(settings: FeatureSettings, device: str = "auto") -> Detector:
 
 
 def require_detectron2() -> None:
-    """Refuse, with the way to install it, if detectron2 is absent."""
-    if not find_spec("detectron2"):
-        raise UserError(f"Your own Faster R-CNN configurations need detectron2. {INSTALL_DETECTRON2}")
+    """Refuse, with the remedy, unless detectron2 works on the CPU."""
+    from capsteer.extract.detectors.rcnn import engines
+
+    engines.require_detectron2()
 
 
 def detect_one(detector: Detector, photo: Image, boxes: np.ndarray | None = None) -> Regions:

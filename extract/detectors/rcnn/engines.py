@@ -14,9 +14,11 @@ import torch
 from torch import Tensor
 
 from capsteer.common.console import say
-from capsteer.common.errors import UserError
-from capsteer.extract.detectors.rcnn.entries import INSTALL_DETECTRON2, is_visual_genome
+from capsteer.common.errors import UserError, first_line
+from capsteer.extract.detectors.rcnn.entries import is_visual_genome
 from capsteer.extract.settings import FeatureSettings
+
+NOT_INSTALLED = "is not installed"
 
 
 class Engine(Protocol):
@@ -41,31 +43,44 @@ def choose_engine(
     settings: FeatureSettings, device: torch.device
 ) -> Callable[[FeatureSettings, Path], Engine]:
     """The engine's class. It is chosen before the weights are fetched, so that a refusal comes at once."""
-    if settings.engine != "torchvision":
-        fault = detectron2_fault(device)
-        if not fault:
-            from capsteer.extract.detectors.rcnn.detectron2_engine import Detectron2Engine
+    if _runs_on_detectron2(settings, device):
+        from capsteer.extract.detectors.rcnn.detectron2_engine import Detectron2Engine
 
-            return Detectron2Engine
-        if settings.engine == "detectron2" or not is_visual_genome(settings):
-            raise UserError(
-                f"detectron2 {fault}. {INSTALL_DETECTRON2} The Visual Genome network also runs without it, "
-                "with --set features.detector=faster-rcnn-vg --set features.engine=torchvision."
-            )
-        if find_spec("detectron2"):
-            say(f"warning: detectron2 {fault}, so the torchvision engine runs the same network instead.")
+        return Detectron2Engine
     from capsteer.extract.detectors.rcnn.plain.engine import TorchvisionEngine
 
     return TorchvisionEngine
 
 
+def _runs_on_detectron2(settings: FeatureSettings, device: torch.device) -> bool:
+    """Whether detectron2 is the engine. Settings that need it are refused where it does not work."""
+    if settings.engine == "torchvision":
+        return False
+    if settings.engine == "detectron2" or not is_visual_genome(settings):
+        require_detectron2(device)
+        return True
+    fault = detectron2_fault(device)
+    if fault and fault != NOT_INSTALLED:
+        say(f"warning: detectron2 {fault}, so the torchvision engine runs the same network instead.")
+    return not fault
+
+
+def require_detectron2(device: torch.device | None = None) -> None:
+    """Refuse, with the remedy, unless detectron2 works on the device, which by default is the CPU."""
+    if fault := detectron2_fault(device or torch.device("cpu")):
+        raise UserError(
+            f"detectron2 {fault}. Only conda has it: put micromamba, mamba or conda on the PATH, delete "
+            ".venv and run `make env`. The Visual Genome network also runs without it, with "
+            "--set features.detector=faster-rcnn-vg --set features.engine=torchvision."
+        )
+
+
 def detectron2_fault(device: torch.device) -> str:
     """Why detectron2 cannot be used on the device, or nothing if it can."""
     if not find_spec("detectron2"):
-        return "is not installed"
+        return NOT_INSTALLED
     try:
         import_module("capsteer.extract.detectors.rcnn.detectron2_engine").try_operations(device)
     except Exception as error:  # a build for another PyTorch or CUDA can fail in any way
-        cause = str(error).strip().partition("\n")[0][:200]
-        return f"does not work on {device} ({cause})"
+        return f"does not work on {device} ({first_line(error)[:200]})"
     return ""

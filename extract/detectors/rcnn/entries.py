@@ -29,9 +29,6 @@ RCNN_SETTINGS = (
     "max_regions",
     "confidence",
 )
-INSTALL_DETECTRON2 = (
-    "Only conda has it: put micromamba, mamba or conda on the PATH, delete .venv and run `make env`."
-)
 
 
 @dataclass(frozen=True)
