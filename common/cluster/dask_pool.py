@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
@@ -83,7 +84,9 @@ def _restore_environment(earlier: dict[str, str]) -> None:
 
 class DaskPool(Pool):
     def __init__(self, client: Client, needs: worker.Needs) -> None:
-        self.client, self.needs = client, needs
+        self.client = client
+        self.needs = needs
+        self._warned: set[str] = set()
 
     def check(self) -> None:
         """Report all unfit workers now. One that joins later checks itself before its first task."""
@@ -102,16 +105,27 @@ class DaskPool(Pool):
             raise UserError(f"Unfit workers: {some_of(problems)}. {worker.REMEDY}")
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        waiting, flying = iter(items), deque[Future]()
+        reporting = partial(worker.with_warnings, task)
+        waiting = iter(items)
+        in_flight = deque[Future]()
         while True:
-            room = TASKS_A_WORKER * self._wait_for_a_worker() - len(flying)
-            flying += [
-                self.client.submit(worker.perform, self.needs, task, item, pure=False, retries=RETRIES)
+            room = TASKS_A_WORKER * self._wait_for_a_worker() - len(in_flight)
+            in_flight += [
+                self.client.submit(worker.perform, self.needs, reporting, item, pure=False, retries=RETRIES)
                 for item in islice(waiting, max(0, room))
             ]
-            if not flying:
+            if not in_flight:
                 return
-            yield self._result(flying.popleft())
+            result, warnings = self._result(in_flight.popleft())
+            self._warn_once(warnings)
+            yield result
+
+    def _warn_once(self, warnings: list[str]) -> None:
+        """Show the warnings that are new. Every worker gives the same ones when it loads a model."""
+        for warning in warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                say(warning)
 
     def _result(self, future: Future) -> Any:
         try:

@@ -1,11 +1,13 @@
 """The worker's side of a Dask cluster."""
 
 import gc
+import io
 import socket
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Hashable
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -67,6 +69,13 @@ def perform(needs: Needs, task: Callable[[Any], Value], item: Any) -> Value | Us
             return UserError(f"A worker on {host}: {error}")
         except Exception:
             raise TaskError(f"on {host}:\n{traceback.format_exc(-TRACEBACK_FRAMES).rstrip()}") from None
+
+
+def with_warnings(task: Callable[[Any], Value], item: Any) -> tuple[Value, list[str]]:
+    """A task's result and the warnings that it printed, which nobody would see on the worker."""
+    with redirect_stderr(io.StringIO()) as printed:
+        result = task(item)
+    return result, [line for line in printed.getvalue().splitlines() if line.startswith("warning:")]
 
 
 def kept(key: Hashable, load: Callable[[], Value]) -> Value:

@@ -1,9 +1,7 @@
 """Extracting photos into the per-photo cache, in this process or on a cluster's workers."""
 
-import io
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import redirect_stderr
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +10,7 @@ import numpy as np
 
 from capsteer.common.cluster import worker
 from capsteer.common.cluster.pools import Pool
-from capsteer.common.console import progress, say
+from capsteer.common.console import progress
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import write_document
 from capsteer.common.resources import keep_freed_memory
@@ -52,28 +50,22 @@ class Extraction:
         entries = [(key, (path.absolute(), boxes)) for key, (path, boxes) in requests.items()]
         tasks = [dict(entries[start : start + size]) for start in range(0, len(entries), size)]
         failed: dict[str, Failure] = {}
-        warned: set[str] = set()
         with progress("extracting features", len(requests)) as advance:
-            for task, (failures, warnings) in zip(tasks, pool.map(self._on_worker, tasks), strict=True):
+            for task, failures in zip(tasks, pool.map(self._on_worker, tasks), strict=True):
                 failed |= failures
-                for warning in sorted(warnings - warned):
-                    say(warning)
-                warned |= warnings
                 advance(len(task))
         return failed
 
-    def _on_worker(self, requests: PhotoRequests) -> tuple[dict[str, Failure], set[str]]:
-        """The failures, and the warnings of loading the detector, which nobody would see on the worker."""
+    def _on_worker(self, requests: PhotoRequests) -> dict[str, Failure]:
+        """Extract one task's photos on a cluster's worker, which loads the detector only once."""
         from capsteer.common.devices import claim_device
 
         for path, _ in requests.values():
             if not path.is_file():  # the client has just read it
                 raise UserError(f"it cannot see {path}. {worker.REMEDY}")
         load = partial(registry.load_detector, self.settings, claim_device(self.device))
-        with redirect_stderr(io.StringIO()) as said:
-            detector = worker.kept(repr(self), load)
-        warnings = {line for line in said.getvalue().splitlines() if line.startswith("warning:")}
-        return self._extract(detector, requests, lambda _: None), warnings
+        detector = worker.kept(repr(self), load)
+        return self._extract(detector, requests, lambda _: None)
 
     def _extract(
         self, detector: Detector, requests: PhotoRequests, advance: Callable[[int], None]

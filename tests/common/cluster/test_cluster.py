@@ -20,6 +20,7 @@ from capsteer.annotate.text import columns
 from capsteer.common import devices
 from capsteer.common.cluster import worker
 from capsteer.common.cluster.pools import Cluster
+from capsteer.common.console import say
 from capsteer.common.errors import UserError
 from capsteer.common.io.tables import read_table
 from capsteer.extract.store.index import FeatureStore
@@ -91,6 +92,17 @@ def test_work_in_flight_is_bounded_and_results_come_in_order(cluster):
     with Cluster(scheduler=cluster.address).open() as pool:
         for done, result in enumerate(pool.map(abs, (taken.append(n) or -n for n in range(20)))):
             assert (result, len(taken)) == (done, min(20, done + 4))
+
+
+def test_any_tasks_warning_is_shown_once_and_its_other_messages_never(cluster, capsys):
+    def talk(number):
+        say(f"warning: {number % 2} is a small number.")
+        say("working")
+        return number
+
+    with Cluster(scheduler=cluster.address).open() as pool:
+        assert list(pool.map(talk, range(4))) == [0, 1, 2, 3]
+    assert capsys.readouterr().err == "warning: 0 is a small number.\nwarning: 1 is a small number.\n"
 
 
 def test_a_task_is_retried_and_its_error_reaches_the_user(cluster, tmp_path):
