@@ -15,8 +15,7 @@ from typing import Any, TypeVar
 
 from capsteer.common.console import silenced
 from capsteer.common.errors import UserError
-from capsteer.common.io.files import file_digest, value_digest
-from capsteer.common.versions import library_versions
+from capsteer.common.versions import library_versions, source_digest
 
 Value = TypeVar("Value")
 
@@ -39,11 +38,9 @@ class Needs:
 
 @cache
 def versions() -> dict[str, str]:
-    """Of the libraries, without build tags such as +cpu, and of the code that workers run."""
-    root = Path(__file__).parents[2]
-    files = sorted(file for part in ("annotate", "common", "extract") for file in (root / part).rglob("*.py"))
-    code = value_digest(list(map(file_digest, files)))[:8]
-    return {name: text.partition("+")[0] for name, text in library_versions().items()} | {"code": code}
+    """The versions of the libraries, without build tags such as +cpu, and the digest of capsteer's code."""
+    libraries = {name: version.partition("+")[0] for name, version in library_versions().items()}
+    return libraries | {"code": source_digest()[:8]}
 
 
 def unfitness(needs: Needs) -> str:
