@@ -54,7 +54,7 @@ def connect(cluster: Cluster, shared: Path | None) -> Iterator["DaskPool"]:
             raise UserError(f"The Dask scheduler at {address} has gone. Start it again. {KEPT}") from None
         if cluster.scheduler:
             with suppress(OSError):
-                client.run(worker.forget, on_error="ignore")
+                client.run(worker.unload, on_error="ignore")
 
 
 def _start_local(workers: int, stack: ExitStack) -> LocalCluster:
@@ -111,7 +111,7 @@ class DaskPool(Pool):
         while True:
             room = TASKS_A_WORKER * self._wait_for_a_worker() - len(in_flight)
             in_flight += [
-                self.client.submit(worker.perform, self.needs, reporting, item, pure=False, retries=RETRIES)
+                self.client.submit(worker.run_task, self.needs, reporting, item, pure=False, retries=RETRIES)
                 for item in islice(waiting, max(0, room))
             ]
             if not in_flight:

@@ -23,7 +23,7 @@ REMEDY = "Give every worker the same installation, and the data and work folders
 TRACEBACK_FRAMES = 4
 
 _one_at_a_time = threading.Lock()  # a worker's threads would share one model and one device
-_kept: dict[Hashable, Any] = {}
+_loaded: dict[Hashable, Any] = {}
 
 
 class TaskError(Exception):
@@ -54,7 +54,7 @@ def unfitness(needs: Needs) -> str:
     )
 
 
-def perform(needs: Needs, task: Callable[[Any], Value], item: Any) -> Value | UserError:
+def run_task(needs: Needs, task: Callable[[Any], Value], item: Any) -> Value | UserError:
     """A user's mistake is returned, because trying again would not mend it."""
     host = socket.gethostname()
     with _one_at_a_time, silenced():
@@ -75,17 +75,17 @@ def with_warnings(task: Callable[[Any], Value], item: Any) -> tuple[Value, list[
     return result, [line for line in printed.getvalue().splitlines() if line.startswith("warning:")]
 
 
-def kept(key: Hashable, load: Callable[[], Value]) -> Value:
+def load_once(key: Hashable, load: Callable[[], Value]) -> Value:
     """What `load` gave for this key, so that a worker loads a model once. It keeps only the latest."""
-    if key not in _kept:
-        _kept.clear()
-        _kept[key] = load()
-    return _kept[key]
+    if key not in _loaded:
+        _loaded.clear()
+        _loaded[key] = load()
+    return _loaded[key]
 
 
-def forget() -> None:
+def unload() -> None:
     """Free the model, and its GPU for training."""
-    _kept.clear()
+    _loaded.clear()
     gc.collect()
     if "torch" in sys.modules:
         sys.modules["torch"].cuda.empty_cache()

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from capsteer.common.errors import UserError
-from capsteer.extract.exchange.records import REMEDY, Entry, checked_regions, has_boxes
+from capsteer.extract.exchange.records import REMEDY, PhotoRecord, checked_regions, has_boxes
 from capsteer.extract.exchange.sources import box_file
 from capsteer.extract.regions import Regions
 
@@ -17,8 +17,8 @@ PREFIX = "cocobu"
 _UNREADABLE = (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
-def read_npz(path: Path) -> Iterator[Entry]:
-    yield Entry(path.stem, str(path), partial(_regions, path), path.stat().st_size)
+def read_npz(path: Path) -> Iterator[PhotoRecord]:
+    yield PhotoRecord(path.stem, str(path), partial(_regions, path), path.stat().st_size)
 
 
 def _regions(path: Path) -> Regions | None:

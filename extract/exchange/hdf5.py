@@ -8,13 +8,13 @@ import h5py
 import numpy as np
 
 from capsteer.common.errors import UserError
-from capsteer.extract.exchange.records import REMEDY, Entry, checked_regions, has_boxes, scored_labels
+from capsteer.extract.exchange.records import REMEDY, PhotoRecord, checked_regions, has_boxes, scored_labels
 from capsteer.extract.regions import Regions
 
 VISUAL_GENOME_CLASSES = 1600
 
 
-def read_hdf5(path: Path) -> Iterator[Entry]:
+def read_hdf5(path: Path) -> Iterator[PhotoRecord]:
     try:
         with h5py.File(path, "r", locking=False) as file:
             names = [key.removesuffix("_features") for key in file if key.endswith("_features")]
@@ -25,7 +25,7 @@ def read_hdf5(path: Path) -> Iterator[Entry]:
             size = path.stat().st_size
             for name in names:
                 place = f"{path}, id {name!r}"
-                yield Entry(name, place, partial(_regions, file, name, place), size // len(names))
+                yield PhotoRecord(name, place, partial(_regions, file, name, place), size // len(names))
     except (OSError, RuntimeError) as error:
         raise UserError(f"{path} is cut off, or is not an HDF5 file ({error}). {REMEDY}") from None
 

@@ -11,7 +11,7 @@ from capsteer.common.io.placeholders import LFS_POINTER, WEB_PAGE, placeholder_k
 from capsteer.common.settings import Outcome
 from capsteer.extract.exchange.arrays import read_npz
 from capsteer.extract.exchange.hdf5 import read_hdf5
-from capsteer.extract.exchange.records import REMEDY, Entry
+from capsteer.extract.exchange.records import REMEDY, PhotoRecord
 from capsteer.extract.exchange.sources import HDF5_SUFFIXES
 from capsteer.extract.exchange.tsv import read_tsv
 from capsteer.extract.photo_names import PhotoNames
@@ -65,30 +65,30 @@ def _copy_to_shards(
     repeats, first = 0, None
     total = sum(path.stat().st_size for path in sources)
     with progress("importing features (bytes)", total) as advance, ShardWriter(folder) as writer:
-        for entry in (entry for path in sources for entry in read_entries(path)):
-            advance(entry.work)
-            image_id = names.find(entry.name, entry.place)
+        for record in (record for path in sources for record in read_records(path)):
+            advance(record.work)
+            image_id = names.find(record.name, record.place)
             if image_id is None:
-                strangers.append(entry.name)
+                strangers.append(record.name)
                 continue
-            if (regions := entry.read()) is None:
+            if (regions := record.read()) is None:
                 continue
             size = regions.features.shape[1]
-            first = first or (entry.place, size)
+            first = first or (record.place, size)
             if size != first[1]:
                 raise UserError(
-                    f"{entry.place} has {size:,} values a region, and {first[0]} has {first[1]:,}. "
+                    f"{record.place} has {size:,} values a region, and {first[0]} has {first[1]:,}. "
                     "Import the files of one detector."
                 )
             content = _content(regions)
             if image_id not in seen:
-                seen[image_id] = entry.place, content
+                seen[image_id] = record.place, content
                 writer.add({image_id: regions})
             elif seen[image_id][1] == content:
                 repeats += 1
             else:
                 raise UserError(
-                    f"{entry.place} and {seen[image_id][0]} give one photo two sets of regions. Keep one."
+                    f"{record.place} and {seen[image_id][0]} give one photo two sets of regions. Keep one."
                 )
     if files and strangers and not seen:
         raise UserError(
@@ -98,7 +98,7 @@ def _copy_to_shards(
     return set(seen), {"entries outside the corpus": len(strangers), "repeated entries": repeats}
 
 
-def read_entries(path: Path) -> Iterator[Entry]:
+def read_records(path: Path) -> Iterator[PhotoRecord]:
     if kind := placeholder_kind(path):
         raise UserError(f"{path}, line 1: this is {kind}. {_PLACEHOLDER_ADVICE[kind]}")
     with path.open("rb") as file:

@@ -15,12 +15,12 @@ REMEDY = "Download or write the file again."
 
 
 @dataclass(frozen=True)
-class Entry:
+class PhotoRecord:
     """One photo of a feature file. Only those of the corpus are decoded."""
 
     name: str
     place: str  # file, line and id, for messages
-    read: Callable[[], Regions | None]  # None if it has no regions; valid until the next entry is taken
+    read: Callable[[], Regions | None]  # None if it has no regions; valid until the next record is taken
     work: int  # its share of the progress bar
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from capsteer.common.errors import UserError
-from capsteer.extract.exchange.records import REMEDY, Entry, checked_regions, has_boxes, scored_labels
+from capsteer.extract.exchange.records import REMEDY, PhotoRecord, checked_regions, has_boxes, scored_labels
 from capsteer.extract.regions import Labels, Regions
 
 # Width and height come in opposite orders.
@@ -25,7 +25,7 @@ MAX_LINE_BYTES = 32 * 2**20  # 2,000 regions of 2,048 values take 21 MB
 USUAL_FEATURE_SIZE = 2048
 
 
-def read_tsv(path: Path) -> Iterator[Entry]:
+def read_tsv(path: Path) -> Iterator[PhotoRecord]:
     feature_size = 0
     with path.open("rb", buffering=2**20) as file:
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), b""), 1):
@@ -56,7 +56,7 @@ def read_tsv(path: Path) -> Iterator[Entry]:
                     f"{place}: the row is cut off or damaged: its features are not {count} regions of "
                     f"{feature_size:,} values. {REMEDY}"
                 )
-            yield Entry(name, place, partial(_regions, row, count, place), len(line))
+            yield PhotoRecord(name, place, partial(_regions, row, count, place), len(line))
 
 
 def _regions(row: dict[str, bytes], count: int, place: str) -> Regions | None:

@@ -64,7 +64,7 @@ class Extraction:
             if not path.is_file():  # the client has just read it
                 raise UserError(f"it cannot see {path}. {worker.REMEDY}")
         load = partial(registry.load_detector, self.settings, claim_device(self.device))
-        detector = worker.kept(repr(self), load)
+        detector = worker.load_once(repr(self), load)
         return self._extract(detector, requests, lambda _: None)
 
     def _extract(

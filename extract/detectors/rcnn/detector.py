@@ -17,11 +17,11 @@ from capsteer.extract.detectors.precision import exact_float32, network_dtype
 from capsteer.extract.detectors.rcnn import selection, visual_genome
 from capsteer.extract.detectors.rcnn.engines import choose_engine
 from capsteer.extract.detectors.rcnn.entries import is_visual_genome
-from capsteer.extract.detectors.rcnn.folding import fold
+from capsteer.extract.detectors.rcnn.folding import fold_batch_norm
 from capsteer.extract.detectors.rcnn.weights.class_names import (
-    vocabulary_files,
+    class_name_files,
+    with_names_from_files,
     with_published_names,
-    with_vocabulary,
 )
 from capsteer.extract.detectors.rcnn.weights.sources import find_checkpoint
 from capsteer.extract.regions import ClassNames, Labels, Regions, Resized
@@ -51,13 +51,13 @@ class RcnnDetector:
         self.network = self.engine.network.to(device)
         attributes = list(map(str, range(visual_genome.ATTRIBUTES if self.network.attributes else 0)))
         numbered = ClassNames(self.engine.object_names, attributes)
-        self.names = with_vocabulary(numbered, vocabulary_files(checkpoint))
+        self.names = with_names_from_files(numbered, class_name_files(checkpoint))
         if is_visual_genome(settings):
             self.names = with_published_names(self.names)
         # The RPN and the classifiers stay in float32: they cost little, and rounding would tie their scores.
         self.dtype = network_dtype(device, settings.precision)
-        fold(self.network.backbone, self.dtype)
-        fold(self.network.roi_heads.res5, self.dtype)
+        fold_batch_norm(self.network.backbone, self.dtype)
+        fold_batch_norm(self.network.roi_heads.res5, self.dtype)
 
     @property
     def config(self) -> Any:

@@ -17,12 +17,9 @@ from capsteer.extract.detectors.rcnn.attributes import attribute_head
 from capsteer.extract.detectors.rcnn.detectron2_config import make_config
 from capsteer.extract.detectors.rcnn.entries import is_visual_genome
 from capsteer.extract.detectors.rcnn.plain.resnet import CaffeStem
-from capsteer.extract.detectors.rcnn.visual_genome import ATTRIBUTES
 from capsteer.extract.detectors.rcnn.weights import keys
 from capsteer.extract.detectors.rcnn.weights.checkpoint_files import read_tensors
 from capsteer.extract.settings import FeatureSettings
-
-VISUAL_GENOME_ATTRIBUTES = ATTRIBUTES
 
 # detectron2 0.6 predates the argument, and means its default.
 warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")

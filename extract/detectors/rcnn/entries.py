@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from capsteer.extract.detectors.entry import USUAL_REGIONS, DetectorEntry
 from capsteer.extract.detectors.rcnn.weights import downloads
 from capsteer.extract.detectors.rcnn.weights.class_names import (
-    vocabulary_files,
+    class_name_files,
+    with_names_from_files,
     with_published_names,
-    with_vocabulary,
 )
 from capsteer.extract.detectors.rcnn.weights.sources import local_checkpoint, read_configs
 from capsteer.extract.regions import ClassNames, Detector
@@ -51,10 +51,10 @@ class RcnnEntry(DetectorEntry):
     def class_name_files(self, settings: FeatureSettings) -> dict[str, Path]:
         weights = Path(settings.weights)
         is_local = weights.is_absolute() and weights.exists()
-        return vocabulary_files(local_checkpoint(weights)) if is_local else {}
+        return class_name_files(local_checkpoint(weights)) if is_local else {}
 
     def name_classes(self, settings: FeatureSettings, stored: ClassNames) -> ClassNames:
-        return with_vocabulary(stored, self.class_name_files(settings))
+        return with_names_from_files(stored, self.class_name_files(settings))
 
     def engine_name(self, detector: Detector) -> str:
         engine = getattr(detector, "engine", None)  # a caller may supply a detector of its own, without one

@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 
-def fold(layers: nn.Module, dtype: torch.dtype) -> None:
+def fold_batch_norm(layers: nn.Module, dtype: torch.dtype) -> None:
     """Fold batch norm into the convolutions, in float32, then store them channels-last in `dtype`."""
     for conv in list(layers.modules()):
         norm = getattr(conv, "norm", None)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-OVERLAP = 0.3
+NMS_THRESHOLD = 0.3
 ROUNDS_PER_CHECK = 8  # each check makes the host wait for the device
 
 
@@ -20,7 +20,7 @@ def confidences(boxes: Tensor, probabilities: Tensor) -> Tensor:
     each round, every class keeps its best remaining proposal and drops those that overlap it.
     """
     itself = torch.eye(boxes.shape[1], dtype=torch.bool, device=boxes.device)
-    apart = ~(torch.stack([box_iou(of_photo, of_photo) for of_photo in boxes]) > OVERLAP) & ~itself
+    apart = ~(torch.stack([box_iou(of_photo, of_photo) for of_photo in boxes]) > NMS_THRESHOLD) & ~itself
     photos = torch.arange(len(boxes), device=boxes.device)[:, None]
     remaining = probabilities.transpose(1, 2).clone(memory_format=torch.contiguous_format)
     found = torch.zeros_like(boxes[..., 0])

@@ -143,7 +143,7 @@ def test_a_killed_worker_changes_no_feature_and_no_annotation(cli, cluster, tmp_
 def test_a_local_cluster_listens_on_loopback_alone_and_loads_once_a_worker():
     environment = dict(os.environ)
     with Cluster(workers=2).open() as pool:
-        loads = set(pool.map(lambda _: (os.getpid(), worker.kept("model", time.time)), range(20)))
+        loads = set(pool.map(lambda _: (os.getpid(), worker.load_once("model", time.time)), range(20)))
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         listening = [c for p in family for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
     assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}

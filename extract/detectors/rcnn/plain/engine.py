@@ -9,7 +9,7 @@ from torchvision.ops import roi_pool
 
 from capsteer.extract.detectors.rcnn import visual_genome
 from capsteer.extract.detectors.rcnn.attributes import AttributeHead, attribute_head
-from capsteer.extract.detectors.rcnn.plain.resnet import MAP_CHANNELS, STRIDE, Backbone, stage
+from capsteer.extract.detectors.rcnn.plain.resnet import MAP_CHANNELS, STRIDE, Backbone, resnet_stage
 from capsteer.extract.detectors.rcnn.plain.rpn import RegionProposalNetwork
 from capsteer.extract.detectors.rcnn.weights import keys
 from capsteer.extract.detectors.rcnn.weights.checkpoint_files import read_tensors
@@ -30,7 +30,7 @@ class VisualGenomeNetwork(nn.Module):
             "cls_score": nn.Linear(FEATURE_SIZE, visual_genome.OBJECTS + 1),
             "bbox_pred": nn.Linear(FEATURE_SIZE, 4 * visual_genome.OBJECTS),
         }
-        res5 = stage(3, MAP_CHANNELS, FEATURE_SIZE, dilation=2)
+        res5 = resnet_stage(3, MAP_CHANNELS, FEATURE_SIZE, dilation=2)
         self.roi_heads = nn.ModuleDict({"res5": res5, "box_predictor": nn.ModuleDict(predictor)})
         self.attributes = attributes
         self.register_buffer("pixel_mean", torch.tensor(visual_genome.PIXEL_MEAN).view(3, 1, 1), False)

@@ -44,7 +44,7 @@ class Bottleneck(nn.Module):
         return residual.add_(self.shortcut(x)).relu_()
 
 
-def stage(blocks: int, inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
+def resnet_stage(blocks: int, inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
     """Bottleneck blocks, of which the first changes the width and takes the stride."""
     first = Bottleneck(inputs, outputs, stride, dilation)
     return nn.Sequential(first, *(Bottleneck(outputs, outputs, 1, dilation) for _ in range(blocks - 1)))
@@ -56,9 +56,9 @@ class Backbone(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.stem = CaffeStem(ConvNorm(3, 64, 7, stride=2))
-        self.res2 = stage(3, 64, 256)
-        self.res3 = stage(4, 256, 512, stride=2)
-        self.res4 = stage(23, 512, MAP_CHANNELS, stride=2)
+        self.res2 = resnet_stage(3, 64, 256)
+        self.res3 = resnet_stage(4, 256, 512, stride=2)
+        self.res4 = resnet_stage(23, 512, MAP_CHANNELS, stride=2)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         return {"res4": self.res4(self.res3(self.res2(self.stem(pixels))))}

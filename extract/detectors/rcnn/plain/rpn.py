@@ -13,7 +13,7 @@ from capsteer.extract.detectors.rcnn import visual_genome
 from capsteer.extract.detectors.rcnn.plain.resnet import MAP_CHANNELS, STRIDE
 
 ASPECT_RATIOS = (0.5, 1.0, 2.0)  # height over width
-OVERLAP = 0.7
+NMS_THRESHOLD = 0.7
 LARGEST_LOG_SCALE = math.log(1000 / 16)  # Detectron's bound, which keeps the exponential finite
 
 
@@ -72,7 +72,7 @@ class RegionProposalNetwork(nn.Module):
         boxes = clip_boxes_to_image(boxes, size)
         usable = (finite & (boxes[:, 2:] > boxes[:, :2]).all(1)).nonzero().squeeze(1)
         boxes = boxes[usable]
-        return boxes[nms(boxes, scores[usable], OVERLAP)[: self.proposals]]
+        return boxes[nms(boxes, scores[usable], NMS_THRESHOLD)[: self.proposals]]
 
 
 def apply_deltas(anchors: Tensor, deltas: Tensor) -> Tensor:

@@ -13,17 +13,17 @@ from capsteer.extract.regions import ClassNames
 BACKGROUND_NAMES = ("__background__", "__no_attribute__")
 
 
-def vocabulary_files(checkpoint: Path) -> dict[str, Path]:
+def class_name_files(checkpoint: Path) -> dict[str, Path]:
     """The files of class names beside a checkpoint, by kind. Of two for one kind, the first listed counts."""
     files: dict[str, Path] = {}
-    for kind, names in downloads.VOCABULARY_FILES.items():
+    for kind, names in downloads.CLASS_NAME_FILES.items():
         for name in names:
             if checkpoint.with_name(name).is_file():
                 files.setdefault(kind, checkpoint.with_name(name))
     return files
 
 
-def with_vocabulary(names: ClassNames, files: dict[str, Path]) -> ClassNames:
+def with_names_from_files(names: ClassNames, files: dict[str, Path]) -> ClassNames:
     """The names, replaced by the first synonym on each line of the files, which are given by kind."""
     lists = asdict(names)
     for kind, path in files.items():
@@ -40,4 +40,4 @@ def with_vocabulary(names: ClassNames, files: dict[str, Path]) -> ClassNames:
 def with_published_names(names: ClassNames) -> ClassNames:
     """The names, with Visual Genome's own for each kind of class that has only numbers."""
     numbered = [kind for kind, of_kind in asdict(names).items() if of_kind and all(map(str.isdigit, of_kind))]
-    return with_vocabulary(names, downloads.published_vocabulary(numbered))
+    return with_names_from_files(names, downloads.published_class_names(numbered))

@@ -11,7 +11,7 @@ from capsteer.common.io.download import DownloadError, cached_download, download
 from capsteer.common.io.files import file_digest
 from capsteer.extract.detectors import hub
 
-VOCABULARY_FILES = {
+CLASS_NAME_FILES = {
     "objects": ("objects_vocab.txt", "objects.txt"),
     "attributes": ("attributes_vocab.txt", "attributes.txt"),
 }
@@ -55,7 +55,7 @@ def from_hub(repository: str) -> Path:
             raise
         except EntryNotFoundError:
             path = hf_hub_download(repository, hub.CHECKPOINTS[1])
-        for name in (name for names in VOCABULARY_FILES.values() for name in names):
+        for name in (name for names in CLASS_NAME_FILES.values() for name in names):
             with suppress(EntryNotFoundError):
                 hf_hub_download(repository, name)
     return Path(path)
@@ -92,16 +92,16 @@ def default_weights() -> Path:
     return path
 
 
-def published_vocabulary(kinds: list[str]) -> dict[str, Path]:
+def published_class_names(kinds: list[str]) -> dict[str, Path]:
     """The files of Visual Genome's class names, by kind. Features need none, so a failure only warns."""
     files = {}
     for kind in kinds:
-        name = VOCABULARY_FILES[kind][0]
+        name = CLASS_NAME_FILES[kind][0]
         try:
             files[kind] = cached_download(f"{NAMES_ADDRESS}/{name}", name, NAMES_SHA256[kind], patient=False)
         except (DownloadError, OSError) as error:
             cause = error.cause if isinstance(error, DownloadError) else error
-            wanted = " and ".join(VOCABULARY_FILES[each][0] for each in kinds if each not in files)
+            wanted = " and ".join(CLASS_NAME_FILES[each][0] for each in kinds if each not in files)
             say(
                 f"warning: classes are shown by number, as their names could not be downloaded ({cause}). "
                 f"Put {wanted} from {NAMES_ADDRESS} beside the weights."

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from capsteer.extract.settings import FeatureSettings
 
 CHECKPOINT_SUFFIXES = (".bin", ".pkl", ".pth", ".pt", ".safetensors")
-HUB_CHECKPOINTS = hub.CHECKPOINTS
 
 
 def find_checkpoint(weights: str) -> Path:
@@ -33,7 +32,7 @@ def local_checkpoint(path: Path) -> Path:
     if not path.is_dir():
         return path
     found = sorted(file for file in path.glob("[!.]*") if file.suffix in CHECKPOINT_SUFFIXES)
-    standard = [path / name for name in HUB_CHECKPOINTS if path / name in found]
+    standard = [path / name for name in hub.CHECKPOINTS if path / name in found]
     if not standard and len(found) != 1:
         held = some_of(file.name for file in found) or "no checkpoint"
         raise UserError(f"features.weights: {path} holds {held}. Name one checkpoint file.")

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from capsteer.common.errors import UserError
 from capsteer.extract.detectors.rcnn.weights.checkpoint_files import read_tensors
-from capsteer.extract.detectors.rcnn.weights.class_names import vocabulary_files, with_vocabulary
+from capsteer.extract.detectors.rcnn.weights.class_names import class_name_files, with_names_from_files
 from capsteer.extract.detectors.rcnn.weights.sources import find_checkpoint
 from capsteer.extract.regions import ClassNames
 
@@ -72,9 +72,9 @@ def test_a_repository_gives_its_weights_and_names(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     checkpoint = find_checkpoint("some/repository")
     assert checkpoint == tmp_path / "pytorch_model.bin"
-    files = vocabulary_files(checkpoint)
-    assert with_vocabulary(ClassNames(["0", "1"], ["0"]), files) == ClassNames(["cat", "dog"], ["0"])
-    assert with_vocabulary(ClassNames(["0"], []), files).objects == ["0"]  # another model's names
+    files = class_name_files(checkpoint)
+    assert with_names_from_files(ClassNames(["0", "1"], ["0"]), files) == ClassNames(["cat", "dog"], ["0"])
+    assert with_names_from_files(ClassNames(["0"], []), files).objects == ["0"]  # another model's names
     with pytest.raises(UserError, match=r"Cannot load features\.weights 'other/repository'"):
         find_checkpoint("other/repository")
     with pytest.raises(UserError, match=r"typo\.pkl does not exist"):
