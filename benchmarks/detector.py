@@ -47,7 +47,9 @@ def plain_features(network: torch.nn.Module, pixels: np.ndarray) -> torch.Tensor
 
 
 def compare(settings: FeatureSettings, reference: Path) -> None:
-    photo, known = open_photo(reference / "full.png"), np.load(reference / "full.npz")
+    """Print each engine's speed beside plain detectron2's, and its error against the reference outputs."""
+    photo = open_photo(reference / "full.png")
+    known = np.load(reference / "full.npz")
     network = load_network(make_config(settings), Path(settings.weights), visual_genome=True).to(DEVICE)
     with FlopCounterMode(display=False) as counter:
         plain_features(network, np.asarray(photo))
@@ -68,7 +70,9 @@ def compare(settings: FeatureSettings, reference: Path) -> None:
         rate = multiply_rate(getattr(torch, precision))
         for (engine, detector), times in zip(engines.items(), zip(*rounds, strict=True), strict=True):
             [pooled] = detector.pool([Resized(photo.size, np.asarray(photo), known["proposals"])])
-            ours, theirs, seconds = pooled.features.cpu(), torch.from_numpy(known["features"]), min(times)
+            ours = pooled.features.cpu()
+            theirs = torch.from_numpy(known["features"])
+            seconds = min(times)
             print(
                 f"{engine} engine, {precision}: {seconds:.3f} s (slowest {max(times):.3f}), "
                 f"{plain / seconds:.2f}x plain, "
@@ -79,6 +83,7 @@ def compare(settings: FeatureSettings, reference: Path) -> None:
 
 
 def jpeg_to_store(settings: FeatureSettings, jpegs: Path, scratch: Path) -> None:
+    """Print the photos a second of the whole stage, from a folder of JPEGs to a feature store."""
     photos = {path.name: path for path in sorted(jpegs.glob("*.jpg"))}
     loaded = RcnnDetector(settings, DEVICE)
     with mock.patch.object(registry, "load_detector", return_value=loaded):

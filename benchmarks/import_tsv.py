@@ -1,4 +1,7 @@
-"""Time and memory of importing a generated 2 GB TSV. Linux only; run it with nothing else busy."""
+"""Measures the time and memory of importing a generated 2 GB TSV.
+
+It needs Linux. Run it with nothing else busy.
+"""
 
 import resource
 import time
@@ -12,16 +15,19 @@ from capsteer.extract.exchange.tsv import write_tsv
 from capsteer.extract.regions import Labels, Regions
 from capsteer.extract.settings import FeatureSettings
 
-PHOTOS, REGIONS = 5_100, 36
+PHOTOS = 5_100
+REGIONS = 36
 
 
 def peak_megabytes() -> float:
+    """The most memory that this process has held so far."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
 
 def main() -> None:
     imports = peak_megabytes()
-    random, none = np.random.default_rng(0), Labels.none(REGIONS)
+    random = np.random.default_rng(0)
+    none = Labels.none(REGIONS)
     files = {str(number): f"{number}.jpg" for number in range(PHOTOS)}
     photos = (
         (name, Regions((640, 480), random.random((REGIONS, 4)), random.random((REGIONS, 2048)), none, none))

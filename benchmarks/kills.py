@@ -51,6 +51,7 @@ WITH_TIMES = ("report.html", "tensorboard/")
 
 
 def report(recipe: Path, work: Path, log: Path) -> None:
+    """Run `capsteer report` in this process, with all its output in the log."""
     with log.open("a") as file:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(file.fileno(), stream.fileno())
@@ -59,7 +60,10 @@ def report(recipe: Path, work: Path, log: Path) -> None:
 
 
 def run(recipe: Path, work: Path, stages: list[str] | None = None, delay: float = 0, number: int = 0) -> str:
-    """Send the signal so long after one of the stages starts. Returns the stage that it hit, if any."""
+    """Run the pipeline, and send it signal `number` at `delay` seconds after one of the stages starts.
+
+    Returns the stage that the signal hit, if any. Without `stages`, the run is left alone.
+    """
     log = work.with_suffix(".log")
     log.write_text("")
     context = multiprocessing.get_context("forkserver")
@@ -82,11 +86,12 @@ def run(recipe: Path, work: Path, stages: list[str] | None = None, delay: float 
 
 
 def manifests(work: Path) -> dict[Path, dict[str, Any]]:
+    """The manifest of every result in the work folder, by the result's folder."""
     return {folder: json.loads((folder / "manifest.json").read_text()) for folder in result_folders(work)}
 
 
 def content(path: Path) -> object:
-    """Its bytes, or where it records durations, all else."""
+    """What two runs must agree on in a file: its bytes, or all but the durations if it records any."""
     if path.name == "log.jsonl":
         return [json.loads(line) | {"seconds": 0} for line in path.read_text().splitlines()]
     if path.name == "resume.pt":
@@ -97,6 +102,7 @@ def content(path: Path) -> object:
 
 
 def artifacts(work: Path) -> dict[str, object]:
+    """The content of every result's files, by the stage's label and the file's name."""
     return {
         f"{manifest['label']}/{name}": content(folder / name)
         for folder, manifest in manifests(work).items()
@@ -106,15 +112,22 @@ def artifacts(work: Path) -> dict[str, object]:
 
 
 def disturb(kills: int, seed: int, scratch: Path) -> tuple[Counter[str], int, list[str]]:
-    """The kills by stage, the number of files compared, and those that differ."""
-    recipe, calm = scratch / "recipe.toml", scratch / "calm"
+    """Make one calm run and so many kills.
+
+    Returns the kills by stage, the number of files compared, and the names of those that differ.
+    """
+    recipe = scratch / "recipe.toml"
+    calm = scratch / "calm"
     recipe.write_text(RECIPE)
     run(recipe, calm)
     order = re.findall(r"^(.+): running", calm.with_suffix(".log").read_text(), re.M)
     seconds = {manifest["label"]: manifest["seconds"] for manifest in manifests(calm).values()}
-    expected, random, signals = artifacts(calm), Random(seed), cycle(SIGNALS)
+    expected = artifacts(calm)
+    random = Random(seed)
+    signals = cycle(SIGNALS)
 
-    hits, differing = Counter[str](), []
+    hits = Counter[str]()
+    differing = []
     while (left := kills - hits.total()) > 0:  # a run may finish before its last kills
         work = scratch / f"after{hits.total()}-{random.getrandbits(32)}"
         # Weighted towards the long stages, without leaving the short ones out.

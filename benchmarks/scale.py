@@ -27,7 +27,8 @@ from capsteer.train.data.splits import load_photos
 from capsteer.train.loop.trainer import PREFETCHED_BATCHES
 from capsteer.train.settings import ModelSettings
 
-ALL_PHOTOS, HELD_OUT = 123_287, 5_000
+ALL_PHOTOS = 123_287
+HELD_OUT = 5_000  # of them, for validation and again for testing
 STAGES = ("annotate", "features", "train-xe", "train-sat")
 # The word threshold grows with the corpus, so that both sizes train the same size of model.
 RECIPE = """
@@ -42,9 +43,11 @@ train-sat = {{epochs = 1, batch_photos = 100, precision = "float32"}}
 
 
 def write_data(data: Path, count: int) -> None:
+    """Write a data folder for so many COCO photos: captions, blank photos, split lists and a recipe."""
     files = [json.loads(caption_file(name)) for name in CAPTION_FILES]
     photos = Random(0).sample([photo for file in files for photo in file["images"]], count)
-    ids, names = {photo["id"] for photo in photos}, [photo["file_name"] for photo in photos]
+    ids = {photo["id"] for photo in photos}
+    names = [photo["file_name"] for photo in photos]
     captions = [entry for file in files for entry in file["annotations"] if entry["image_id"] in ids]
     write_photos(data / "images", ((name, (16, 16)) for name in names))
     (data / "captions.json").write_text(json.dumps({"images": photos, "annotations": captions}))
@@ -56,7 +59,8 @@ def write_data(data: Path, count: int) -> None:
 
 def loader_rate(annotations: Path, features: Path) -> float:
     """Photos a second through the training loop's loader, in a second shuffled pass of batches of 10."""
-    model, vocabulary = ModelSettings(), read_vocabulary(annotations)
+    model = ModelSettings()
+    vocabulary = read_vocabulary(annotations)
     photos = load_photos(annotations, "train", model, FeatureStore(features))
 
     def prepare(start: int) -> object:
@@ -72,6 +76,7 @@ def loader_rate(annotations: Path, features: Path) -> float:
 
 
 def cached_seconds(recipe: Path, data: Path, work: Path) -> float:
+    """The seconds that `make train-sat` takes when every stage is cached."""
     command = ["make", "-s", "train-sat", f"RECIPE={recipe}", f"DATA={data}", f"WORK={work}"]
     started = time.perf_counter()
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True, capture_output=True)
@@ -82,7 +87,8 @@ def main() -> None:
     for count in map(int, sys.argv[1:] or [12_000, ALL_PHOTOS]):
         with TemporaryDirectory() as scratch:
             data, work = Path(scratch, "data"), Path(scratch, "work")
-            recipe, total = data / "recipe.toml", 0.0
+            recipe = data / "recipe.toml"
+            total = 0.0
             write_data(data, count)
             for stage in STAGES:
                 seconds, peak = measure(stage, recipe, data, work)

@@ -1,4 +1,4 @@
-"""What several parts need: errors, files, settings, progress and devices."""
+"""What several parts need: errors, settings, the console, devices, files (io) and clusters."""
 
 from capsteer.common.moved import keep_old_paths
 

@@ -1,4 +1,7 @@
-"""Progress on stderr: a bar in a terminal, occasional lines in a log."""
+"""What a command shows: messages and progress on stderr, and tables as aligned text.
+
+Stdout is left to results, so that they can be piped.
+"""
 
 import os
 import sys
@@ -12,19 +15,23 @@ SECONDS_BETWEEN_LINES = 20
 
 
 def say(message: str) -> None:
+    """Print a message on stderr at once."""
     print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For a process whose messages would repeat another's."""
+    """Drop everything that the block prints on stderr. It suits a process that would repeat another's."""
     with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
         yield
 
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with the amount of work just finished."""
+    """Show the block's progress: as a bar in a terminal, and as occasional lines in a log.
+
+    It yields a function, which the block calls with the amount of work just finished.
+    """
     if not sys.stderr.isatty():
         yield _line_reporter(description, total)
         return
@@ -39,6 +46,7 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def _line_reporter(description: str, total: int) -> Callable[[int], None]:
+    """The function that counts finished work for a log, and now and then prints the time that is left."""
     started = reported = time.monotonic()
     done = 0
 
@@ -55,5 +63,6 @@ def _line_reporter(description: str, total: int) -> Callable[[int], None]:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """The rows as lines of text, with every column padded to its widest cell."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

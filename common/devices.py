@@ -1,4 +1,4 @@
-"""Where tensors live, and in which precision they are multiplied."""
+"""Devices: choosing the CPU or a GPU, and the precision in which it multiplies."""
 
 import os
 import re
@@ -22,6 +22,7 @@ _claims: list[BaseFileLock] = []
 
 
 def pick_device(name: str = "auto") -> torch.device:
+    """The device that `--device` names. "auto" is a GPU if PyTorch sees one, and otherwise the CPU."""
     if name == "auto":
         if torch.cuda.is_available():
             return torch.device("cuda")
@@ -37,7 +38,7 @@ def pick_device(name: str = "auto") -> torch.device:
 
 
 def missed_gpu() -> str:
-    """If NVIDIA's driver lists a GPU and PyTorch sees none: the likely cause and its remedy."""
+    """The likely cause and its remedy, if NVIDIA's driver lists a GPU and PyTorch sees none."""
     if torch.cuda.is_available():
         return ""
     try:
@@ -69,7 +70,10 @@ def _warn_of_missed_gpu() -> None:
 
 @cache
 def claim_device(name: str) -> str:
-    """For one of a machine's workers: a GPU that no other has, if there are several to choose from."""
+    """The device for one of a machine's workers: where there are several GPUs, one that no other has.
+
+    A lock file marks each claim, because the workers know nothing of each other.
+    """
     if name not in ("auto", "cuda") or torch.cuda.device_count() < 2:
         return name
     for index in range(torch.cuda.device_count()):
@@ -88,10 +92,8 @@ def claim_device(name: str) -> str:
 def threads_for(model: torch.nn.Module) -> Iterator[None]:
     """Run a small model on one thread, which no busy neighbour can keep waiting, unless the user chose."""
     threads = torch.get_num_threads()
-    if (
-        sum(weight.numel() for weight in model.parameters()) < SMALL_MODEL
-        and "OMP_NUM_THREADS" not in os.environ
-    ):
+    is_small = sum(weight.numel() for weight in model.parameters()) < SMALL_MODEL
+    if is_small and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
     try:
         yield
@@ -108,5 +110,6 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
+    """The context in which a captioner runs at that precision. "auto" is bfloat16 where that is fast."""
     enabled = has_fast_bfloat16(device) if precision == "auto" else precision == "bfloat16"
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)

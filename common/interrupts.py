@@ -8,11 +8,13 @@ from typing import Any, NoReturn
 
 
 def raise_interrupt(number: int, *_: object) -> NoReturn:
+    """The signal handler that turns Ctrl-C into KeyboardInterrupt, and any other signal into an exit."""
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
 @contextmanager
 def signal_handler(numbers: Sequence[int], handler: Callable[[int, Any], object]) -> Iterator[None]:
+    """Handle the signals with `handler` while the block runs, and then restore the earlier handlers."""
     if threading.current_thread() is not threading.main_thread():  # only that one gets signals
         numbers = ()
     earlier = {number: signal.signal(number, handler) for number in numbers}
@@ -25,7 +27,10 @@ def signal_handler(numbers: Sequence[int], handler: Callable[[int, Any], object]
 
 @contextmanager
 def deferred_interrupts() -> Iterator[list[int]]:
-    """Yields the signals received so far. The first takes effect on leaving; a second Ctrl-C, at once."""
+    """Put off Ctrl-C and SIGTERM until the block ends, so that it can save its work first.
+
+    It yields the list of the signals received so far. A second Ctrl-C takes effect at once.
+    """
     received: list[int] = []
 
     def note(number: int, _: object) -> None:

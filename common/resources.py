@@ -1,4 +1,4 @@
-"""Disk space and memory."""
+"""Disk space and memory: checking that there is room, and tuning how memory is freed."""
 
 import ctypes
 import gc
@@ -10,14 +10,18 @@ from pathlib import Path
 
 from capsteer.common.errors import UserError
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+# The numbers of two options of mallopt, from glibc's malloc.h.
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
 
 
 def readable_size(size: float) -> str:
+    """A number of bytes as text, in MB or GB."""
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
 
 
 def require_space(folder: Path, size: float, purpose: str) -> None:
+    """Refuse at once if the folder's disk has fewer than `size` bytes free. `purpose` starts the message."""
     if (free := shutil.disk_usage(folder).free) < size:
         raise UserError(
             f"{purpose} needs about {readable_size(size)} in {folder}, and {readable_size(free)} is free. "
@@ -26,7 +30,10 @@ def require_space(folder: Path, size: float, purpose: str) -> None:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large tensors back to the system, and each step then faults their pages in again."""
+    """Make glibc keep the memory that this process frees.
+
+    By default it hands large tensors back to the system, and each step then faults their pages in again.
+    """
     if platform.libc_ver()[0] == "glibc":
         library = ctypes.CDLL(None)
         library.mallopt(M_MMAP_MAX, 0)
@@ -35,7 +42,10 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Python's cycle collector would walk them again and again, and they hold no cycles."""
+    """Switch off Python's cycle collector while the block builds millions of small objects.
+
+    The collector would walk them again and again, although they hold no cycles.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""What every stage takes and returns."""
+"""What every stage takes and returns: its settings, and its outcome."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -11,7 +11,10 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
 class Settings(BaseModel):
-    """Base of all settings. Modules that define them import nothing heavy, so cached runs stay quick."""
+    """The base of all settings classes. They are frozen, and refuse a key that they do not know.
+
+    Modules that define them import nothing heavy, so that cached runs stay quick.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 

@@ -12,7 +12,8 @@ from contextlib import suppress
 from functools import cache
 
 GNU_SPIN_COUNT = "10000"  # about 0.2 ms, where the default is 30 times that
-IDLE_SPIN, BUSY_SPIN = "1ms", "20us"
+IDLE_SPIN = "1ms"
+BUSY_SPIN = "20us"
 SECONDS_BETWEEN_LOOKS = 0.3
 TOLERATED_CORES = 0.3  # of demand beyond the machine's cores
 
@@ -44,21 +45,28 @@ def _seconds_of_others() -> float:
 
 
 class _Spinner:
-    """It starts with the brief spin, which costs an idle machine far less than the other costs a busy one."""
+    """The switch between the long and the brief spin of LLVM's OpenMP runtime.
+
+    It starts with the brief spin, which costs an idle machine far less than the other costs a busy one.
+    """
 
     def __init__(self, runtime: ctypes.CDLL) -> None:
         self.runtime = runtime
-        self.looked, self.others = time.monotonic(), _seconds_of_others()
+        self.last_look = time.monotonic()
+        self.seconds_of_others = _seconds_of_others()
         self._set(BUSY_SPIN)
 
     def adapt(self, threads: int) -> None:
+        """Choose the spin by how many cores other processes have taken since the last look."""
         now = time.monotonic()
-        if now - self.looked < SECONDS_BETWEEN_LOOKS:
+        if now - self.last_look < SECONDS_BETWEEN_LOOKS:
             return
         others = _seconds_of_others()
-        taken_cores = (others - self.others) / (now - self.looked)
-        self.looked, self.others = now, others
-        self._set(BUSY_SPIN if taken_cores + threads > len(usable_cores()) + TOLERATED_CORES else IDLE_SPIN)
+        taken_cores = (others - self.seconds_of_others) / (now - self.last_look)
+        self.last_look = now
+        self.seconds_of_others = others
+        is_busy = taken_cores + threads > len(usable_cores()) + TOLERATED_CORES
+        self._set(BUSY_SPIN if is_busy else IDLE_SPIN)
 
     def _set(self, spin: str) -> None:
         # A thread that yields as it spins would hand its whole time slice to a neighbour.
@@ -67,7 +75,7 @@ class _Spinner:
 
 @cache
 def _spinner() -> _Spinner | None:
-    """None if the user has chosen how threads wait, or if PyTorch has loaded another runtime."""
+    """This process's spinner. There is none if the user chose how threads wait, or under another runtime."""
     if os.name == "posix" and not os.environ.keys() & {"OMP_WAIT_POLICY", "KMP_BLOCKTIME"}:
         with suppress(OSError):
             return _Spinner(ctypes.CDLL("libomp.so", os.RTLD_NOLOAD))

@@ -1,4 +1,4 @@
-"""The installed libraries that can change a result."""
+"""The versions of what can change a result: the installed libraries, and capsteer's own source."""
 
 from contextlib import suppress
 from importlib import metadata
@@ -26,6 +26,7 @@ LIBRARIES = (
 
 
 def library_versions() -> dict[str, str]:
+    """The version of each of LIBRARIES that is installed, by name."""
     versions = {}
     for name in LIBRARIES:
         with suppress(metadata.PackageNotFoundError):

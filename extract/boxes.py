@@ -23,27 +23,32 @@ Box = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class GivenBoxes:
+    """The boxes that are given for one photo, as x1, y1, x2, y2."""
+
     boxes: Sequence[Box] = ()
     frame: tuple[float, float] | None = None  # the width and height that they refer to, if not the photo's
 
     def on_photo(self, size: tuple[int, int], path: Path) -> np.ndarray:
-        """(1 + boxes, 4): the whole photo, then the boxes, scaled to it and cut off at its edges."""
-        if self.frame == size[::-1] != size:
+        """The regions' boxes (1 + boxes, 4): the whole photo, then the given ones, scaled and clipped."""
+        width, height = size
+        if width != height and self.frame == (height, width):
             raise UserError(
-                f"{path} is {size[0]}x{size[1]} when upright, but its boxes are for {size[1]}x{size[0]}. "
+                f"{path} is {width}x{height} when upright, but its boxes are for {height}x{width}. "
                 "Give boxes for the photo as a viewer shows it."
             )
-        extent = np.array(size * 2)
-        boxes = np.reshape(self.boxes, (-1, 4)) * extent / np.array((self.frame or size) * 2)
+        extent = np.array([width, height, width, height])
+        frame_extent = np.tile(self.frame or size, 2)
+        boxes = np.reshape(self.boxes, (-1, 4)) * extent / frame_extent
         clipped = boxes.clip(0, extent)
         outside = (clipped[:, 2:] <= clipped[:, :2]).any(1)
         if outside.any():
             box = ",".join(f"{value:g}" for value in self.boxes[outside.argmax()])
-            raise UserError(f"{path}: the box {box} lies outside its {size[0]}x{size[1]} pixels. Correct it.")
+            raise UserError(f"{path}: the box {box} lies outside its {width}x{height} pixels. Correct it.")
         return np.concatenate([[[0, 0, *size]], clipped]).astype(np.float32)
 
 
 def parse_box(corners: Sequence[str], place: str) -> Box:
+    """The box that four numbers give as text. `place` says where they stand, for messages."""
     if len(corners) != 4:
         raise UserError(f"{place}: a box has four numbers. Write X1,Y1,X2,Y2.")
     x1, y1, x2, y2 = (_number(text, place) for text in corners)
@@ -56,12 +61,15 @@ def parse_box(corners: Sequence[str], place: str) -> Box:
 
 
 def parse_entity(text: str, place: str) -> list[Box]:
-    """One or more boxes joined by +, as in 0,0,10,10+20,0,30,10."""
+    """The boxes of one entity, which are written joined by +, as in 0,0,10,10+20,0,30,10."""
     return [parse_box(part.split(","), place) for part in re.split(r"(?<![eE])\+", text)]
 
 
 def read_boxes(path: Path, files: Mapping[str, str]) -> dict[str, GivenBoxes]:
-    """A table with one box a row, for the photos whose files are given by image id."""
+    """Each photo's boxes by image id, from a table with one box a row.
+
+    `files` gives the corpus's file names by image id.
+    """
     names = PhotoNames(files)
     boxes: dict[str, list[Box]] = {}
     frames: dict[str, tuple[float, float] | None] = {}
@@ -69,7 +77,8 @@ def read_boxes(path: Path, files: Mapping[str, str]) -> dict[str, GivenBoxes]:
     rows = list(parse_rows(read_text(path), path, ("image", *CORNERS), FRAME))
     _check_decimal_marks(rows)
     for place, row in rows:
-        box, frame = parse_box([row[name] for name in CORNERS], place), _frame(row, place)
+        box = parse_box([row[name] for name in CORNERS], place)
+        frame = _frame(row, place)
         image_id = names.find(row["image"], place)
         if image_id is None:
             unknown.setdefault(row["image"], place)
@@ -92,7 +101,7 @@ def read_boxes(path: Path, files: Mapping[str, str]) -> dict[str, GivenBoxes]:
 
 
 def _check_decimal_marks(rows: Sequence[tuple[str, Mapping[str, str]]]) -> None:
-    """Beside decimal commas, a point marks thousands."""
+    """Refuse a table with both commas and points in its numbers, since one of them must mark thousands."""
     cells = [(place, row.get(name, "")) for place, row in rows for name in (*CORNERS, *FRAME)]
     if any("," in text for _, text in cells):
         for place, text in cells:
@@ -103,6 +112,7 @@ def _check_decimal_marks(rows: Sequence[tuple[str, Mapping[str, str]]]) -> None:
 
 
 def _frame(row: Mapping[str, str], place: str) -> tuple[float, float] | None:
+    """The width and height that a row's box refers to, if the row gives them."""
     written = [row.get(name, "") for name in FRAME]
     if not any(written):
         return None
@@ -113,6 +123,7 @@ def _frame(row: Mapping[str, str], place: str) -> tuple[float, float] | None:
 
 
 def _number(text: str, place: str) -> float:
+    """A finite number, written with a decimal point or a decimal comma."""
     if re.fullmatch(r"-?[1-9]\d?,\d{3}", text):
         raise UserError(f"{place}: {text} may be thousands or a fraction. Write it without a comma.")
     try:

@@ -1,4 +1,4 @@
-"""Boxes and labels drawn on a photo."""
+"""Drawings: a photo with its regions' boxes and labels, or with a caption below it."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -25,6 +25,7 @@ def region_labels(regions: Regions, names: ClassNames) -> list[str]:
 
 
 def draw_boxes(photo: Image.Image, boxes: np.ndarray, labels: Sequence[str]) -> Image.Image:
+    """A copy of the photo with each box outlined, and its label in the top left corner."""
     drawing, scale, line, font = _canvas(photo)
     pen = ImageDraw.Draw(drawing)
     coloured = list(zip((boxes * scale).tolist(), labels, cycle(COLOURS)))
@@ -33,7 +34,8 @@ def draw_boxes(photo: Image.Image, boxes: np.ndarray, labels: Sequence[str]) -> 
     for box, label, colour in reversed(coloured):  # so that the first labels lie on top
         if label:
             _, _, width, height = pen.textbbox((line, 0), label, font)
-            left, top = max(0, min(box[0], drawing.width - width - line)), box[1]
+            left = max(0, min(box[0], drawing.width - width - line))  # so that the label stays inside
+            top = box[1]
             pen.rectangle((left, top, left + width + line, top + height + line), fill=colour)
             pen.text((left + line, top), label, "black", font)
     return drawing
@@ -42,15 +44,20 @@ def draw_boxes(photo: Image.Image, boxes: np.ndarray, labels: Sequence[str]) -> 
 def draw_caption(photo: Image.Image, chunks: Sequence[tuple[str, Sequence[Box]]]) -> Image.Image:
     """The photo with each chunk's boxes, and below it each chunk's words on the same colour."""
     picture, scale, line, font = _canvas(photo)
-    pen, margin, row_height = ImageDraw.Draw(picture), 3 * line, 10 * line
-    placed, left, top = [], float(margin), picture.height + margin
+    pen = ImageDraw.Draw(picture)
+    margin = 3 * line
+    row_height = 10 * line
+    placed = []  # the words are laid out first, because their rows decide the drawing's height
+    left = float(margin)
+    top = picture.height + margin
     for number, (text, boxes) in enumerate(chunks):
         for box in boxes:
             pen.rectangle([value * scale for value in box], outline=colour_of(number), width=line)
         for word in text.split():
             width = pen.textlength(f" {word} ", font)
             if left + width > picture.width - margin and left > margin:
-                left, top = margin, top + row_height
+                left = margin
+                top += row_height
             placed.append((word, left, top, width, colour_of(number) if boxes else "white"))
             left += width
 
@@ -74,6 +81,7 @@ def _canvas(
 
 
 def check_drawing_path(path: Path, photo: Path) -> None:
+    """Refuse a path whose format cannot be written, or that would overwrite the photo."""
     if path.suffix.lower() not in DRAWING_SUFFIXES:
         raise UserError(f"Cannot draw to {path}. Give a name that ends in .png, .jpg or .webp.")
     if path.exists() and photo.exists() and path.samefile(photo):
@@ -81,6 +89,7 @@ def check_drawing_path(path: Path, photo: Path) -> None:
 
 
 def save_drawing(drawing: Image.Image, path: Path) -> None:
+    """Write the drawing in the format that the path's suffix names."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(path) as temporary:
         drawing.save(temporary, Image.registered_extensions()[path.suffix.lower()])

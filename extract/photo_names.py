@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*([0-9]+)(?:\.0)?")
 
 
 def stem(name: str) -> str:
-    """Without folders and a photo's suffix. Other dots stay: a.1.jpg is not a.2.jpg."""
+    """The name without its folders and a photo's suffix. Other dots stay: a.1.jpg is not a.2.jpg."""
     return _SUFFIX.sub("", name.rpartition("/")[2])
 
 
@@ -24,6 +24,8 @@ def number(name: str) -> str | None:
 
 
 class PhotoNames:
+    """A look-up of a corpus's photos by any usual spelling: id, file name, stem or COCO's number."""
+
     def __init__(self, files: Mapping[str, str]) -> None:
         """`files` gives each photo's file name by image id."""
         self._owners: dict[tuple[int, str], set[str]] = {}
@@ -32,7 +34,7 @@ class PhotoNames:
                 self._owners.setdefault(spelling, set()).add(image_id)
 
     def find(self, name: str, place: str) -> str | None:
-        """The id of the photo that `name` fits most closely."""
+        """The id of the photo that `name` fits most closely, or None. A name that fits two is refused."""
         name = normalize("NFC", name).replace("\\", "/").removeprefix("./")
         # An export writes a slash as %2F.
         for spelling in sorted({*_spellings(name), *_spellings(unquote(name))}):
@@ -47,6 +49,9 @@ class PhotoNames:
 
 
 def _spellings(name: str) -> list[tuple[int, str]]:
-    """Ranked from the closest to the loosest."""
+    """A name's spellings with their ranks, from the closest to the loosest.
+
+    The name itself comes twice: rank 0 matches an image id, and rank 1 matches a file name too.
+    """
     spellings = (name, name, _SUFFIX.sub("", name), stem(name), number(name))
     return [(rank, spelling) for rank, spelling in enumerate(spellings) if spelling]

@@ -15,7 +15,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def open_photo(path: Path) -> Image.Image:
-    """An upright 8-bit RGB photo, with transparency on white."""
+    """The photo in a file: upright, in 8-bit RGB, and with any transparency on white."""
     too_large = UserError(f"{path} has over {MAX_PIXELS:,} pixels. Scale it down.")
     try:
         with Image.open(path) as stored:

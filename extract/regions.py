@@ -22,11 +22,14 @@ class Labels:
 
     @classmethod
     def none(cls, count: int) -> "Labels":
+        """The labels of so many regions that have no class."""
         return cls(np.full(count, NO_LABEL), np.zeros(count, np.float32))
 
 
 @dataclass(frozen=True)
 class Regions:
+    """One photo's regions: for each a box, its features, an object class and an attribute."""
+
     size: tuple[int, int] | None  # the upright photo's width and height, which some imported files omit
     boxes: np.ndarray  # (R, 4): x1, y1, x2, y2 in its pixels, from 0; NaN where an imported file has none
     features: np.ndarray  # (R, F), float16
@@ -42,6 +45,8 @@ class Regions:
 
 @dataclass(frozen=True)
 class ClassNames:
+    """The names of a detector's object classes and attributes, in the order of their ids."""
+
     objects: list[str]
     attributes: list[str]
 
@@ -57,10 +62,16 @@ class Resized:
     @property
     def extent(self) -> np.ndarray:
         """The largest value of each of a box's four coordinates."""
-        return np.array(self.size * 2, np.float32)
+        width, height = self.size
+        return np.array([width, height, width, height], np.float32)
 
 
 class Detector(Protocol):
+    """The interface of a detector, which resizes photos and turns them into regions.
+
+    The two steps are apart, so that threads can resize the next photos while the network runs.
+    """
+
     names: ClassNames
     batch_photos: int  # a number that suits the device
 

@@ -62,7 +62,7 @@ class FeatureSettings(Settings):
     @field_validator("weights", "backbone", "config")
     @classmethod
     def _absolute_if_local(cls, source: str) -> str:
-        """A model folder records these, and must work from any directory."""
+        """The source, made absolute if it is a local path, since a model must work from any directory."""
         if is_address(source):
             return source
         if "://" in source:

@@ -1,4 +1,4 @@
-"""Fetching a recipe's public files into its data folder."""
+"""Downloading a recipe's public files into its data folder."""
 
 import shutil
 import zipfile
@@ -12,7 +12,7 @@ from capsteer.common.io.locks import locked
 from capsteer.common.resources import require_space
 from capsteer.pipeline.recipes.schema import PublicFile
 
-SCRATCH = ".downloads"
+SCRATCH = ".downloads"  # the folder, in the data folder, that holds unfinished downloads
 
 
 def missing_names(file: PublicFile, data: Path) -> list[str]:

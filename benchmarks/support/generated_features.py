@@ -15,10 +15,13 @@ from capsteer.extract.detectors import registry
 from capsteer.extract.regions import ClassNames, Labels, Regions, Resized
 from capsteer.pipeline import api
 
-REGIONS, FEATURES = 36, 2048
+REGIONS = 36
+FEATURES = 2048
 
 
 class NoiseDetector:
+    """A detector that gives random features of the usual size at once, so that only the pipeline is timed."""
+
     names = ClassNames(["thing"], [])
     batch_photos = 64
 
@@ -40,7 +43,7 @@ class NoiseDetector:
 
 
 def write_photos(folder: Path, sizes: Iterable[tuple[str, tuple[int, int]]]) -> None:
-    """Blank JPEGs. Each ends in its name, because equal files would be extracted once."""
+    """Write blank JPEGs. Each ends in its name, because equal files would be extracted once."""
     folder.mkdir(parents=True)
     blank: dict[tuple[int, int], io.BytesIO] = {}
     for name, size in sizes:
@@ -50,9 +53,10 @@ def write_photos(folder: Path, sizes: Iterable[tuple[str, tuple[int, int]]]) -> 
 
 
 def measure(stage: str, recipe: Path, data: Path, work: Path) -> tuple[float, float]:
-    """Seconds after the imports, and peak private bytes, in a new process."""
+    """Run a stage in a new process. Returns its seconds after the imports, and its peak private bytes."""
     context = multiprocessing.get_context("spawn")
-    seconds, peak = context.Value("d"), 0
+    seconds = context.Value("d")
+    peak = 0
     process = context.Process(target=_run, args=(stage, recipe, data, work, seconds))
     process.start()
     while process.is_alive():
@@ -75,6 +79,6 @@ def _run(stage: str, recipe: Path, data: Path, work: Path, seconds: Synchronized
 
 
 def _private_bytes(pid: int | None) -> int:
-    """Mapped feature files are left out: the system drops those pages when it needs the room."""
+    """A process's memory without mapped feature files, whose pages the system drops when it needs room."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return sum(1024 * int(line.split()[1]) for line in lines if line.startswith(("RssAnon", "RssShmem")))

@@ -22,12 +22,13 @@ from support.timing import seconds_of
 
 SIZES = [(640, 480), (640, 427), (480, 640), (640, 480)]  # COCO's commonest
 TINY = {"short_side": 96, "long_side": 160, "proposals": 10}
-SECONDS_OF_EXTRACTION, MOST_PHOTOS = 20, 2048
+SECONDS_OF_EXTRACTION = 20
+MOST_PHOTOS = 2048
 GOAL_PHOTOS_A_SECOND = 200
 
 
 def write_jpegs(folder: Path, count: int) -> dict[str, Path]:
-    """Coloured blotches under fine grain, which take about as long to decode as photos do."""
+    """Write photos of coloured blotches under fine grain, which decode about as slowly as real ones."""
     folder.mkdir()
     random = np.random.default_rng(0)
     grains = {size: random.integers(0, 24, (size[1], size[0], 3), np.uint8) for size in SIZES}
@@ -40,7 +41,7 @@ def write_jpegs(folder: Path, count: int) -> dict[str, Path]:
 
 
 def check(meter: Meter, fast: RcnnDetector, photo: Resized) -> None:
-    """The device in float32, and in the precision that it is timed in, against the CPU in float32."""
+    """Compare the device, in float32 and in the precision that it is timed in, with the CPU in float32."""
     exact = fast.settings.model_copy(update={"precision": "float32"})
     [expected] = RcnnDetector(exact, torch.device("cpu")).pool([photo])
     on_device = RcnnDetector(exact, meter.device)
@@ -57,6 +58,7 @@ def check(meter: Meter, fast: RcnnDetector, photo: Resized) -> None:
 
 
 def run(meter: Meter, scratch: Path) -> None:
+    """Check the detector on the meter's device, then time the network alone and the whole stage."""
     print("\nFaster R-CNN")
     torch.save(generated_weights(), scratch / "seeded.bin")
     for kind, count in (("objects", OBJECTS), ("attributes", ATTRIBUTES)):  # or real names would be fetched
@@ -67,7 +69,8 @@ def run(meter: Meter, scratch: Path) -> None:
         weights=str(scratch / "seeded.bin"),
         **(TINY if meter.quick else {}),
     )
-    detector, first = RcnnDetector(settings, meter.device), write_jpegs(scratch / "first", len(SIZES))
+    detector = RcnnDetector(settings, meter.device)
+    first = write_jpegs(scratch / "first", len(SIZES))
     photo = open_photo(first["0.jpg"])
     batch = [Resized(photo.size, detector.resize(photo))] * detector.batch_photos
     check(meter, detector, batch[0])
@@ -75,16 +78,17 @@ def run(meter: Meter, scratch: Path) -> None:
     detect = partial(detector.detect, batch)
     with FlopCounterMode(display=False) as counter:
         proposals = len(detector.pool(batch[:1])[0].boxes)
-    operations, seconds = counter.get_total_flops(), meter.seconds(detect) / len(batch)
+    operations = counter.get_total_flops()
+    seconds = meter.seconds(detect) / len(batch)
     print(
         f"the network alone, {len(batch)} at a time with {proposals} proposals: {1 / seconds:.3g} photos/s, "
         f"{meter.share(operations, seconds, detector.dtype)}"
     )
     meter.profile(detect)
 
-    count = (
-        len(SIZES) if meter.quick else min(MOST_PHOTOS, max(len(SIZES), int(SECONDS_OF_EXTRACTION / seconds)))
-    )
+    count = len(SIZES)
+    if not meter.quick:
+        count = min(MOST_PHOTOS, max(count, int(SECONDS_OF_EXTRACTION / seconds)))
     photos = write_jpegs(scratch / "photos", count)
     with mock.patch.object(registry, "load_detector", return_value=detector):
         extract_features(settings, first, scratch / "warm-up", scratch)  # each shape once

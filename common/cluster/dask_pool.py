@@ -1,4 +1,4 @@
-"""The client's side of a Dask cluster."""
+"""The client's side of a Dask cluster: starting or joining one, and sending it tasks."""
 
 import logging
 import os
@@ -32,12 +32,18 @@ KEPT = "Finished work is kept, and the same command continues."
 
 @contextmanager
 def connect(cluster: Cluster, shared: Path | None) -> Iterator["DaskPool"]:
+    """A pool on the running cluster, or on a new local one that ends with the block.
+
+    A new file is put in the `shared` folder. A worker that finds it sees the same folder as the client.
+    """
     with ExitStack() as stack:
         # Dask's own warnings would bury the one message that says what to do.
         logger = logging.getLogger("distributed")
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)
-        marker = shared and Path(stack.enter_context(NamedTemporaryFile(dir=shared, suffix=".tmp")).name)
+        marker = None
+        if shared:
+            marker = Path(stack.enter_context(NamedTemporaryFile(dir=shared, suffix=".tmp")).name)
         address = cluster.scheduler or _start_local(cluster.workers, stack).scheduler_address
         try:
             client = stack.enter_context(Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
@@ -58,6 +64,7 @@ def connect(cluster: Cluster, shared: Path | None) -> Iterator["DaskPool"]:
 
 
 def _start_local(workers: int, stack: ExitStack) -> LocalCluster:
+    """Start worker processes that share this machine's cores, and listen on loopback alone."""
     threads = str(max(1, len(usable_cores()) // workers))
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
     stack.callback(_restore_environment, dict(os.environ))  # Dask sets the workers' variables in this process
@@ -83,6 +90,8 @@ def _restore_environment(earlier: dict[str, str]) -> None:
 
 
 class DaskPool(Pool):
+    """The pool that runs tasks on a Dask cluster, and words the cluster's failures for the user."""
+
     def __init__(self, client: Client, needs: worker.Needs) -> None:
         self.client = client
         self.needs = needs
@@ -96,15 +105,17 @@ class DaskPool(Pool):
             raise UserError(f"The scheduler lacks this capsteer ({error}). Install it there.") from None
         self._wait_for_a_worker()
         answers = self.client.run(worker.unfitness, self.needs, on_error="return")
-        problems = [
-            f"{address} {answer if isinstance(answer, str) else f'lacks this capsteer ({answer})'}"
-            for address, answer in answers.items()
-            if answer
-        ]
+        problems = []
+        for address, answer in answers.items():
+            if not isinstance(answer, str):  # the error of a worker that could not even run the check
+                problems.append(f"{address} lacks this capsteer ({answer})")
+            elif answer:
+                problems.append(f"{address} {answer}")
         if problems:
             raise UserError(f"Unfit workers: {some_of(problems)}. {worker.REMEDY}")
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """The task's result for each item, in order. Few are in flight at once, so memory stays bounded."""
         reporting = partial(worker.with_warnings, task)
         waiting = iter(items)
         in_flight = deque[Future]()
@@ -128,6 +139,7 @@ class DaskPool(Pool):
                 say(warning)
 
     def _result(self, future: Future) -> Any:
+        """Wait for one task's result, and say so if all workers have left meanwhile."""
         try:
             while True:
                 with suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""Where a stage's tasks run: in this process, or on the workers of a Dask cluster."""
+"""Pools, which run a stage's tasks in this process or on the workers of a Dask cluster."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,17 +13,19 @@ Result = TypeVar("Result")
 
 
 class Pool:
-    """Runs tasks in this process. `workers` is 0, where a cluster's pool has the number of its own."""
+    """The pool that runs tasks in this process. A cluster's pool is a subclass, with `workers` above 0."""
 
     workers = 0
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """The results, in order. A task may run twice, and should return little."""
+        """The task's result for each item, in order. A task may run twice, and should return little."""
         return map(task, items)
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """The user's choice of where tasks run. With neither field set, they run in this process."""
+
     workers: int = 0  # processes to start on this machine
     scheduler: str = ""  # the address of a running one
 
@@ -33,7 +35,7 @@ class Cluster:
 
     @contextmanager
     def open(self, shared: Path | None = None) -> Iterator[Pool]:
-        """`shared` is a folder that the tasks write to."""
+        """A pool that lasts as long as the block. `shared` is a folder that every worker must see."""
         if not (self.workers or self.scheduler):
             yield Pool()
             return

@@ -1,4 +1,4 @@
-"""The worker's side of a Dask cluster."""
+"""The worker's side of a Dask cluster: checking that it can take part, and running one task at a time."""
 
 import gc
 import io
@@ -32,6 +32,8 @@ class TaskError(Exception):
 
 @dataclass(frozen=True)
 class Needs:
+    """What a worker must share with the client: the same versions, and the same view of the work folder."""
+
     versions: dict[str, str]
     marker: Path | None  # a new file in the shared folder
 
@@ -44,7 +46,7 @@ def versions() -> dict[str, str]:
 
 
 def unfitness(needs: Needs) -> str:
-    """Why this worker cannot take part, if it cannot."""
+    """The reason why this worker cannot take part. It is empty if the worker is fit."""
     if needs.marker and not needs.marker.exists():
         return f"cannot see the folder {needs.marker.parent}"
     return " and ".join(
@@ -55,7 +57,11 @@ def unfitness(needs: Needs) -> str:
 
 
 def run_task(needs: Needs, task: Callable[[Any], Value], item: Any) -> Value | UserError:
-    """A user's mistake is returned, because trying again would not mend it."""
+    """Run one task on this worker, once the worker has proved fit.
+
+    A user's mistake is returned and not raised, because Dask would try the task again, and that mends
+    nothing.
+    """
     host = socket.gethostname()
     with _one_at_a_time, silenced():
         if reason := unfitness(needs):
@@ -84,7 +90,7 @@ def load_once(key: Hashable, load: Callable[[], Value]) -> Value:
 
 
 def unload() -> None:
-    """Free the model, and its GPU for training."""
+    """Drop what `load_once` keeps, so that the GPU is free for training."""
     _loaded.clear()
     gc.collect()
     if "torch" in sys.modules:

@@ -1,9 +1,10 @@
-"""Downloading one file, in as many goes as it takes."""
+"""Downloading one file, and continuing where a broken connection left off."""
 
 import hashlib
 import re
 import string
 import time
+from email.message import Message
 from http import HTTPStatus
 from http.client import HTTPException, IncompleteRead, InvalidURL
 from pathlib import Path
@@ -19,10 +20,11 @@ from capsteer.common.io.locks import locked
 from capsteer.common.io.placeholders import placeholder_kind
 from capsteer.common.resources import require_space
 
-BLOCK = 2**20
+BLOCK = 2**20  # bytes that are read at a time
 TIMEOUT_SECONDS = 60
 SHORT_TIMEOUT_SECONDS = 3  # for a file that the command can do without
-TRIES, PAUSE_SECONDS = 4, 2.0  # tries in a row that bring no new byte
+TRIES = 4  # in a row that bring no new byte
+PAUSE_SECONDS = 2.0  # after the first such try; later pauses are longer
 LONGEST_PAUSE_SECONDS = 300  # whatever a server asks for
 
 
@@ -66,7 +68,8 @@ def fetch(url: str, folder: Path, sha256: str = "", patient: bool = True) -> Pat
     """
     whole = folder / _short_digest(url)
     part = whole.with_suffix(".part")
-    tries, furthest = 0, 0
+    tries = 0
+    furthest = 0  # the most bytes that any try has reached
     while not whole.exists():
         try:
             _continue(url, part, TIMEOUT_SECONDS if patient else SHORT_TIMEOUT_SECONDS)
@@ -124,7 +127,16 @@ def _pause(error: Exception, tries: int) -> float:
     return min(float(asked), LONGEST_PAUSE_SECONDS) if asked.isdecimal() else PAUSE_SECONDS * tries
 
 
+def _version_of(headers: Message) -> str:
+    """What tells this version of a file from others: its ETag, or its date if the tag is absent or weak."""
+    tag = headers.get("ETag")
+    if tag is None or tag.startswith("W/"):
+        return headers.get("Last-Modified", "")
+    return tag
+
+
 def _continue(url: str, part: Path, timeout: float) -> None:
+    """Make one request for what `part` still lacks, and append the answer to it."""
     # The server sends the whole file again if it has changed, or cannot send a part.
     version = part.with_suffix(".version")
     known = version.read_text() if version.exists() else ""
@@ -142,8 +154,7 @@ def _continue(url: str, part: Path, timeout: float) -> None:
     with response, part.open("ab") as file:
         start = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
         file.truncate(int(start[1]) if start else 0)
-        tag = response.headers.get("ETag", "W/")
-        version.write_text(response.headers.get("Last-Modified", "") if tag.startswith("W/") else tag)
+        version.write_text(_version_of(response.headers))
         coming = int(response.headers.get("Content-Length", 0))
         require_space(part.parent, coming, f"Downloading {url}")
         with progress("downloading (bytes)", coming) as advance:

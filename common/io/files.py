@@ -32,6 +32,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write a value as indented UTF-8 JSON. The file appears whole or not at all."""
     with atomic_path(path) as temporary:
         temporary.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 
@@ -53,6 +54,7 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def check_version(path: Path, version: int) -> None:
+    """Refuse a file that a later capsteer wrote in a format which this one does not know."""
     if version > FORMAT_VERSION:
         raise UserError(
             f"{path} has format version {version}, and this capsteer reads up to {FORMAT_VERSION}. "
@@ -65,6 +67,7 @@ class DamagedFileError(UserError):
 
 
 def damaged(path: Path) -> DamagedFileError:
+    """The error to raise for one of capsteer's own files that cannot be read."""
     return DamagedFileError(
         f"{path} is damaged or was not written by capsteer. Copy it again, or rerun its stage with --force."
     )
@@ -76,6 +79,7 @@ def user_cache() -> Path:
 
 
 def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's content, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

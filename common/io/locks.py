@@ -35,7 +35,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def in_use(folder: Path) -> Iterator[None]:
-    """Any number of commands may hold this at once."""
+    """Mark a folder as being read, so that `gc` leaves it. Any number of commands may do so at once."""
     with ExitStack() as stack:
         with suppress(OSError):  # a folder that cannot be written can still be read
             folder.parent.mkdir(parents=True, exist_ok=True)
@@ -85,6 +85,7 @@ def _writing_lock(folder: Path) -> BaseFileLock:
 
 
 def _has_flock(folder: Path) -> bool:
+    """Whether the folder's file system offers `flock`."""
     if not find_spec("fcntl"):
         return False
     try:
@@ -103,4 +104,5 @@ def _flock(file: IO, shared: bool) -> None:
 
 
 def _beside(folder: Path, suffix: str) -> Path:
+    """The path of a hidden lock file next to the folder."""
     return folder.with_name(f".{folder.name}.{suffix}")

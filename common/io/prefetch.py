@@ -13,7 +13,10 @@ Result = TypeVar("Result")
 def prefetch(
     items: Iterable[Item], prepare: Callable[[Item], Result], depth: int, threads: int = 1
 ) -> Iterator[tuple[Item, Future[Result]]]:
-    """Each item with its result, or the error of preparing it, in order."""
+    """Each item with the future of its result, in order. Up to `depth` further items are prepared meanwhile.
+
+    The caller gets futures, so that it can handle one item's error and go on.
+    """
     pool = ThreadPoolExecutor(threads)
     try:
         started = ((item, pool.submit(prepare, item)) for item in items)

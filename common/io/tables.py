@@ -12,7 +12,10 @@ VERSION_KEY = b"capsteer_format_version"
 
 
 def write_table(path: Path, table: pa.Table | dict[str, Any], repetitive: bool = True) -> None:
-    """Compressing a table that is not `repetitive` would only take time."""
+    """Write a table as Parquet. The file appears whole or not at all.
+
+    Only a `repetitive` table is compressed, because compressing any other would only take time.
+    """
     versioned = pa.table(table).replace_schema_metadata({VERSION_KEY: str(FORMAT_VERSION)})
     with atomic_path(path) as temporary:
         compression = "snappy" if repetitive else "none"
@@ -22,14 +25,14 @@ def write_table(path: Path, table: pa.Table | dict[str, Any], repetitive: bool =
 
 
 def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:
+    """The table that `write_table` wrote, or only the named columns of it."""
     try:
         with pq.ParquetFile(path) as file:
             check_version(path, int((file.schema_arrow.metadata or {}).get(VERSION_KEY, FORMAT_VERSION)))
             return file.read(columns)
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
-        if (
-            isinstance(error, OSError) and error.errno
-        ):  # Arrow's own, for a page that it cannot read, have none
+        # The system's errors have a number. Arrow's own, for a page that it cannot read, have none.
+        if isinstance(error, OSError) and error.errno:
             raise
         raise damaged(path) from None
 

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from capsteer.extract.settings import FeatureSettings
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+# The timm architectures whose feature maps have their channels last.
 CHANNELS_LAST = re.compile(
     r"swin_|swinv2_(?!cr_)|mambaout|sequencer|sam2_hiera|hieradet|qwen3_vit|deepseek_vit"
 )

@@ -86,6 +86,7 @@ def normalise(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Te
 
 
 def _scaled(pixels: Tensor, side: int) -> Tensor:
+    """The pixels, scaled down to a square of that side."""
     if pixels.shape[1] == side:
         return pixels
     scaled = functional.interpolate(pixels.permute(0, 3, 1, 2), side, mode="bicubic", antialias=True)
@@ -93,11 +94,13 @@ def _scaled(pixels: Tensor, side: int) -> Tensor:
 
 
 def _given_boxes(photo: Resized, pixels: Tensor) -> Proposals:
+    """A photo's given boxes as proposals without labels, on the pixels' device."""
     boxes = pixels.new_tensor(photo.boxes) / pixels.new_tensor(photo.extent)
     return Proposals(boxes, Labels.none(len(boxes)))
 
 
 def _regions(photo: Resized, proposals: Proposals, features: Tensor) -> Regions:
+    """One photo's regions, with the boxes in the photo's own pixels."""
     boxes = photo.boxes
     if boxes is None:
         boxes = proposals.boxes.cpu().numpy() * photo.extent

@@ -1,4 +1,4 @@
-"""The registry's entry for DETR. It has its own file, because the detector's imports PyTorch."""
+"""The registry's entry for DETR. It has its own file, because detr.py imports PyTorch."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ class DetrEntry(DetectorEntry):
     default_weights: str = "facebook/detr-resnet-50"
 
     def corrections(self, settings: FeatureSettings) -> dict[str, str]:
+        """A note on the backbone, if release 19bd732 fed it or read its map wrongly."""
         return {"backbone": "as its configuration says"} if was_misread(settings) else {}
 
     def expected_regions(self, settings: FeatureSettings) -> int:
+        """The whole photo, the grid's cells and the objects."""
         return 1 + settings.grid**2 + settings.objects

@@ -46,11 +46,8 @@ class DetectorEntry:
             # A misspelt name would leave the real setting out of the cache key.
             raise LookupError(f"The entry of {settings.detector} names no setting: {some_of(unknown)}.")
         for name in FILE_SETTINGS:
-            if (
-                name in self.settings
-                and name not in self.address_settings
-                and is_address(getattr(settings, name))
-            ):
+            takes_no_address = name in self.settings and name not in self.address_settings
+            if takes_no_address and is_address(getattr(settings, name)):
                 raise ValueError(
                     "Only a Faster R-CNN's weights may be an address. Give the others as a path, or as the "
                     "name of a Hugging Face repository, such as timm/resnet50.a1_in1k"

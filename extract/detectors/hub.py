@@ -16,6 +16,7 @@ CONFIG = "config.json"
 
 @contextmanager
 def loading(setting: str, source: str) -> Iterator[None]:
+    """Turn any error of the block, which loads the setting's `source`, into one message with a remedy."""
     try:
         yield
     except Exception as error:  # the hub, the network and each file format have errors of their own
@@ -37,6 +38,7 @@ def cached_file(repository: str, name: str) -> Path | None:
 
 
 def cached_checkpoint(repository: str) -> Path | None:
+    """The repository's file of weights, if it has been downloaded."""
     return next(filter(None, (cached_file(repository, name) for name in CHECKPOINTS)), None)
 
 

@@ -9,6 +9,7 @@ from capsteer.common.devices import has_fast_bfloat16
 
 
 def network_dtype(device: torch.device, precision: str) -> torch.dtype:
+    """The number format that `features.precision` names. "auto" is the fastest that the device has."""
     if precision != "auto":
         return getattr(torch, precision)
     if has_fast_bfloat16(device):
@@ -18,7 +19,7 @@ def network_dtype(device: torch.device, precision: str) -> torch.dtype:
 
 @contextmanager
 def exact_float32() -> Iterator[None]:
-    """By default cuDNN rounds float32 convolutions to ten bits."""
+    """Keep float32 convolutions exact while the block runs. By default cuDNN rounds them to ten bits."""
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
 

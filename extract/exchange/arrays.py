@@ -1,4 +1,4 @@
-"""One NumPy file a photo: ImageCaptioning.pytorch's _att and _box folders, and MILVLG's .npz files."""
+"""The formats with one NumPy file a photo: ImageCaptioning.pytorch's folders, and MILVLG's .npz files."""
 
 import zipfile
 import zlib
@@ -18,6 +18,7 @@ _UNREADABLE = (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 def read_npz(path: Path) -> Iterator[PhotoRecord]:
+    """The one record of an .npz file, which is named after its photo."""
     yield PhotoRecord(path.stem, str(path), partial(_regions, path), path.stat().st_size)
 
 
@@ -45,6 +46,7 @@ def _boxes(path: Path | None) -> np.ndarray | None:
 
 
 def write_folders(path: Path, photos: Iterable[tuple[str, Regions]]) -> None:
+    """Write ImageCaptioning.pytorch's three folders: region features, their means, and boxes."""
     regions_folder, mean_folder, box_folder = (path / f"{PREFIX}_{kind}" for kind in ("att", "fc", "box"))
     regions_folder.mkdir(parents=True)
     mean_folder.mkdir()

@@ -23,6 +23,7 @@ FORMATS = ("tsv6", "tsv10", "folders", "hdf5")
 
 
 def check_export(file_format: str, out: Path) -> None:
+    """Refuse an unknown format, or an `out` that would be overwritten."""
     if file_format not in FORMATS:
         raise UserError(f"Unknown --format '{file_format}'. {suggest(file_format, FORMATS)}")
     empty_folder = file_format == "folders" and out.is_dir() and not any(out.iterdir())
@@ -31,11 +32,13 @@ def check_export(file_format: str, out: Path) -> None:
 
 
 def export_features(store: FeatureStore, photos: Mapping[str, Path], file_format: str, out: Path) -> None:
-    """`photos` gives paths by image id. A photo is opened only if a TSV needs a size that the store lacks."""
+    """Write a store's features to `out`, which appears only when it is whole.
+
+    `photos` gives paths by image id. A photo is opened only if a TSV needs a size that the store lacks.
+    """
     check_export(file_format, out)
-    written_as = _export_names(
-        {image_id: photos[image_id].name for image_id in store}, file_format != "tsv10"
-    )
+    files = {image_id: photos[image_id].name for image_id in store}
+    written_as = _export_names(files, integers=file_format != "tsv10")
 
     def named() -> Iterator[tuple[str, Regions]]:
         with progress("exporting features", len(store)) as advance:
@@ -61,7 +64,10 @@ def export_features(store: FeatureStore, photos: Mapping[str, Path], file_format
 
 
 def _export_names(files: Mapping[str, str], integers: bool) -> dict[str, str]:
-    """Integer ids where the format wants them, else stems, else whole ids: the first that fit every photo."""
+    """The name to write for each image id, chosen so that an import finds every photo again.
+
+    The names are integer ids if the format wants `integers`, else stems, else whole ids.
+    """
     numbers = {
         image_id: photo_names.number(image_id) or photo_names.number(file) for image_id, file in files.items()
     }
@@ -80,5 +86,5 @@ def _export_names(files: Mapping[str, str], integers: bool) -> dict[str, str]:
 
 
 def _escaped(name: str | None) -> str:
-    """Safe as a file name, a dataset name and a TSV field."""
+    """The name, with percent escapes that make it safe as a file name, a dataset name and a TSV field."""
     return re.sub(r'[/\\%"\x00-\x1f]|^[.<]', lambda match: f"%{ord(match[0]):02X}", name or "")

@@ -15,6 +15,7 @@ VISUAL_GENOME_CLASSES = 1600
 
 
 def read_hdf5(path: Path) -> Iterator[PhotoRecord]:
+    """A record for each dataset ID_features of the file."""
     try:
         with h5py.File(path, "r", locking=False) as file:
             names = [key.removesuffix("_features") for key in file if key.endswith("_features")]
@@ -32,13 +33,11 @@ def read_hdf5(path: Path) -> Iterator[PhotoRecord]:
 
 def _regions(file: h5py.File, name: str, place: str) -> Regions | None:
     try:
-        features, boxes, classes = (
-            np.asarray(file[key][()]) if (key := f"{name}_{part}") in file else None
-            for part in ("features", "boxes", "cls_prob")
-        )
+        features = np.asarray(file[f"{name}_features"][()])
+        boxes = _optional_array(file, f"{name}_boxes")
+        classes = _optional_array(file, f"{name}_cls_prob")
     except (OSError, KeyError, TypeError) as error:
         raise UserError(f"{place}: its datasets cannot be read ({error}). {REMEDY}") from None
-    assert features is not None
     objects = None
     # Labels are optional, and are used only when there is one row of them a region.
     if (
@@ -51,8 +50,15 @@ def _regions(file: h5py.File, name: str, place: str) -> Regions | None:
     return checked_regions(place, features, boxes, objects=objects)
 
 
+def _optional_array(file: h5py.File, key: str) -> np.ndarray | None:
+    return np.asarray(file[key][()]) if key in file else None
+
+
 def write_hdf5(path: Path, photos: Iterable[tuple[str, Regions]], classes: int) -> None:
-    """A store keeps each region's best class alone, so every other probability is written as 0."""
+    """Write the photos' regions, with a probability for the background and each of so many `classes`.
+
+    A store keeps each region's best class alone, so every other probability is written as 0.
+    """
     with h5py.File(path, "w", locking=False) as file:
         for name, regions in photos:
             file[f"{name}_features"] = regions.features.astype(np.float32)

@@ -34,7 +34,10 @@ _HDF5_START = b"\x89HDF"
 def import_features(
     settings: FeatureSettings, sources: Sequence[Path], files: Mapping[str, str], out: Path
 ) -> Outcome:
-    """Import the corpus's photos, whose file names `files` gives by image id."""
+    """Build a feature store in `out` from the source files.
+
+    `files` gives the corpus's file names by image id. Records of other photos are passed over.
+    """
     scratch = out / "importing"
     scratch.mkdir()
     try:
@@ -58,11 +61,12 @@ def import_features(
 def _copy_to_shards(
     sources: Sequence[Path], files: Mapping[str, str], folder: Path
 ) -> tuple[set[str], dict[str, int]]:
-    """The ids that were imported, and counts of the entries that were not."""
+    """Write the corpus's photos to shards. Returns their ids, and counts of the records left out."""
     names = PhotoNames(files)
     seen: dict[str, tuple[str, bytes]] = {}  # each photo's place and content
-    strangers: list[str] = []
-    repeats, first = 0, None
+    strangers: list[str] = []  # the names that fit no photo of the corpus
+    repeats = 0
+    first: tuple[str, int] | None = None  # the first photo's place, and its number of values a region
     total = sum(path.stat().st_size for path in sources)
     with progress("importing features (bytes)", total) as advance, ShardWriter(folder) as writer:
         for record in (record for path in sources for record in read_records(path)):
@@ -99,6 +103,7 @@ def _copy_to_shards(
 
 
 def read_records(path: Path) -> Iterator[PhotoRecord]:
+    """The records of a feature file in any format, which its suffix or its first bytes reveal."""
     if kind := placeholder_kind(path):
         raise UserError(f"{path}, line 1: this is {kind}. {_PLACEHOLDER_ADVICE[kind]}")
     with path.open("rb") as file:
@@ -116,4 +121,5 @@ def read_records(path: Path) -> Iterator[PhotoRecord]:
 
 
 def _content(regions: Regions) -> bytes:
+    """The digest that tells whether two records of one photo are the same."""
     return hashlib.sha256(regions.features.tobytes() + regions.boxes.tobytes()).digest()

@@ -32,7 +32,10 @@ def checked_regions(
     objects: Labels | None = None,
     attributes: Labels | None = None,
 ) -> Regions | None:
-    """Features are (R, F), or a grid of them. What the file lacks stays unknown."""
+    """The regions that a file's arrays give, or None if it has none. Damaged arrays are refused.
+
+    Features are (R, F), or a grid of them. What the file lacks stays unknown.
+    """
     if not features.size:
         return None
     if features.ndim < 2 or features.dtype.kind != "f":
@@ -57,9 +60,10 @@ def checked_regions(
 
 
 def scored_labels(ids: np.ndarray, scores: np.ndarray) -> Labels:
-    """Files without labels hold zeros instead, so a score of 0 means no label."""
+    """The labels that a file gives. A score of 0 means no label, since files without labels hold zeros."""
     return Labels(np.where(scores > 0, ids, NO_LABEL), scores)
 
 
 def has_boxes(regions: Regions) -> bool:
+    """Whether the regions' boxes are known. Some imported files have none."""
     return not np.isnan(regions.boxes).any()

@@ -1,4 +1,4 @@
-"""The files that `features.source` names."""
+"""Finding the feature files that `features.source` names."""
 
 import glob
 import re
@@ -13,7 +13,10 @@ _TSV_NAME = re.compile(r"(?i).+\.tsv(\.\d+)?")
 
 
 def find_feature_files(names: Sequence[str], data: Path) -> list[Path]:
-    """Each name is a file, a folder or a pattern: absolute, in the data folder, or in the current one."""
+    """The files that the names stand for, each once.
+
+    A name is a file, a folder or a pattern. It is absolute, or lies in the data folder or in the current one.
+    """
     files: list[Path] = []
     for name in names:
         found = _matches(data / Path(name).expanduser()) or _matches(Path(name).expanduser().absolute())
@@ -27,6 +30,7 @@ def find_feature_files(names: Sequence[str], data: Path) -> list[Path]:
 
 
 def _matches(path: Path) -> list[Path]:
+    """The feature files at one path, which may be a file, a folder, a pattern or the start of their names."""
     if path.is_file():
         return [path]
     if path.is_dir():
@@ -46,7 +50,7 @@ def _is_feature_file(path: Path) -> bool:
 
 
 def box_file(path: Path) -> Path | None:
-    """X_box/ID.npy, for X_att/ID.npz, if there is such a folder."""
+    """The file X_box/ID.npy that belongs to X_att/ID.npz, if there is such a folder."""
     if not path.parent.name.endswith("_att"):
         return None
     folder = path.parent.with_name(path.parent.name.removesuffix("_att") + "_box")

@@ -26,6 +26,7 @@ USUAL_FEATURE_SIZE = 2048
 
 
 def read_tsv(path: Path) -> Iterator[PhotoRecord]:
+    """A record for each row. The row's length is checked at once, and its arrays when it is read."""
     feature_size = 0
     with path.open("rb", buffering=2**20) as file:
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), b""), 1):
@@ -47,8 +48,9 @@ def read_tsv(path: Path) -> Iterator[PhotoRecord]:
                 )
             row = dict(zip(COLUMNS[len(cells)], cells, strict=True))
             # Checked for photos outside the corpus too, since the rows after a cut are lost.
-            count, stored = _integer(row, "num_boxes", place), _decoded_length(_base64(row["features"]))
-            if count and not feature_size:
+            count = _integer(row, "num_boxes", place)
+            stored = _decoded_length(_base64(row["features"]))  # bytes, four to a value
+            if count and not feature_size:  # the first row sets the size, unless it is itself cut off
                 whole = line.endswith(b"\n") and stored and not stored % (4 * count)
                 feature_size = stored // (4 * count) if whole else USUAL_FEATURE_SIZE
             if stored != 4 * count * feature_size:
@@ -60,6 +62,8 @@ def read_tsv(path: Path) -> Iterator[PhotoRecord]:
 
 
 def _regions(row: dict[str, bytes], count: int, place: str) -> Regions | None:
+    """The decoded arrays of a row that says it has `count` regions."""
+
     def array(column: str, dtype: str, *shape: int) -> np.ndarray:
         try:
             raw = binascii.a2b_base64(_base64(row[column]), strict_mode=True)
@@ -89,11 +93,12 @@ def _regions(row: dict[str, bytes], count: int, place: str) -> Regions | None:
 
 
 def _base64(cell: bytes) -> bytes:
-    """The Python 2 script, run under Python 3, writes b'...' around its arrays."""
+    """A cell's base64 text, without the b'...' that the Python 2 script writes under Python 3."""
     return cell[2:-1] if cell.startswith(b"b'") and cell.endswith(b"'") else cell
 
 
 def _decoded_length(text: bytes) -> int:
+    """The number of bytes that base64 text stands for, found without decoding it."""
     return len(text) // 4 * 3 - text[-2:].count(b"=")
 
 
@@ -106,6 +111,7 @@ def _integer(row: dict[str, bytes], column: str, place: str) -> int:
 
 
 def write_tsv(path: Path, photos: Iterable[tuple[str, Regions]], columns: int) -> None:
+    """Write one row a photo, in the layout with 6 or with 10 `columns`."""
     with path.open("wb") as file:
         for name, regions in photos:
             if not regions.size or not has_boxes(regions):

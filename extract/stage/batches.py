@@ -26,7 +26,7 @@ def prefetch_photos(
 
 
 def by_shape(photos: Iterable[tuple[str, Resized]], size: int) -> Iterator[ResizedBatch]:
-    """Batches that need no padding, which would make features depend on batch mates."""
+    """Batches of up to `size` photos of one shape. Padding would make features depend on batch mates."""
     waiting: dict[tuple[int, ...], ResizedBatch] = {}
     for key, photo in photos:
         waiting.setdefault(photo.pixels.shape, {})[key] = photo
@@ -40,6 +40,7 @@ def by_shape(photos: Iterable[tuple[str, Resized]], size: int) -> Iterator[Resiz
 def detect_batches(
     detector: Detector, batches: Iterable[ResizedBatch], size: int
 ) -> Iterator[dict[str, Regions]]:
+    """Each batch's regions by key. When memory runs out, this and later batches run in smaller parts."""
     for batch in batches:
         keys = list(batch)
         while keys:
@@ -61,7 +62,10 @@ def detect_batches(
 
 
 def _detect_if_it_fits(detector: Detector, photos: list[Resized]) -> list[Regions] | None:
-    """Returning drops the traceback, which holds on to the failed batch's tensors."""
+    """The photos' regions, or None if memory ran out.
+
+    Returning drops the traceback, which holds on to the failed batch's tensors.
+    """
     try:
         return detector.detect(photos)
     except (MemoryError, torch.OutOfMemoryError):

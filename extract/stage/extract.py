@@ -33,16 +33,17 @@ def extract_features(
     force: bool = False,
     cluster: Cluster = EMBEDDED,
 ) -> Outcome:
-    """`photos`, `boxes` and `digests` are by image id; a photo without a digest is missing.
+    """Build a feature store in `out`, and run the detector on those photos that the cache lacks.
 
-    With `boxes`, a photo's regions are the whole of it and then its boxes, if it has any.
+    `photos`, `boxes` and `digests` are by image id; a photo without a digest is missing. With `boxes`, a
+    photo's regions are the whole of it and then its boxes, if it has any.
     """
     if digests is None:
         digests = {image_id: file_digest(path) for image_id, path in photos.items() if path.is_file()}
     failures = {image_id: _missing(path) for image_id, path in photos.items() if image_id not in digests}
     check_failures(failures, len(photos), settings.max_failed_share, out)  # before hours are spent
 
-    keys: dict[str, str] = {}
+    keys: dict[str, str] = {}  # in the cache, by image id; equal photos with equal boxes share one
     requests: dict[str, tuple[Path, GivenBoxes | None]] = {}
     for image_id, digest in digests.items():
         given = None if boxes is None else boxes.get(image_id, GivenBoxes())
@@ -87,5 +88,7 @@ def _missing(path: Path) -> Failure:
 
 
 def _expected_bytes(settings: FeatureSettings, requests: PhotoRequests) -> int:
+    """About how much disk space the requested photos' features will take."""
     found = settings.detector_entry.expected_regions(settings)
-    return REGION_BYTES * sum(1 + len(given.boxes) if given else found for _, given in requests.values())
+    counts = [1 + len(given.boxes) if given else found for _, given in requests.values()]
+    return REGION_BYTES * sum(counts)

@@ -10,11 +10,13 @@ from capsteer.common.errors import UserError
 from capsteer.common.io.files import write_document
 
 FAILURES = "failures.json"
-SHOWN = 5
+SHOWN = 5  # failures that a message spells out
 
 
 @dataclass(frozen=True)
 class Failure:
+    """The reason why one photo gets no features."""
+
     kind: str  # as the manifest counts it, such as "missing photos"
     reason: str
 
@@ -31,6 +33,7 @@ def list_failures(failures: Mapping[str, Failure], total: int, max_share: float,
 
 
 def check_failures(failures: Mapping[str, Failure], total: int, max_share: float, out: Path) -> None:
+    """Write the failures to `out`, and stop if they are all the photos or more than `max_share` of them."""
     listed = [{"image_id": image_id, **asdict(failure)} for image_id, failure in failures.items()]
     write_document(out / FAILURES, {"photos": listed})
     if failures and (len(failures) == total or len(failures) / total > max_share):
@@ -42,4 +45,5 @@ def check_failures(failures: Mapping[str, Failure], total: int, max_share: float
 
 
 def _some(failures: Mapping[str, Failure]) -> str:
+    """The first few failures' reasons, each on a new line."""
     return "".join(f"\n  {failure.reason}" for failure in list(failures.values())[:SHOWN])

@@ -34,6 +34,8 @@ PhotoRequests = Mapping[str, tuple[Path, GivenBoxes | None]]
 
 @dataclass(frozen=True)
 class Extraction:
+    """One extractor's run into its cache folder. It is small, so that it can be sent to workers."""
+
     settings: FeatureSettings
     cache: Path
     device: str
@@ -45,16 +47,21 @@ class Extraction:
             with progress("extracting features", len(requests)) as advance:
                 return self._extract(detector, requests, advance)
 
-        unit = self.settings.batch_photos or WHOLE_BATCHES
-        size = unit * math.ceil(min(TASK_PHOTOS, len(requests) / (TASKS_A_WORKER * pool.workers)) / unit)
-        entries = [(key, (path.absolute(), boxes)) for key, (path, boxes) in requests.items()]
-        tasks = [dict(entries[start : start + size]) for start in range(0, len(entries), size)]
+        tasks = self._split(requests, pool.workers)
         failed: dict[str, Failure] = {}
         with progress("extracting features", len(requests)) as advance:
             for task, failures in zip(tasks, pool.map(self._on_worker, tasks), strict=True):
                 failed |= failures
                 advance(len(task))
         return failed
+
+    def _split(self, requests: PhotoRequests, workers: int) -> list[PhotoRequests]:
+        """The requests as tasks of whole batches. Paths are made absolute, since workers start elsewhere."""
+        batch = self.settings.batch_photos or WHOLE_BATCHES
+        share = min(TASK_PHOTOS, len(requests) / (TASKS_A_WORKER * workers))
+        size = batch * math.ceil(share / batch)
+        items = [(key, (path.absolute(), boxes)) for key, (path, boxes) in requests.items()]
+        return [dict(items[start : start + size]) for start in range(0, len(items), size)]
 
     def _on_worker(self, requests: PhotoRequests) -> dict[str, Failure]:
         """Extract one task's photos on a cluster's worker, which loads the detector only once."""
@@ -70,6 +77,7 @@ class Extraction:
     def _extract(
         self, detector: Detector, requests: PhotoRequests, advance: Callable[[int], None]
     ) -> dict[str, Failure]:
+        """Decode the photos, run the detector and write shards. Returns the unusable photos by key."""
         keep_freed_memory()
         write_document(self.cache / LABELS, asdict(detector.names))
         failed: dict[str, Failure] = {}
@@ -77,9 +85,8 @@ class Extraction:
         def decode(key: str) -> Resized:
             path, given = requests[key]
             photo = open_photo(path)
-            return Resized(
-                photo.size, detector.resize(photo), given.on_photo(photo.size, path) if given else None
-            )
+            boxes = given.on_photo(photo.size, path) if given else None
+            return Resized(photo.size, detector.resize(photo), boxes)
 
         def readable() -> Iterator[tuple[str, Resized]]:
             for key, decoding in prefetch_photos(requests, decode):

@@ -13,12 +13,16 @@ from capsteer.extract.store.index import FeatureStore
 
 
 class Photo(NamedTuple):
+    """One item of the dataset: a photo's id, and its regions' features and boxes."""
+
     image_id: str
     features: Tensor  # (R, F), float16
     boxes: Tensor  # (R, 4)
 
 
 class PhotoBatch(NamedTuple):
+    """Several photos, padded with zeros to the largest number of regions."""
+
     image_ids: list[str]
     features: Tensor  # (B, R, F)
     boxes: Tensor  # (B, R, 4)
@@ -26,11 +30,12 @@ class PhotoBatch(NamedTuple):
 
 
 class FeatureDataset(Dataset[Photo]):
-    """Photos by number or by id. Give `collate` to a DataLoader, because region counts differ."""
+    """A store's photos, by number or by id. Give `collate` to a DataLoader, because region counts differ."""
 
     def __init__(self, folder: Path) -> None:
         self.store = FeatureStore(folder)
-        self.image_ids, self._boxes = list(self.store), self.store.boxes()
+        self.image_ids = list(self.store)
+        self._boxes = self.store.boxes()
 
     def __len__(self) -> int:
         return len(self.image_ids)
@@ -41,8 +46,11 @@ class FeatureDataset(Dataset[Photo]):
 
     @staticmethod
     def collate(photos: Sequence[Photo]) -> PhotoBatch:
-        image_ids, features, boxes = map(list, zip(*photos, strict=True))
-        real = [torch.ones(len(regions), dtype=torch.bool) for regions in features]
+        """The photos as one padded batch."""
+        real = [torch.ones(len(photo.features), dtype=torch.bool) for photo in photos]
         return PhotoBatch(
-            image_ids, *(pad_sequence(each, batch_first=True) for each in (features, boxes, real))
+            image_ids=[photo.image_id for photo in photos],
+            features=pad_sequence([photo.features for photo in photos], batch_first=True),
+            boxes=pad_sequence([photo.boxes for photo in photos], batch_first=True),
+            mask=pad_sequence(real, batch_first=True),
         )

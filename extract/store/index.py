@@ -32,7 +32,10 @@ def write_store(
     names: ClassNames,
     given_boxes: bool = False,
 ) -> None:
-    """Gather the photos, given as keys by image id, from the rows of the shards in `cache`."""
+    """Write a feature store into `out`, from the rows of the shards in `cache`.
+
+    `keys` gives the photos that it holds: each one's key in the shards, by image id.
+    """
     newest_row = {key: row for row, key in enumerate(shards["key"].to_pylist())}
     rows = shards.take(pa.array([newest_row[key] for key in keys.values()], pa.int64()))
     rows = rows.add_column(0, "image_id", pa.array(list(keys), pa.string()))
@@ -57,7 +60,10 @@ def write_store(
 
 
 class FeatureStore:
-    """`store[image_id]` is a photo's features: (regions, values), float16, memory-mapped."""
+    """A feature store, open for reading.
+
+    `store[image_id]` is a photo's features: (regions, values), float16, memory-mapped.
+    """
 
     def __init__(self, folder: Path) -> None:
         if not (folder / INDEX).is_file():
@@ -69,7 +75,7 @@ class FeatureStore:
         self.feature_size: int = self[image_ids[0]].shape[1] if image_ids else 0
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
-        """Another process opens its own maps."""
+        """Pickle the folder alone, so that another process opens its own maps."""
         return FeatureStore, (self.folder,)
 
     def __len__(self) -> int:

@@ -41,11 +41,16 @@ SCHEMA = pa.schema(
 
 
 class ShardWriter:
-    """Gathers photos, and writes each full shard in the background while the next one fills."""
+    """A writer that gathers photos, and writes each full shard in the background while the next one fills.
+
+    A shard is also written after so many `seconds`, which bounds the work that a killed process loses. Each
+    shard records the `engine`.
+    """
 
     def __init__(self, folder: Path, seconds: float = math.inf, engine: str = "") -> None:
-        """A killed process loses at most about so many seconds of work. Each shard names the `engine`."""
-        self._folder, self._seconds, self._engine = folder, seconds, engine
+        self._folder = folder
+        self._seconds = seconds
+        self._engine = engine
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._start_shard()
@@ -54,13 +59,16 @@ class ShardWriter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Also after an error or Ctrl-C, so that finished photos are kept."""
+        """Write the last shard, also after an error or Ctrl-C, so that finished photos are kept."""
         with self._thread:
             self._flush()
             self._wait()
 
     def add(self, photos: Mapping[str, Regions]) -> None:
-        """A batch stays whole, so that a rerun batches the rest, and rounds it, as this run would have."""
+        """Add one batch of photos, by key.
+
+        A batch stays in one shard, so that a rerun batches the rest, and rounds it, as this run would have.
+        """
         self._pending.update(photos)
         self._bytes += sum(regions.features.nbytes for regions in photos.values())
         if self._bytes >= SHARD_BYTES or time.monotonic() - self._started >= self._seconds:
@@ -68,7 +76,8 @@ class ShardWriter:
 
     def _start_shard(self) -> None:
         self._pending: dict[str, Regions] = {}
-        self._bytes, self._started = 0, time.monotonic()
+        self._bytes = 0
+        self._started = time.monotonic()
 
     def _flush(self) -> None:
         self._wait()
@@ -82,6 +91,7 @@ class ShardWriter:
 
 
 def write_shard(folder: Path, photos: Mapping[str, Regions], engine: str = "") -> None:
+    """Write one shard of the photos, which are given by key."""
     regions = list(photos.values())
     counts = np.array([len(photo.features) for photo in regions])
     offsets = counts.cumsum() - counts
@@ -106,8 +116,8 @@ def write_shard(folder: Path, photos: Mapping[str, Regions], engine: str = "") -
         "shard": [f"{name}.h5"] * len(regions),
         "offset": offsets,
         "count": counts,
-        "width": [photo.size and photo.size[0] for photo in regions],
-        "height": [photo.size and photo.size[1] for photo in regions],
+        "width": [photo.size[0] if photo.size else None for photo in regions],
+        "height": [photo.size[1] if photo.size else None for photo in regions],
         "boxes": [photo.boxes.tolist() for photo in regions],
         "labels": [photo.objects.ids.tolist() for photo in regions],
         "scores": [photo.objects.scores.tolist() for photo in regions],
@@ -118,6 +128,7 @@ def write_shard(folder: Path, photos: Mapping[str, Regions], engine: str = "") -
 
 
 def features_digest(regions: Regions) -> str:
+    """The SHA-256 of one photo's features, as a shard stores them."""
     return hashlib.sha256(regions.features.astype(np.float16, copy=False).tobytes()).hexdigest()
 
 
@@ -138,7 +149,9 @@ def is_sound(table: Path, features_too: bool = True) -> bool:
     try:
         features = map_features(table.with_suffix(".h5"))
         rows = read_table(table).select(["offset", "count", "features_digest"]).to_pylist()
-        return not features_too or all(
+        if not features_too:
+            return True
+        return all(
             hashlib.sha256(features[row["offset"] :][: row["count"]]).hexdigest() == row["features_digest"]
             for row in rows
         )

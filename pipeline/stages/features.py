@@ -16,9 +16,9 @@ from capsteer.extract.stage.fingerprint import outside_digests, plain_settings
 from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage
 from capsteer.pipeline.job import Job
 
-FEATURE_CACHE = "feature-cache"
-FROM_CORPUS = "corpus"
-BOX_FEATURES = "features of the given boxes"
+FEATURE_CACHE = "feature-cache"  # the folder, in the work folder, that keeps features by photo
+FROM_CORPUS = "corpus"  # the value of features.boxes that means the corpus's own
+BOX_FEATURES = "features of the given boxes"  # the label of the stage that pools those
 
 
 def nodes(job: Job, _: Graph) -> Graph:
@@ -52,6 +52,7 @@ def box_features_stage(job: Job) -> Stage:
 
 
 def _stage(job: Job, settings: FeatureSettings) -> Stage:
+    """The stage for these settings. The detector's entry says whether it extracts or imports."""
     entry = settings.detector_entry
     run = _extract if entry.finds_regions else _import
     outside = _extract_inputs if entry.finds_regions else _import_inputs
@@ -72,6 +73,8 @@ def photo_paths(job: Job, inputs: Folders) -> dict[str, Path]:
 
 
 def _extract_inputs(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[str, str]:
+    """The digests of what an extraction reads: the photos, the detector's files and any given boxes."""
+
     def of_photos() -> str:
         photos = photo_paths(job, inputs)
         return value_digest([list(photos), job.photo_digests.of_files(photos, "checking photos")])
@@ -104,6 +107,7 @@ def _extract(job: Job, settings: FeatureSettings, build: Build) -> Outcome:
 
 
 def _given_boxes(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[str, GivenBoxes] | None:
+    """The boxes that `features.boxes` names, by image id, or None if the detector finds its own."""
     if not settings.boxes:
         return None
     if settings.boxes == FROM_CORPUS:
@@ -116,6 +120,7 @@ def _given_boxes(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[s
 
 
 def _boxes_file(job: Job, settings: FeatureSettings, inputs: Folders) -> Path:
+    """The file that `features.boxes` names: the corpus's own, or one in the data or current folder."""
     if settings.boxes == FROM_CORPUS:
         if job.recipe.corpus.format != "entities":
             raise UserError("features.boxes is 'corpus', but this corpus has no boxes. Name a file of boxes.")
@@ -129,6 +134,7 @@ def _boxes_file(job: Job, settings: FeatureSettings, inputs: Folders) -> Path:
 
 
 def _import_inputs(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[str, str]:
+    """The digests of what an import reads: the feature files, and the corpus's names for its photos."""
     sources = find_feature_files(settings.source, job.data_folder(inputs))
     files = [file for path in sources for file in (path, box_file(path)) if file]
     digests = job.digests.of_files({str(file): file for file in files}, "checking feature files")

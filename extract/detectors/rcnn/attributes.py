@@ -13,6 +13,8 @@ from capsteer.extract.detectors.rcnn.weights import keys
 
 
 class AttributeHead(nn.Module):
+    """The classifier of attributes. It reads a region's features and an embedding of its likeliest class."""
+
     def __init__(self, feature_size: int, classes: int, attributes: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(classes + 1, feature_size // 8)

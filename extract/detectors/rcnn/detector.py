@@ -1,4 +1,6 @@
-"""Regions from a C4 Faster R-CNN. Every stored box is the one that was pooled: none is regressed.
+"""The Faster R-CNN detector, for networks with a C4 head, whose last ResNet stage runs on each box.
+
+Every stored box is the one that was pooled: none is regressed.
 
 B photos, H and W their resized height and width, P proposals, F values a region, C object classes.
 """
@@ -38,19 +40,22 @@ class Pooled:
     boxes: Tensor  # (P, 4), in the resized photo's pixels
     features: Tensor  # (P, F)
     objects: Tensor  # (P, C), probabilities
-    attributes: Tensor | None
+    attributes: Tensor | None  # likewise, if the network has an attribute head
 
 
 class RcnnDetector:
+    """The `Detector` that pools all of a Faster R-CNN's proposals, and keeps the surest as regions."""
+
     def __init__(self, settings: FeatureSettings, device: torch.device) -> None:
-        self.settings, self.device = settings, device
+        self.settings = settings
+        self.device = device
         self.batch_photos = 8 if device.type == "cuda" else 1  # one photo keeps every core busy
         make_engine = choose_engine(settings, device)
         checkpoint = find_checkpoint(settings.weights_or_default)
         self.engine = make_engine(settings, checkpoint)
         self.network = self.engine.network.to(device)
-        attributes = list(map(str, range(visual_genome.ATTRIBUTES if self.network.attributes else 0)))
-        numbered = ClassNames(self.engine.object_names, attributes)
+        attribute_count = visual_genome.ATTRIBUTES if self.network.attributes else 0
+        numbered = ClassNames(self.engine.object_names, [str(number) for number in range(attribute_count)])
         self.names = with_names_from_files(numbered, class_name_files(checkpoint))
         if is_visual_genome(settings):
             self.names = with_published_names(self.names)
@@ -65,13 +70,15 @@ class RcnnDetector:
         return getattr(self.engine, "config", None)
 
     def resize(self, photo: Image.Image) -> np.ndarray:
-        short, long = self.engine.short_side or min(photo.size), self.engine.long_side
-        scale = min(short / min(photo.size), long / max(photo.size))
+        """The photo, scaled to the engine's short side, or less if its long side would exceed the limit."""
+        short_side = self.engine.short_side or min(photo.size)
+        scale = min(short_side / min(photo.size), self.engine.long_side / max(photo.size))
         width, height = (max(SMALLEST_SIDE, int(side * scale + 0.5)) for side in photo.size)
         return np.asarray(photo.resize((width, height), Image.Resampling.BILINEAR))
 
     @torch.inference_mode()
     def detect(self, photos: Sequence[Resized]) -> list[Regions]:
+        """Each photo's regions: all its given boxes, or else the proposals that are chosen by confidence."""
         pooled = self.pool(photos)
         if photos[0].boxes is None:
             limits = self.settings.confidence, self.settings.min_regions, self.settings.max_regions
@@ -97,6 +104,7 @@ class RcnnDetector:
             return list(map(self._pool_photo, maps[self.engine.pooled_map].split(1), boxes))
 
     def _propose(self, pixels: Tensor, maps: dict[str, Tensor]) -> list[Tensor]:
+        """Each photo's proposals, of which there are at least `min_regions`."""
         height, width = pixels.shape[-2:]
         least = self.settings.min_regions
         return [
@@ -104,14 +112,16 @@ class RcnnDetector:
         ]
 
     def _pool_photo(self, feature_map: Tensor, boxes: Tensor) -> Pooled:
-        heads, feature_map = self.network.roi_heads, feature_map.contiguous()
+        """The features and probabilities of one photo's boxes. They run in chunks, to bound the memory."""
+        heads = self.network.roi_heads
+        feature_map = feature_map.contiguous()
         chunks = []
         for chunk in boxes.split(BOXES_PER_CHUNK[self.device.type]):
             crops = self.engine.crop(feature_map, chunk).to(self.dtype, memory_format=torch.channels_last)
             chunks.append(heads.res5(crops).mean((2, 3), dtype=torch.float32))
         features = torch.cat(chunks)
         logits = heads.box_predictor.cls_score(features)
-        attributes = self.network.attributes and self.network.attributes(features, logits)
+        attributes = self.network.attributes(features, logits) if self.network.attributes else None
         return Pooled(boxes, features, logits.softmax(-1)[:, :-1], attributes)
 
 
@@ -124,11 +134,14 @@ def confidences(photos: Sequence[Pooled]) -> list[Tensor]:
 
 
 def _scale(photo: Resized) -> np.ndarray:
-    """What turns a box in the photo into one in its resized pixels."""
-    return np.array(photo.pixels.shape[1::-1] * 2, np.float32) / photo.extent
+    """The four factors that turn a box in the photo into one in its resized pixels."""
+    height, width = photo.pixels.shape[:2]
+    return np.array([width, height, width, height], np.float32) / photo.extent
 
 
 def _regions(photo: Resized, pooled: Pooled, rows: Tensor) -> Regions:
+    """The chosen rows of a photo's pooled boxes as its regions, each with its best class and attribute."""
+
     def best(probabilities: Tensor | None) -> Labels:
         if probabilities is None:
             return Labels.none(len(rows))

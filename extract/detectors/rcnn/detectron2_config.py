@@ -33,6 +33,7 @@ C4 = {
 
 
 def make_config(settings: FeatureSettings) -> CfgNode:
+    """The configuration of the network that the settings name, with their sizes, and without masks."""
     config = get_cfg()
     if is_visual_genome(settings):
         _merge(config, VISUAL_GENOME)
@@ -53,6 +54,7 @@ def _merge(config: CfgNode, values: dict) -> None:
 
 
 def _merge_file(config: CfgNode, name: str) -> None:
+    """Merge a YAML file and its bases into the configuration, and refuse any network that is not C4."""
     path = MODEL_ZOO / name  # an absolute name stays as it is
     if not path.is_file():
         raise UserError(

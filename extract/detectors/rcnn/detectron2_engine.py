@@ -26,13 +26,17 @@ warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
 
 class Detectron2Engine:
+    """The `Engine` that runs on detectron2. It can build any C4 network from its configuration."""
+
     name = "detectron2"
 
     def __init__(self, settings: FeatureSettings, checkpoint: Path) -> None:
-        self.config = config = make_config(settings)
+        config = make_config(settings)
+        self.config = config
         self.network = load_network(config, checkpoint, is_visual_genome(settings))
         self.bgr = config.INPUT.FORMAT == "BGR"
-        self.short_side, self.long_side = config.INPUT.MIN_SIZE_TEST, config.INPUT.MAX_SIZE_TEST
+        self.short_side = config.INPUT.MIN_SIZE_TEST
+        self.long_side = config.INPUT.MAX_SIZE_TEST
         self.pooled_map = self.network.roi_heads.in_features[0]
         classes = config.MODEL.ROI_HEADS.NUM_CLASSES
         known = [MetadataCatalog.get(name).get("thing_classes", ()) for name in config.DATASETS.TRAIN]
@@ -68,7 +72,7 @@ def load_network(config: CfgNode, checkpoint: Path, visual_genome: bool) -> Gene
 
 
 def _apply_caffe_geometry(network: GeneralizedRCNN) -> None:
-    """What no stock setting reaches: the stem's pooling, and a res5 that dilates instead of striding."""
+    """Make the changes that no stock setting reaches: Caffe's pooling, and a res5 that dilates."""
     network.backbone.stem = CaffeStem(network.backbone.stem.conv1)
     first = network.roi_heads.res5[0]
     first.conv1.stride = first.shortcut.stride = (1, 1)

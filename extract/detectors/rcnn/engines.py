@@ -22,6 +22,8 @@ NOT_INSTALLED = "is not installed"
 
 
 class Engine(Protocol):
+    """The interface of an engine: a loaded network, and the two steps that each library does its own way."""
+
     name: str
     network: Any  # in float32, with the layers that the key table names, `pixel_mean` and `pixel_std`
     bgr: bool  # whether it reads blue first

@@ -49,6 +49,7 @@ class RcnnEntry(DetectorEntry):
         return min(max(settings.min_regions, USUAL_REGIONS), settings.max_regions)
 
     def class_name_files(self, settings: FeatureSettings) -> dict[str, Path]:
+        """The files of class names beside the checkpoint, if the weights are local."""
         weights = Path(settings.weights)
         is_local = weights.is_absolute() and weights.exists()
         return class_name_files(local_checkpoint(weights)) if is_local else {}
@@ -68,6 +69,7 @@ class VisualGenomeEntry(RcnnEntry):
     default_weights: str = downloads.REPOSITORY
 
     def name_classes(self, settings: FeatureSettings, stored: ClassNames) -> ClassNames:
+        """The names from local files, and Visual Genome's published ones where there are none."""
         return with_published_names(super().name_classes(settings, stored))
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-NMS_THRESHOLD = 0.3
+NMS_THRESHOLD = 0.3  # a proposal is suppressed by a better one whose IoU with it is higher
 ROUNDS_PER_CHECK = 8  # each check makes the host wait for the device
 
 
 def confidences(boxes: Tensor, probabilities: Tensor) -> Tensor:
-    """(B, P): each proposal's best probability among the classes in which it survives suppression.
+    """Each proposal's confidence (B, P): its best probability in a class where it survives suppression.
 
     Boxes are (B, P, 4), and probabilities (B, P, C), 0 for padding. All classes are suppressed at once: in
     each round, every class keeps its best remaining proposal and drops those that overlap it.
@@ -41,7 +41,10 @@ def choose(confidence: Tensor, threshold: float, least: int, most: int) -> Tenso
 
 
 def topped_up(proposals: Tensor, least: int, width: int, height: int) -> Tensor:
-    """At least `least` boxes. A sliver of a photo has fewer proposals, and gets ever finer grid cells too."""
+    """The proposals, filled up to `least` boxes with the cells of ever finer grids.
+
+    Only a sliver of a photo has so few proposals.
+    """
     if len(proposals) >= least:
         return proposals
     cells = (

@@ -1,4 +1,4 @@
-"""The engine that needs nothing but PyTorch and torchvision."""
+"""The torchvision engine, which needs no library but PyTorch and torchvision."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,6 +38,8 @@ class VisualGenomeNetwork(nn.Module):
 
 
 class TorchvisionEngine:
+    """The `Engine` that runs the Visual Genome network, and no other, without detectron2."""
+
     name = "torchvision"
     bgr = True
     pooled_map = "res4"

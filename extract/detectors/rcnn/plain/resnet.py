@@ -4,7 +4,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import FrozenBatchNorm2d
 
-STRIDE, MAP_CHANNELS = 16, 1024  # of res4, the feature map
+STRIDE = 16  # pixels a cell of res4, the feature map
+MAP_CHANNELS = 1024
 
 
 class ConvNorm(nn.Conv2d):
@@ -20,7 +21,10 @@ class ConvNorm(nn.Conv2d):
 
 
 class CaffeStem(nn.Module):
-    """Caffe's pooling has no padding and rounds up, which shifts the map by a pixel against detectron2's."""
+    """ResNet's first convolution and pooling, as in Caffe.
+
+    Caffe's pooling has no padding and rounds up, which shifts the map by a pixel against detectron2's.
+    """
 
     def __init__(self, conv1: nn.Module) -> None:
         super().__init__()
@@ -31,6 +35,8 @@ class CaffeStem(nn.Module):
 
 
 class Bottleneck(nn.Module):
+    """A residual block of three convolutions, of which the middle one is a quarter as wide as the output."""
+
     def __init__(self, inputs: int, outputs: int, stride: int, dilation: int) -> None:
         super().__init__()
         width = outputs // 4

@@ -13,11 +13,13 @@ from capsteer.extract.detectors.rcnn import visual_genome
 from capsteer.extract.detectors.rcnn.plain.resnet import MAP_CHANNELS, STRIDE
 
 ASPECT_RATIOS = (0.5, 1.0, 2.0)  # height over width
-NMS_THRESHOLD = 0.7
+NMS_THRESHOLD = 0.7  # a candidate is suppressed by a better one whose IoU with it is higher
 LARGEST_LOG_SCALE = math.log(1000 / 16)  # Detectron's bound, which keeps the exponential finite
 
 
 class AnchorGenerator(nn.Module):
+    """The anchors: a box of each size and aspect ratio on every cell of the feature map."""
+
     def __init__(self) -> None:
         super().__init__()
         sides = [
@@ -30,7 +32,7 @@ class AnchorGenerator(nn.Module):
         self.cell_anchors.register_buffer("0", centred, persistent=False)
 
     def forward(self, rows: int, columns: int) -> Tensor:
-        """(N, 4), by row, then column, then anchor."""
+        """The anchors (N, 4) of a map of that size, by row, then column, then anchor."""
         centred = self.cell_anchors.get_buffer("0")
         sides = (STRIDE * torch.arange(count, device=centred.device) for count in (rows, columns))
         y, x = torch.meshgrid(*sides, indexing="ij")
@@ -38,9 +40,12 @@ class AnchorGenerator(nn.Module):
 
 
 class RpnHead(nn.Module):
+    """The layers that say of each anchor whether it holds an object, and how to move it onto that."""
+
     def __init__(self) -> None:
         super().__init__()
-        anchors, width = len(visual_genome.ANCHOR_SIZES) * len(ASPECT_RATIOS), visual_genome.RPN_WIDTH
+        anchors = len(visual_genome.ANCHOR_SIZES) * len(ASPECT_RATIOS)
+        width = visual_genome.RPN_WIDTH
         self.conv = nn.Conv2d(MAP_CHANNELS, width, 3, padding=1)
         self.objectness_logits = nn.Conv2d(width, anchors, 1)
         self.anchor_deltas = nn.Conv2d(width, 4 * anchors, 1)
@@ -53,6 +58,8 @@ class RpnHead(nn.Module):
 
 
 class RegionProposalNetwork(nn.Module):
+    """The network that turns a feature map into at most `proposals` boxes a photo."""
+
     def __init__(self, proposals: int) -> None:
         super().__init__()
         self.proposals = proposals
@@ -68,6 +75,7 @@ class RegionProposalNetwork(nn.Module):
         return [self._suppress(*of_photo, size) for of_photo in zip(boxes, scores, strict=True)]
 
     def _suppress(self, boxes: Tensor, scores: Tensor, size: tuple[int, int]) -> Tensor:
+        """One photo's best boxes after clipping and non-maximum suppression. Empty ones are dropped."""
         finite = boxes.isfinite().all(1) & scores.isfinite()
         boxes = clip_boxes_to_image(boxes, size)
         usable = (finite & (boxes[:, 2:] > boxes[:, :2]).all(1)).nonzero().squeeze(1)

@@ -28,6 +28,8 @@ _PLAIN = {("collections", "OrderedDict"): OrderedDict, ("_codecs", "encode"): co
 
 
 class _ArrayUnpickler(pickle.Unpickler):
+    """An unpickler that builds NumPy arrays and plain containers, and refuses everything else."""
+
     def find_class(self, module: str, name: str) -> Any:
         admitted = _NUMPY.get(name) if module.split(".")[0] == "numpy" else _PLAIN.get((module, name))
         if admitted is None:
@@ -67,6 +69,7 @@ def _tensor(value: object, key: str, path: Path) -> Tensor:
 
 
 def _cause(path: Path, error: Exception) -> str:
+    """The reason, in a user's words, why a checkpoint could not be read."""
     if kind := placeholder_kind(path):
         return f"it is {kind}"
     if "weights_only" in str(error).lower():  # PyTorch's own advice is to turn the protection off

@@ -32,6 +32,7 @@ NAMES_SHA256 = {
 
 
 def from_address(url: str) -> Path:
+    """The checkpoint at an address, which is downloaded once into the user's cache folder."""
     return cached_download(url, _file_name(url))
 
 
@@ -42,7 +43,7 @@ def _file_name(url: str) -> str:
 
 
 def from_hub(repository: str) -> Path:
-    """A repository's checkpoint, with any vocabulary files beside it."""
+    """A repository's checkpoint, with any files of class names beside it."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
@@ -62,6 +63,7 @@ def from_hub(repository: str) -> Path:
 
 
 def cached_default_weights() -> Path | None:
+    """The published Visual Genome weights, if either of their sources has been downloaded."""
     older = download_place(OLDER_ADDRESS, _file_name(OLDER_ADDRESS))
     return hub.cached_checkpoint(REPOSITORY) or (older if older.exists() else None)
 

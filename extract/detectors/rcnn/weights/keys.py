@@ -1,4 +1,4 @@
-"""The key table: where each tensor of a foreign checkpoint goes."""
+"""The key table, which says where each tensor of a foreign checkpoint goes. A key is a tensor's name."""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -50,7 +50,7 @@ def fill(network: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
 
 
 def check_fit(tensors: Mapping[str, Tensor], wanted: Mapping[str, Tensor], path: Path) -> None:
-    """Every tensor must have its place, and the shape of that place."""
+    """Refuse the checkpoint unless every tensor is finite, has its place, and has that place's shape."""
     faults = {
         "missing": [_as_stored(key) for key in wanted if key not in tensors],
         "unexpected": [_as_stored(key) for key in tensors if key not in wanted],
@@ -69,6 +69,7 @@ def check_fit(tensors: Mapping[str, Tensor], wanted: Mapping[str, Tensor], path:
 
 
 def _refuse_milvlg(stored: Mapping[str, Tensor], path: Path) -> None:
+    """Refuse a checkpoint of MILVLG's project by name, since a list of unfit tensors would not help."""
     objectness, deltas = (
         stored.get(f"proposal_generator.rpn_head.{layer}.bias")
         for layer in ("objectness_logits", "anchor_deltas")
@@ -84,10 +85,12 @@ def _refuse_milvlg(stored: Mapping[str, Tensor], path: Path) -> None:
 
 
 def _translate(key: str, table: Mapping[str, str]) -> str:
+    """The key with its prefix replaced as the table says, or unchanged if the table has none for it."""
     return next((new + key.removeprefix(old) for old, new in table.items() if key.startswith(old)), key)
 
 
 def _as_stored(key: str) -> str:
+    """A key as the checkpoint spells it, for messages."""
     return _translate(key, {ours: theirs for theirs, ours in KEYS.items()})
 
 

@@ -29,6 +29,7 @@ def find_checkpoint(weights: str) -> Path:
 
 
 def local_checkpoint(path: Path) -> Path:
+    """The checkpoint that a path names: the file itself, or the one that its folder holds."""
     if not path.is_dir():
         return path
     found = sorted(file for file in path.glob("[!.]*") if file.suffix in CHECKPOINT_SUFFIXES)
@@ -43,15 +44,17 @@ def read_configs(path: Path) -> dict[Path, dict[str, Any]]:
     """A detectron2 configuration, then those that it builds on. detectron2's own reader would run code."""
     import yaml
 
-    path, documents = path.resolve(), {}
+    path = path.resolve()
+    documents: dict[Path, dict[str, Any]] = {}
     while True:
         try:
-            document = documents[path] = yaml.safe_load(read_text(path))
+            document = yaml.safe_load(read_text(path))
         except yaml.YAMLError as error:
             cause = " ".join(str(error).split())
             raise UserError(f"{path} is not plain YAML: {cause}. Correct it there.") from None
         if not isinstance(document, dict):
             raise UserError(f"{path} holds no settings. Give a detectron2 YAML configuration.")
+        documents[path] = document
         if "_BASE_" not in document:
             return documents
         base = (path.parent / Path(str(document.pop("_BASE_"))).expanduser()).resolve()
