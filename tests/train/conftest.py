@@ -2,52 +2,61 @@ import pytest
 import torch
 
 from capsteer.train.checkpoint import ARCHITECTURES
-from capsteer.train.models.context import Requests
-from capsteer.train.settings import ModelSettings
+from capsteer.train.data.batches import Request, stack_requests
+from capsteer.train.data.entities import GEOMETRY
+from capsteer.train.settings import ModelSettings, PointerSettings
 
 
 @pytest.fixture
 def build():
-    """Three real words (ids 5, 6, 7), two signals, no dropout, and weights large enough to have opinions."""
+    """Builds a model of three real words (ids 5, 6, 7) and two signals, which reads six values a region.
+
+    It has no dropout, and weights large enough to have opinions.
+    """
 
     def network(architecture, **changes):
         torch.manual_seed(0)
-        sizes = {"width": 16, "heads": 2, "refiner_layers": 2, "decoder_layers": 2, "attention_width": 8}
-        settings = ModelSettings(**{**sizes, "dropout": 0, "positions": True, **changes})
-        made = ARCHITECTURES[architecture](settings, 6, 8, [3, 2])
+        shared = {"width": 16, "dropout": 0, "positions": True}
+        if architecture == "pointer":
+            settings, feature_size = PointerSettings(**shared | changes), 6 - GEOMETRY
+        else:
+            sizes = {"heads": 2, "refiner_layers": 2, "decoder_layers": 2, "attention_width": 8}
+            settings, feature_size = ModelSettings(**shared | sizes | changes), 6
+        made = ARCHITECTURES[architecture](settings, feature_size, 8, [3, 2])
         with torch.no_grad():
             for name, weight in made.named_parameters():
                 if "gate" in name or name.startswith("output"):
-                    weight *= 1.5 if architecture == "transformer" else 4
+                    weight *= {"transformer": 1.5, "pointer": 10}.get(architecture, 4)
         return made.eval()
 
     return network
 
 
-@pytest.fixture(params=["aoanet", "updown", "transformer"])
+@pytest.fixture(params=["aoanet", "updown", "transformer", "pointer"])
 def model(request, build):
     return build(request.param)
 
 
 @pytest.fixture
 def ask():
-    def requests(photo, levels):
-        return Requests(torch.as_tensor(photo), torch.as_tensor(levels), torch.zeros(len(photo), 1).long())
+    def requests(photos, levels):
+        return stack_requests(photos, [Request(tuple(row)) for row in levels])
 
     return requests
 
 
 @pytest.fixture
-def twelve(ask):
-    """Features, mask and requests of twelve captions, which share five photos unevenly and out of order."""
-    generator = torch.Generator().manual_seed(1)
-    levels = torch.stack([torch.arange(12) % 3, torch.arange(12) % 2], 1)
+def twelve():
+    """Features, mask and requests of twelve captions, which share five photos unevenly and out of order.
+
+    Only a pointer model reads the regions that are asked for.
+    """
+    features = 2 * torch.randn(5, 4, 6, generator=torch.Generator().manual_seed(1))
     mask = torch.arange(4) < torch.tensor([[4], [1], [3], [4], [2]])
-    return (
-        2 * torch.randn(5, 4, 6, generator=generator),
-        mask,
-        ask([3, 0, 1, 0, 2, 4, 0, 1, 3, 0, 2, 2], levels),
-    )
+    photos = [3, 0, 1, 0, 2, 4, 0, 1, 3, 0, 2, 2]
+    regions = [(2, 1), (1,), (), (3, 1), (2,), (1,), (), (), (3,), (2, 3), (1, 2), (1,)]
+    asked = [Request((row % 3, row % 2), sequence) for row, sequence in enumerate(regions)]
+    return features, mask, stack_requests(photos, asked)
 
 
 @pytest.fixture

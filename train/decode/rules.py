@@ -1,9 +1,12 @@
-"""What a caption may write next. Sampling and beam search obey the same rules.
+"""The rules for what a caption may write next. Sampling and beam search obey the same ones.
 
-N captions, V words.
+They read no value from their device, so that sampling never waits for a GPU.
+
+Shapes: N captions, V words.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,9 +19,13 @@ from capsteer.train.models.context import Context, Reading
 NEVER_WRITTEN = (PAD, START, UNKNOWN)
 SURPLUS_NEXTS = 5  # they rest on the zero region; without a limit, a caption might never end
 
+Merge = Callable[[Tensor, Tensor], Tensor]
+
 
 @dataclass(frozen=True)
 class Rules:
+    """The limits of N captions. Its methods change the scores (N, V) of the next token in place."""
+
     steps: int  # every caption has ended after so many
     fewest: Tensor  # (N,) words
     most: Tensor  # (N,) words
@@ -29,7 +36,7 @@ class Rules:
 
     @classmethod
     def open(cls, context: Context, max_words: int, points: bool = False) -> Self:
-        """Any caption of 1 to `max_words` words. NEXT is no word."""
+        """The rules that allow any caption of 1 to `max_words` words. NEXT is no word."""
         ones = torch.ones_like(context.seat)
         if not points:
             return cls(max_words + 1, ones, ones * max_words)
@@ -37,32 +44,51 @@ class Rules:
         return cls(steps, ones, ones * max_words, (context.regions > 0).sum(1))
 
     def pick(self, rows: Tensor) -> Self:
+        """The rules of the chosen captions."""
         regions = None if self.regions is None else self.regions[rows]
         return replace(self, fewest=self.fewest[rows], most=self.most[rows], regions=regions)
 
-    def block(self, scores: Tensor, reading: Reading) -> None:
-        """Change scores (N, V) so that only writable tokens follow, and so that an early end is a NEXT."""
+    def restrict_sampling(self, logits: Tensor, reading: Reading) -> None:
+        """Apply all rules to logits, whose softmax is then the distribution that samples are drawn from.
+
+        The policy loss calls this too, so that it scores each token as it was drawn.
+        """
+        self.block(logits, reading, torch.logaddexp)
+        self.bound(logits, reading)
+
+    def block(self, scores: Tensor, reading: Reading, merge: Merge = torch.maximum) -> None:
+        """Forbid the tokens that are never written, and turn an END into a NEXT while regions are owed.
+
+        `merge` makes one score of those two. A search follows the better way to a NEXT, whereas a sample
+        arrives there by either, so that their probabilities add up.
+        """
         for token in NEVER_WRITTEN:
             scores[:, token] = -math.inf
         if self.regions is None:
             scores[:, NEXT] = -math.inf
             return
-        end, move, owed = scores[:, END].clone(), scores[:, NEXT].clone(), reading.pointer < self.regions
+        end, move = scores[:, END].clone(), scores[:, NEXT].clone()
+        owes = reading.pointer < self.regions
         spent = reading.pointer >= self.regions + SURPLUS_NEXTS
-        scores[:, NEXT] = torch.where(owed, move.maximum(end), move).masked_fill(spent, -math.inf)
-        scores[:, END] = end.masked_fill(owed, -math.inf)
+        scores[:, NEXT] = torch.where(owes, merge(move, end), move).masked_fill(spent, -math.inf)
+        scores[:, END] = end.masked_fill(owes, -math.inf)
 
     def bound(self, scores: Tensor, reading: Reading) -> None:
-        """Change blocked log-probabilities (N, V) so that captions end within their limits."""
+        """Make captions end within their limits. It comes after `block`."""
         owed = torch.zeros_like(self.most) if self.regions is None else self.regions - reading.pointer
-        room, closing = self.most - reading.words, scores[:, [END, NEXT]]
+        room = self.most - reading.words
+        end, move = scores[:, END], scores[:, NEXT]
         if self.unfinished is None:
-            closing[room <= 0] = torch.where(torch.stack([owed <= 0, owed > 0], 1)[room <= 0], 0.0, -math.inf)
+            # A full caption is cut: it writes the NEXTs that it owes and then END, each with certainty.
+            end = torch.where(room > 0, end, torch.where(owed > 0, -math.inf, 0.0))
+            move = torch.where(room > 0, move, torch.where(owed > 0, 0.0, -math.inf))
         else:
             room = room - (owed - 1).clamp(min=0)  # each later region needs a word
-            wordless = (owed > 0) & (room > 0) & ((reading.token == NEXT) | (reading.token == START))
-            closing[self.unfinished[reading.token] | wordless] = -math.inf
+            chunk_is_empty = (reading.token == NEXT) | (reading.token == START)
+            needs_word = self.unfinished[reading.token] | (chunk_is_empty & (owed > 0) & (room > 0))
+            end = end.masked_fill(needs_word, -math.inf)
+            move = move.masked_fill(needs_word, -math.inf)
             scores.masked_fill_((room == 1)[:, None] & self.unfinished, -math.inf)
-        closing[reading.words < self.fewest, 0] = -math.inf
-        scores[room <= 0] = -math.inf
-        scores[:, [END, NEXT]] = closing
+        scores.masked_fill_((room <= 0)[:, None], -math.inf)
+        scores[:, END] = end.masked_fill(reading.words < self.fewest, -math.inf)
+        scores[:, NEXT] = move

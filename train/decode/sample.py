@@ -50,11 +50,10 @@ def sample(
     skip_ended: bool | None = None,
     chances: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Tokens (N, T), and the outputs (N, T, D) that they were drawn from, with their gradients.
+    """Draw captions: their tokens (N, T), and the outputs (N, T, D) behind them, which have gradients.
 
-    A caption that has not ended at the last step has no END. Ended captions are skipped on the CPU alone,
-    because a GPU would be waited for at each step to learn which they are. `chances` (T, N) are the random
-    numbers to draw with.
+    Ended captions are skipped on the CPU alone, because a GPU would be waited for at each step to learn which
+    they are. `chances` (T, N) are the uniform random numbers to draw with.
     """
     count, device = len(context), context.device
     skip_ended = device.type == "cpu" if skip_ended is None else skip_ended
@@ -66,7 +65,7 @@ def sample(
         for step in range(rules.steps):
             output, state = model.step(context, state, reading)
             logits = _detached_logits(model, output) / temperature
-            rules.block(logits, reading)
+            rules.restrict_sampling(logits, reading)
             drawn = _draw(logits.softmax(-1), chances[step].index_select(0, live))
             reading = reading.then(drawn.masked_fill((reading.token == END) | (reading.token == PAD), PAD))
             tokens.append(reading.token)

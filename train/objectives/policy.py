@@ -63,7 +63,8 @@ class PolicyGradient:
         captions = send(places // tokens.shape[1], device)
         logits = model.logits(outputs_at(samples.outputs, counted)).float() / self.temperature
         # Scored as it was sampled, or training collapses: it avoids bad samples by favouring UNKNOWN.
-        samples.rules.pick(captions).block(logits, Reading.at(inputs_of(tokens), places, device))
+        reading = Reading.at(inputs_of(tokens), places, device)
+        samples.rules.pick(captions).restrict_sampling(logits, reading)
         written = token_log_probabilities(logits.log_softmax(-1), tokens[counted])
         return -(send(advantage, device)[captions] * written).sum() / int((tokens != PAD).sum())
 
@@ -118,7 +119,7 @@ class SelfAnnotated(PolicyGradient):
             outputs = samples.outputs.index_copy(0, send(rows, rescored.device), rescored)
             samples = replace(samples, outputs=outputs)
         loss = self.loss(model, samples, advantage, better)
-        return loss, self.figures(samples, advantage, _percent(samples.missed))
+        return loss, self.figures(samples, advantage, _percent(samples.missed & better))
 
 
 def _percent(flags: Tensor) -> float:

@@ -25,14 +25,15 @@ def test_norm_uses_the_unbiased_deviation():
     torch.testing.assert_close(Norm(3)(torch.tensor([1.0, 3.0, 5.0])), torch.tensor([-1.0, 0.0, 1.0]))
 
 
-def test_padding_batch_mates_and_a_shared_photo_change_nothing(model, twelve, context, ask):
+def test_padding_batch_mates_and_a_shared_photo_change_nothing(model, twelve, context):
     features, mask, requests = twelve
     lengths = torch.arange(12) % 4 + 1
     together = model(context, TOKENS.repeat(12, 1).masked_fill(torch.arange(4) >= lengths[:, None], PAD))
     for row, (photo, length) in enumerate(zip(requests.photo, lengths, strict=True)):
         regions = features[photo][mask[photo]][None]
         memory = model.encode(regions, torch.ones(regions.shape[:2], dtype=torch.bool))
-        alone = model(model.condition(memory, ask([0], requests.levels[row : row + 1])), TOKENS[:, :length])
+        request = requests.pick(torch.tensor([row]))._replace(photo=torch.tensor([0]))
+        alone = model(model.condition(memory, request), TOKENS[:, :length])
         torch.testing.assert_close(together[row, :length], alone[0], atol=1e-4, rtol=1e-4)
         assert not together[row, length:].any()
 

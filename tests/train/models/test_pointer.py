@@ -159,7 +159,9 @@ def test_sampled_outputs_are_the_teacher_forced_ones():
     tokens, outputs = sample(model, context, Rules.open(context, 4, True))
     torch.testing.assert_close(outputs, teacher_force(model, context, tokens))
     for regions, written in zip(SEQUENCES, rows_of(tokens), strict=True):
-        assert END not in written or written.count(NEXT) >= len(regions)
+        assert written[-1] == END
+        assert written.count(NEXT) >= len(regions)
+        assert 1 <= len(VOCABULARY.decode(written)) <= 4
 
 
 PHOTO = AnnotatedPhoto(

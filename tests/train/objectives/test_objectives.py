@@ -8,7 +8,7 @@ import torch
 from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.ngrams import DocumentFrequencies
-from capsteer.annotate.text.vocabulary import END, PAD, SPECIAL_WORDS, Vocabulary
+from capsteer.annotate.text.vocabulary import END, NEXT, PAD, SPECIAL_WORDS, Vocabulary
 from capsteer.train.data.batches import Batch, Request, stack_requests
 from capsteer.train.decode import sample as sampling
 from capsteer.train.models.base import Captioner
@@ -19,7 +19,7 @@ from capsteer.train.objectives.rewards import Assessor, advantages, alignment_re
 from capsteer.train.settings import CrossEntropySettings
 
 DOG, CAT, RUNS = 5, 6, 7
-WRITABLE = [END, DOG, CAT, RUNS]
+WORDS = [DOG, CAT, RUNS]
 VOCABULARY = Vocabulary([*SPECIAL_WORDS, "dog", "cat", "runs"])
 SHORT, LONG = 0, 1  # one word, or more
 GOOD, BAD = [DOG, RUNS, END], [CAT, END, PAD]
@@ -113,12 +113,16 @@ def step(monkeypatch):
 
 
 def gradient(sample, advantage):
-    """Each step adds 1/4 to every writable word, less 1 to the one written. The batch has 5 tokens."""
-    steps = sum(token != PAD for token in sample)
-    return pytest.approx(
-        [advantage / 5 * (steps / 4 - (word in sample)) if word in WRITABLE else 0 for word in range(8)],
-        abs=1e-6,
-    )
+    """A step adds 1/n to each of its n writable tokens, less 1 to the one written. The batch has 5 tokens.
+
+    The first step cannot end the caption, and the third, at the limit of two words, can only end it.
+    """
+    total = np.zeros(8)
+    for token, writable in zip(sample, [WORDS, [END, *WORDS], [END]], strict=True):
+        if token != PAD:
+            total[writable] += 1 / len(writable)
+            total[token] -= 1
+    return pytest.approx((advantage / 5 * total).tolist(), abs=1e-6)
 
 
 # "dog runs <end>" matches in three of four orders, which needs the end token: 7.5. "cat" earns 0.
@@ -164,7 +168,11 @@ def test_a_sample_that_misses_its_level_is_scored_under_its_own(step):
     assert model.table.grad[LONG].tolist() == gradient(GOOD, ADVANTAGE)
     assert not model.table.grad[SHORT].any()
     assert model.rows_read == [[SHORT, LONG], [LONG]]
-    assert figures["relabelled"] == 100
+
+
+def test_only_samples_that_are_trained_on_count_as_relabelled(step):
+    _, figures = step(SAT, [SHORT, LONG], [GOOD, BAD])  # both miss their level, and one has an advantage
+    assert (figures["relabelled"], figures["control_precision"]) == (50, 0)
 
 
 def test_a_batch_without_advantage_has_a_zero_gradient(step):
@@ -182,8 +190,8 @@ def test_temperature_applies_to_the_samples_and_to_their_loss(step):
     model = LevelTable()
     model.table.data[:, DOG] = math.log(3)  # at temperature 1/2: 9 for "dog", 1 for each other word
     step(SelfAnnotated(ASSESSOR, 2, temperature=0.5, dropout=False), [LONG, SHORT], [GOOD, BAD], model)
-    assert step.drawn_from[0][0, DOG].item() == pytest.approx(9 / 12)
-    assert step.loss.item() == pytest.approx(ADVANTAGE / 5 * (math.log(12 / 9) + 2 * math.log(12)))
+    assert step.drawn_from[0][0, DOG].item() == pytest.approx(9 / 11)
+    assert step.loss.item() == pytest.approx(ADVANTAGE / 5 * (math.log(11 / 9) + math.log(12)))
     assert not model.training
 
 
@@ -212,6 +220,24 @@ OBJECTIVES = {
     "sat": SelfAnnotated(TWO_SIGNALS, 5, 3),
     "finetune": Reinforce(TWO_SIGNALS, 5, 3, alignment_weight=1),
 }
+
+
+def test_the_loss_scores_each_token_with_the_probability_that_it_was_drawn_with(
+    model, real_batch, monkeypatch
+):
+    draw, log_p = sampling._draw, []
+
+    def noting(probabilities, numbers):
+        drawn = draw(probabilities, numbers)
+        log_p.extend(probabilities.gather(1, drawn[:, None]).log())
+        return drawn
+
+    monkeypatch.setattr(sampling, "_draw", noting)
+    objective = Reinforce(TWO_SIGNALS, 2, 3)
+    samples = objective.draw(model, real_batch)
+    loss = objective.loss(model, samples, torch.ones(12), torch.ones(12, dtype=torch.bool))
+    assert (samples.tokens > NEXT).sum(1).max() == 2  # the limit is reached, and kept
+    assert loss.item() == pytest.approx(-torch.cat(log_p).mean().item(), abs=1e-5)
 
 
 @pytest.mark.parametrize("bfloat16", [False, True])

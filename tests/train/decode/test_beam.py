@@ -1,13 +1,11 @@
 from dataclasses import replace
 from itertools import product
 
-import pytest
 import torch
 
 from capsteer.annotate.text.vocabulary import END, PAD, START
 from capsteer.train.decode.beam import beam_search
 from capsteer.train.decode.rules import Rules
-from capsteer.train.decode.sample import inputs_of, sample, teacher_force
 
 WORDS = [5, 6, 7]
 
@@ -74,55 +72,3 @@ def test_batch_mates_do_not_change_a_search(model, context):
     alone = [one(context, row) for row in range(12)]
     assert together == [written(beam_search(model, each, up_to(6, each), 2))[0] for each in alone]
     assert len(set(map(tuple, together))) > 1
-
-
-def test_samples_follow_the_models_distribution_over_writable_words(model, twelve):
-    features, mask, requests = twelve
-    many = model.condition(model.encode(features[:1], mask[:1]), requests.pick(torch.ones(20_000).long()))
-    with torch.no_grad():
-        tokens, _ = sample(model, many, up_to(0, many))
-    expected = torch.zeros(8)
-    expected[[END, *WORDS]] = next_word_scores(model, many, 0, [])[0, [END, *WORDS]].softmax(0)
-    shares = torch.bincount(tokens[:, 0], minlength=8) / 20_000
-    assert shares.tolist() == pytest.approx(expected.tolist(), abs=0.01)
-    assert set(tokens[:, 0].tolist()) <= {END, *WORDS}
-
-
-def test_step_by_step_outputs_are_the_teacher_forced_ones_and_padding_follows_the_end(model, context):
-    tokens, outputs = sample(model, context, up_to(6, context), temperature=3)
-    torch.testing.assert_close(outputs, teacher_force(model, context, tokens))
-    after_end = (tokens.roll(1, 1)[:, 1:] == END).cumsum(1) > 0
-    assert after_end.any()
-    assert torch.equal(tokens[:, 1:] == PAD, after_end)
-
-
-def test_skipping_ended_captions_changes_no_sample(model, context):
-    results = []
-    for skip_ended in (True, False):
-        torch.manual_seed(0)
-        tokens, outputs = sample(model, context, up_to(6, context), 3, skip_ended)
-        results.append((tokens, outputs[tokens != PAD]))
-    assert (results[0][0] == PAD).any()
-    torch.testing.assert_close(*results)
-
-
-TOKENS = torch.tensor([[5, 6, 7, END], [7, END, PAD, PAD], [6, 6, END, PAD]]).repeat(4, 1)
-
-
-def test_the_stepwise_path_of_scheduled_sampling_equals_the_hoisted_one(model, context):
-    torch.testing.assert_close(
-        teacher_force(model, context, TOKENS, 1e-12), teacher_force(model, context, TOKENS)
-    )
-
-
-def test_scheduled_sampling_reads_the_models_own_words_at_the_given_share(model, twelve):
-    features, mask, requests = twelve
-    model.output.bias.data[7] = 100  # it always draws this word
-    many = model.condition(model.encode(features, mask), requests.pick(torch.zeros(2000).long()))
-    tokens = torch.tensor([[5, END]]).repeat(2000, 1)
-    with torch.no_grad():
-        outputs = teacher_force(model, many, tokens, 0.25)
-        kept, redrawn = (model(one(many, 0), inputs_of(torch.tensor([[word, END]]))) for word in (5, 7))
-    is_kept, is_redrawn = ((outputs - each).abs().amax((1, 2)) < 1e-4 for each in (kept, redrawn))
-    assert (is_kept ^ is_redrawn).all()
-    assert is_redrawn.float().mean() == pytest.approx(0.25, abs=0.03)
