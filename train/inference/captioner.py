@@ -92,7 +92,9 @@ class PhotoCaptioner:
             regions = _surest_regions(self.detector, image, path, _room(checkpoint, request))
         inputs = _inputs(checkpoint, self.detector, image, path, regions)
         asked = Request(_levels(checkpoint, request, len(regions)), tuple(range(1, len(regions) + 1)))
-        [written] = generate(checkpoint, [inputs], [[asked]], Search(beam, "auto", strict))
+        # A model whose signals read no tags must caption where no tagger is installed.
+        search = Search(beam, "auto", strict, use_tagger=controls.reads_tags)
+        [written] = generate(checkpoint, [inputs], [[asked]], search)
         described = written._replace(chunk_ends=written.chunk_ends[: len(regions)]).chunks()
         chunks = zip(described, [*regions, []], strict=True) if checkpoint.model.points else ()
         return PhotoCaption(

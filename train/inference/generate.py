@@ -27,6 +27,7 @@ class Search:
     beam: int = 2
     precision: Precision = "auto"
     strict: bool = False
+    use_tagger: bool = True  # whether a strict search checks endings with a tagger, or by word lists alone
 
 
 @torch.no_grad()
@@ -46,7 +47,7 @@ def generate(
         context = model.condition(model.encode(*pad_regions(features, device)), stacked)
         rules = Rules.open(context, checkpoint.card.model.max_words, model.points)
         if search.strict:
-            found = strict_search(checkpoint, context, rules, stacked.levels, search.beam)
+            found = strict_search(checkpoint, context, rules, stacked.levels, search.beam, search.use_tagger)
         else:
             found = beam_search(model, context, rules, search.beam)
     captions = dict(zip(distinct, map(checkpoint.vocabulary.decode_chunks, found.tolist()), strict=True))

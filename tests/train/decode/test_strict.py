@@ -33,18 +33,19 @@ def captions():
     checkpoint = Checkpoint.untrained(card)
     checkpoint.model.output.bias.data[5:8] += 1
 
-    def write(levels, strict):
+    def write(levels, strict, use_tagger=True):
         requests = [[Request(each) for each in levels]]
-        found = generate(checkpoint, [np.ones((2, 4))], requests, Search(2, "float32", strict))
+        found = generate(checkpoint, [np.ones((2, 4))], requests, Search(2, "float32", strict, use_tagger))
         found = [caption.words for caption in found]
         return found, checkpoint.controls.label(found).tolist()
 
     return write
 
 
-def test_every_length_is_met_in_whole_phrases(captions):
+@pytest.mark.parametrize("use_tagger", [True, False])
+def test_every_length_is_met_in_whole_phrases(captions, use_tagger):
     asked = list(product(range(3), range(5)))
-    for (length, _), words in zip(asked, captions(asked, strict=True)[0], strict=True):
+    for (length, _), words in zip(asked, captions(asked, True, use_tagger)[0], strict=True):
         assert LENGTHS[length][0] <= len(words) <= LENGTHS[length][1]
         assert words[-1] not in ("with", "a")
         assert words[-2:] != ["a", "red"]
