@@ -75,7 +75,8 @@ def train_on_samples(
     checkpoint, store = Checkpoint.load(start, pick_device(device)), FeatureStore(features)
     checkpoint.card.check_fits(start, annotations, store)
     photos = load_photos(annotations, "train", checkpoint.card.model, store)
-    if settings.samples == 1 and all(len(p.peers(i)) == 1 for p in photos.annotated for i in p.examples()):
+    groups = (group for photo in photos.annotated for group in photo.reference_groups())
+    if settings.samples == 1 and all(len(group) == 1 for group in groups):
         raise UserError(
             "This stage compares samples, one for each caption of a photo or region sequence, and each of "
             "those has a single caption. Raise the stage's `samples`, as in --set train-sat.samples=5."

@@ -63,21 +63,20 @@ def make_batch(
     device: torch.device,
 ) -> Batch:
     """Captions over `max_words` are left out rather than cut, which would falsify their levels."""
-    groups: dict[tuple[int, tuple[int, ...]], int] = {}
     references: list[list[list[int]]] = []
     kept = []
     for row, photo in enumerate(photos):
+        group_of: dict[int, int] = {}  # for each of the photo's captions, its place in `references`
+        for group in photo.reference_groups():
+            group_of |= dict.fromkeys(group, len(references))
+            references.append([vocabulary.encode(photo.tokens[caption]) for caption in group])
         for caption, words in enumerate(photo.tokens):
-            request = request_of(photo, caption)
-            group = groups.setdefault((row, request.regions), len(groups))
-            if group == len(references):
-                references.append([])
-            references[group].append(vocabulary.encode(words))
             if len(words) <= max_words:
-                kept.append((row, request, _targets(photo, caption, vocabulary), group))
-    rows, asked, tokens, group_of = zip(*kept, strict=True)
+                targets = _targets(photo, caption, vocabulary)
+                kept.append((row, request_of(photo, caption), targets, group_of[caption]))
+    rows, asked, tokens, groups = zip(*kept, strict=True)
     features, mask = pad_regions([store[photo.image_id] for photo in photos], device)
-    return Batch(features, mask, stack_requests(rows, asked), _padded(tokens), references, np.array(group_of))
+    return Batch(features, mask, stack_requests(rows, asked), _padded(tokens), references, np.array(groups))
 
 
 def log_frequencies(photos: Sequence[AnnotatedPhoto], vocabulary: Vocabulary) -> Tensor:

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from capsteer.annotate.text.endings import ends_badly
-from capsteer.annotate.text.taggers import load_tagger
 from capsteer.evaluate.metrics.cider import corpus_cider_d
 from capsteer.evaluate.metrics.control import control_precision
 from capsteer.train.checkpoint import Checkpoint
@@ -25,9 +23,9 @@ def validate(checkpoint: Checkpoint, photos: SplitPhotos, search: Search) -> dic
         for photo in photos.annotated
         for caption in photo.examples()
     ]
-    tags = load_tagger(checkpoint.controls.tagger)(captions)
+    produced = checkpoint.controls.inspect(captions)
     figures = {CRITERION: 100 * float(corpus_cider_d(captions, references).mean())}
     if checkpoint.controls.signals:
         asked = np.array([request.levels for of_photo in requests for request in of_photo])
-        figures["val_control"] = control_precision(checkpoint.controls.label(captions, tags) == asked)
-    return figures | {"val_bad_endings": 100 * float(np.mean(list(map(ends_badly, captions, tags))))}
+        figures["val_control"] = control_precision(produced.levels == asked)
+    return figures | {"val_bad_endings": 100 * float(produced.bad_endings.mean())}

@@ -10,9 +10,7 @@ import torch
 from torch import Tensor
 
 from capsteer.annotate.signals.controls import Controls
-from capsteer.annotate.text.endings import ends_badly
 from capsteer.annotate.text.ngrams import DocumentFrequencies
-from capsteer.annotate.text.taggers import load_tagger
 from capsteer.annotate.text.vocabulary import NEXT, PAD, Vocabulary
 from capsteer.evaluate.metrics.cider import cider_d
 from capsteer.train.data.batches import Batch
@@ -44,14 +42,8 @@ class Assessor:
         return Assessment(cider, torch.from_numpy(levels), bad_ending)
 
     def inspect(self, samples: list[list[int]]) -> tuple[np.ndarray, np.ndarray]:
-        """The levels of each caption, and whether it ends badly. Each distinct one is tagged once."""
-        distinct: dict[tuple[int, ...], int] = {}
-        rows = [distinct.setdefault(tuple(ids), len(distinct)) for ids in samples]
-        captions = [self.vocabulary.decode(ids) for ids in distinct]
-        tags = load_tagger(self.controls.tagger)(captions)
-        return self.controls.label(captions, tags)[rows], np.array(list(map(ends_badly, captions, tags)))[
-            rows
-        ]
+        """The levels (N, S) of captions given as ids, and whether each ends badly."""
+        return self.controls.inspect([self.vocabulary.decode(ids) for ids in samples])
 
 
 def _without_markers(tokens: Tensor) -> list[list[int]]:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from capsteer.annotate.signals import controls
 from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.ngrams import DocumentFrequencies
@@ -12,7 +13,7 @@ from capsteer.annotate.text.vocabulary import END, NEXT, PAD, SPECIAL_WORDS, Voc
 from capsteer.train.data.batches import Batch, Request, stack_requests
 from capsteer.train.decode import sample as sampling
 from capsteer.train.models.base import Captioner
-from capsteer.train.objectives import policy, rewards
+from capsteer.train.objectives import policy
 from capsteer.train.objectives.cross_entropy import CrossEntropy
 from capsteer.train.objectives.policy import Reinforce, SelfAnnotated
 from capsteer.train.objectives.rewards import Assessor, advantages, alignment_reward
@@ -164,7 +165,7 @@ def test_a_sample_that_meets_its_level_keeps_its_sampled_distribution(step):
 
 
 def test_a_sample_that_misses_its_level_is_scored_under_its_own(step):
-    model, figures = step(SAT, [SHORT, LONG], [GOOD, BAD])
+    model, _ = step(SAT, [SHORT, LONG], [GOOD, BAD])
     assert model.table.grad[LONG].tolist() == gradient(GOOD, ADVANTAGE)
     assert not model.table.grad[SHORT].any()
     assert model.rows_read == [[SHORT, LONG], [LONG]]
@@ -196,9 +197,9 @@ def test_temperature_applies_to_the_samples_and_to_their_loss(step):
 
 
 def test_each_distinct_sample_is_tagged_once_and_all_are_labelled(monkeypatch):
-    tagged, tagger = [], rewards.load_tagger("textblob")
+    tagged, tagger = [], controls.load_tagger("textblob")
     monkeypatch.setattr(
-        rewards, "load_tagger", lambda _: lambda captions: tagged.extend(captions) or tagger(captions)
+        controls, "load_tagger", lambda _: lambda captions: tagged.extend(captions) or tagger(captions)
     )
     levels, bad = ASSESSOR.inspect([GOOD, [END], GOOD, [CAT, END], [END]])
     assert tagged == [["dog", "runs"], [], ["cat"]]
