@@ -12,7 +12,8 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import torch
-from support.generated_features import FEATURES, measure, write_photos
+from steps import untrained
+from support.generated_features import measure, write_photos
 from support.timing import DEVICE, hardware
 
 from capsteer.annotate.annotations import read_vocabulary
@@ -25,7 +26,6 @@ from capsteer.pipeline.recipes.loader import load_recipe
 from capsteer.train.data.batches import make_batch
 from capsteer.train.data.splits import load_photos
 from capsteer.train.loop.optimizer import Updater
-from capsteer.train.models.pointer import RegionPointer
 from capsteer.train.objectives.cross_entropy import CrossEntropy
 
 RECIPE = 'extends = "flickr30k-entities"\nfeatures = {detector = "detr"}'
@@ -59,8 +59,10 @@ def main() -> None:
         keep_freed_memory()
         photos = load_photos(annotations, "train", recipe.pointer, FeatureStore(features))
         vocabulary = read_vocabulary(annotations)
-        model = RegionPointer(recipe.pointer, FEATURES, len(vocabulary), []).to(DEVICE)
-        update, random, losses = Updater(model, CrossEntropy(settings), settings), Random(0), []
+        model = untrained(recipe.pointer, vocabulary)
+        update = Updater(model, CrossEntropy(settings), settings)
+        random = Random(0)
+        losses = []
         for step in range(-1, arguments.steps):
             if not step:  # the first step warms up
                 started = time.perf_counter()

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 import torch
 from pycocoevalcap.cider.cider_scorer import CiderScorer
-from steps import CAPTIONS, FEATURES, PHOTOS, RECIPES, REGIONS, STEPS
+from steps import CAPTIONS, FEATURES, PHOTOS, RECIPES, REGIONS, STEPS, untrained
 from support.coco_captions import caption_file
 from support.timing import DEVICE, best_seconds, hardware
 
@@ -25,7 +25,6 @@ from capsteer.annotate.text.vocabulary import END, PAD, Vocabulary
 from capsteer.common.resources import keep_freed_memory
 from capsteer.evaluate.metrics.cider import cider_d
 from capsteer.pipeline.recipes.loader import load_recipe
-from capsteer.train.checkpoint import ARCHITECTURES
 from capsteer.train.data.batches import make_batch
 from capsteer.train.loop.optimizer import Updater
 from capsteer.train.objectives.policy import SelfAnnotated
@@ -79,8 +78,7 @@ def main() -> None:
     assessor = Assessor(vocabulary, controls, frequencies)
     assessing = best_seconds(lambda: assessor(tokens, batch), 10)
     for name, of_architecture in RECIPES.items():
-        settings = load_recipe(of_architecture).model
-        model = ARCHITECTURES[name](settings, FEATURES, len(vocabulary), [5, 5]).to(DEVICE)
+        model = untrained(load_recipe(of_architecture).model, vocabulary)
         update = Updater(model, SelfAnnotated(assessor, STEPS - 1), recipe.train_sat)
         step = best_seconds(partial(update, batch, recipe.train_sat.learning_rate))
         print(

@@ -16,25 +16,29 @@ from support.timing import DEVICE, best_seconds, hardware, multiply_rate
 from torch.utils.flop_counter import FlopCounterMode
 
 from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.text.ngrams import DocumentFrequencies
 from capsteer.annotate.text.vocabulary import SPECIAL_WORDS, Vocabulary
 from capsteer.common.devices import autocast
 from capsteer.common.resources import keep_freed_memory
 from capsteer.common.settings import Precision
+from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline.recipes.loader import load_recipe
 from capsteer.train.accelerate import onednn
-from capsteer.train.checkpoint import ARCHITECTURES
+from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Batch, make_batch
 from capsteer.train.data.entities import GEOMETRY
 from capsteer.train.decode.beam import beam_search
 from capsteer.train.decode.rules import Rules
 from capsteer.train.loop.optimizer import Updater
+from capsteer.train.model_card import ModelCard
 from capsteer.train.models.base import Captioner
 from capsteer.train.objectives.base import Objective
 from capsteer.train.objectives.cross_entropy import CrossEntropy
 from capsteer.train.objectives.policy import Reinforce
 from capsteer.train.objectives.rewards import Assessment, Assessor
+from capsteer.train.settings import ModelSettings, PointerSettings
 
 PHOTOS, CAPTIONS, REGIONS, FEATURES, WORDS, STEPS = 10, 5, 36, 2048, 9487, 16
 ENTITIES = 8  # of a photo, about as in Flickr30k Entities
@@ -42,6 +46,23 @@ RECIPES = {"aoanet": "coco", "updown": "coco-updown", "transformer": "coco-trans
 VOCABULARY = Vocabulary([*SPECIAL_WORDS, *(f"w{number}" for number in range(WORDS))])
 
 Steps = dict[str, Callable[[], object]]
+
+
+def untrained(
+    settings: ModelSettings | PointerSettings,
+    vocabulary: Vocabulary = VOCABULARY,
+    device: torch.device = DEVICE,
+) -> Captioner:
+    """A model that is built as training builds it, and so has the same speed-ups."""
+    card = ModelCard(
+        model=settings,
+        feature_size=FEATURES,
+        features=FeatureSettings(),
+        annotate=AnnotateSettings(),
+        commonest_levels=[0] * len(settings.controls),
+        words=vocabulary.words,
+    )
+    return Checkpoint.untrained(card, device).model
 
 
 def generated_batch(
@@ -79,7 +100,7 @@ class RandomRewards(Assessor):
 
 def our_steps(architecture: str, batch: Batch, precision: str) -> Steps:
     recipe = load_recipe(RECIPES[architecture], [f"train-xe.precision={precision}"])
-    model = ARCHITECTURES[architecture](recipe.model, FEATURES, len(VOCABULARY), [5, 5]).to(DEVICE)
+    model = untrained(recipe.model)
     rewards = RandomRewards(VOCABULARY, Controls([], "textblob"), DocumentFrequencies.count([]))
 
     def train(objective: Objective) -> Callable[[], object]:
@@ -94,7 +115,7 @@ def our_steps(architecture: str, batch: Batch, precision: str) -> Steps:
 
 
 def operations(work: Callable[[], object]) -> int:
-    """The counter does not know oneDNN's products."""
+    """The floating-point operations of the work, counted without oneDNN, which the counter does not know."""
     with mock.patch.object(onednn, "HAS_ONEDNN", False), FlopCounterMode(display=False) as counter:
         work()
     return counter.get_total_flops()

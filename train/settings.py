@@ -1,16 +1,27 @@
 """Settings of the model, of training and of prediction. The defaults are the papers'."""
 
-from typing import ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from capsteer.common.errors import suggest
 from capsteer.common.settings import Precision, Settings, Split
+
+if TYPE_CHECKING:
+    from capsteer.train.models.registry import CaptionerEntry
 
 ModelStage = Literal["train-xe", "train-rl", "train-sat", "finetune", "train-pointer"]
 
 MODEL_CARD = "model.json"
 WEIGHTS = "model.safetensors"
 MOST_EPOCHS = 10_000
+
+
+def _captioners() -> dict[str, "CaptionerEntry"]:
+    """The registry. It is imported late, because its entries name the classes of this module."""
+    from capsteer.train.models.registry import CAPTIONERS
+
+    return CAPTIONERS
 
 
 class CaptionerSettings(Settings):
@@ -30,11 +41,25 @@ class CaptionerSettings(Settings):
             raise ValueError("Name each of the controls once")
         return self
 
+    @field_validator("architecture", check_fields=False)
+    @classmethod
+    def _registered(cls, name: str) -> str:
+        known = [each for each, entry in _captioners().items() if entry.settings.section == cls.section]
+        if name not in known:
+            raise ValueError(f"No architecture of [{cls.section}] has that name. {suggest(name, known)}")
+        return name
+
+    @property
+    def points(self) -> bool:
+        """Whether the chosen architecture is steered by a sequence of regions."""
+        entry = _captioners().get(getattr(self, "architecture", ""))
+        return entry is not None and entry.points
+
 
 class ModelSettings(CaptionerSettings):
     section = "model"
 
-    architecture: Literal["aoanet", "updown", "transformer"] = "aoanet"
+    architecture: str = "aoanet"  # a name in the registry
     heads: int = Field(default=8, ge=1)
     refiner_layers: int = Field(default=6, ge=0, le=48)
     decoder_layers: int = Field(default=6, ge=1, le=48)
@@ -42,7 +67,7 @@ class ModelSettings(CaptionerSettings):
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
-        if self.architecture != "updown" and self.width % self.heads:
+        if _captioners()[self.architecture].uses_heads and self.width % self.heads:
             raise ValueError(f"Make width ({self.width}) a multiple of heads ({self.heads})")
         return self
 
@@ -50,7 +75,7 @@ class ModelSettings(CaptionerSettings):
 class PointerSettings(CaptionerSettings):
     section = "pointer"
 
-    architecture: Literal["pointer"] = "pointer"
+    architecture: str = "pointer"  # a name in the registry
     controls: list[str] = []
     dropout: float = Field(default=0.7, ge=0, lt=1)
     max_words: int = Field(default=80, ge=1, le=200)  # the longest caption of Flickr30k has 78

@@ -15,13 +15,14 @@ from capsteer.common.io.files import read_document
 from capsteer.common.settings import Outcome
 from capsteer.extract.settings import EXTRACTOR
 from capsteer.extract.store.index import FeatureStore
-from capsteer.train.checkpoint import Checkpoint, ModelCard
+from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import log_frequencies
 from capsteer.train.data.preflight import check_trainable
 from capsteer.train.data.splits import SplitPhotos, load_photos
 from capsteer.train.inference.generate import Search
 from capsteer.train.loop.trainer import fit
 from capsteer.train.loop.validate import CRITERION, validate
+from capsteer.train.model_card import ModelCard
 from capsteer.train.objectives.base import Objective
 from capsteer.train.objectives.cross_entropy import CrossEntropy
 from capsteer.train.objectives.policy import Reinforce, SelfAnnotated
@@ -58,10 +59,9 @@ def train_cross_entropy(
         words=read_vocabulary(annotations).words,
     )
     torch.manual_seed(settings.seed)
-    checkpoint = Checkpoint.untrained(card)
+    checkpoint = Checkpoint.untrained(card, pick_device(device))
     if settings.frequency_bias:
-        checkpoint.model.output.bias.data = log_frequencies(photos.annotated, checkpoint.vocabulary)
-    checkpoint.model.to(pick_device(device))
+        checkpoint.model.output.bias.data.copy_(log_frequencies(photos.annotated, checkpoint.vocabulary))
     return _train(checkpoint, CrossEntropy(settings), settings, photos, annotations, store, out)
 
 

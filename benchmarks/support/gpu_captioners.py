@@ -6,17 +6,17 @@ from functools import partial
 
 import numpy as np
 import torch
-from steps import FEATURES, RECIPES, STEPS, VOCABULARY, generated_batch, operations, search
+from steps import RECIPES, STEPS, VOCABULARY, generated_batch, operations, search, untrained
 
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.text.ngrams import DocumentFrequencies
 from capsteer.common.devices import has_fast_bfloat16
 from capsteer.pipeline.recipes.loader import load_recipe
-from capsteer.train.checkpoint import ARCHITECTURES
 from capsteer.train.data.batches import Batch
 from capsteer.train.loop.optimizer import Updater
 from capsteer.train.models.base import Captioner
+from capsteer.train.models.registry import CAPTIONERS
 from capsteer.train.objectives.cross_entropy import CrossEntropy
 from capsteer.train.objectives.policy import SelfAnnotated
 from capsteer.train.objectives.rewards import Assessment, Assessor
@@ -59,16 +59,15 @@ def check(meter: Meter, model: Captioner, batch: Batch, settings: CrossEntropySe
 def run(meter: Meter) -> None:
     dtype = torch.bfloat16 if has_fast_bfloat16(meter.device) else torch.float32
     for architecture, name in (RECIPES | {"pointer": "flickr30k-entities"}).items():
-        recipe, points = load_recipe(name, TINY if meter.quick else []), architecture == "pointer"
-        shape, training = (
-            (recipe.pointer, recipe.train_pointer) if points else (recipe.model, recipe.train_xe)
-        )
+        recipe = load_recipe(name, TINY if meter.quick else [])
+        points = CAPTIONERS[architecture].points
+        shape = recipe.pointer if points else recipe.model
+        training = recipe.train_pointer if points else recipe.train_xe
         controls = Controls.from_settings(AnnotateSettings(tagger="textblob"), shape.controls)
-        levels = [len(signal.levels) for signal in controls.signals]
         torch.manual_seed(0)
-        model = ARCHITECTURES[architecture](shape, FEATURES, len(VOCABULARY), levels).to(meter.device)
+        model = untrained(shape, device=meter.device)
         photos = 2 if meter.quick else training.batch_photos
-        batch = generated_batch(meter.device, photos, len(levels), points)
+        batch = generated_batch(meter.device, photos, len(controls.signals), points)
         weights = sum(weight.numel() for weight in model.parameters())
         print(
             f"\n{architecture}: {weights:,} weights, {photos} photos and {len(batch.tokens)} captions a step"

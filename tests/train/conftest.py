@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from capsteer.train.checkpoint import ARCHITECTURES
 from capsteer.train.data.batches import Request, stack_requests
 from capsteer.train.data.entities import GEOMETRY
+from capsteer.train.models.registry import CAPTIONERS
 from capsteer.train.settings import ModelSettings, PointerSettings
 
 
@@ -17,12 +17,13 @@ def build():
     def network(architecture, **changes):
         torch.manual_seed(0)
         shared = {"width": 16, "dropout": 0, "positions": True}
-        if architecture == "pointer":
+        entry = CAPTIONERS[architecture]
+        if entry.points:
             settings, feature_size = PointerSettings(**shared | changes), 6 - GEOMETRY
         else:
             sizes = {"heads": 2, "refiner_layers": 2, "decoder_layers": 2, "attention_width": 8}
             settings, feature_size = ModelSettings(**shared | sizes | changes), 6
-        made = ARCHITECTURES[architecture](settings, feature_size, 8, [3, 2])
+        made = entry.build(settings, feature_size, 8, [3, 2])
         with torch.no_grad():
             for name, weight in made.named_parameters():
                 if "gate" in name or name.startswith("output"):
@@ -32,7 +33,7 @@ def build():
     return network
 
 
-@pytest.fixture(params=["aoanet", "updown", "transformer", "pointer"])
+@pytest.fixture(params=list(CAPTIONERS))
 def model(request, build):
     return build(request.param)
 

@@ -10,7 +10,7 @@ from capsteer.extract.store.index import FeatureStore
 from capsteer.train.data.batches import Features
 from capsteer.train.data.entities import EntityStore
 from capsteer.train.data.preflight import check_split_size
-from capsteer.train.settings import CaptionerSettings, PointerSettings
+from capsteer.train.settings import CaptionerSettings
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,8 @@ def load_photos(
     annotations: Path, split: Split, model: CaptionerSettings, store: FeatureStore
 ) -> SplitPhotos:
     """The split's photos, less any that the features stage was told to skip."""
-    controls, points = (
-        Controls.from_settings(read_scheme(annotations), model.controls),
-        isinstance(model, PointerSettings),
-    )
-    photos = [photo for photo in read_split(annotations, split, controls, points) if photo.image_id in store]
+    controls = Controls.from_settings(read_scheme(annotations), model.controls)
+    annotated = read_split(annotations, split, controls, regions=model.points)
+    photos = [photo for photo in annotated if photo.image_id in store]
     check_split_size(split, len(photos))
-    return SplitPhotos(photos, EntityStore(store, photos) if points else store)
+    return SplitPhotos(photos, EntityStore(store, photos) if model.points else store)

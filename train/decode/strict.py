@@ -58,7 +58,7 @@ def strict_search(
         if width > beam and len(faulty):
             found, found_penalties = search(faulty, width)
             better = found_penalties < best_penalties[faulty]
-            best[faulty[better]] = found[better]
+            best[faulty[better]] = found[torch.from_numpy(better).to(found.device)]
             best_penalties[faulty[better]] = found_penalties[better]
     return best
 

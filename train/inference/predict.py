@@ -53,16 +53,25 @@ def predict_split(
     write_table(out / PREDICTIONS, table)
     write_table(out / VARIATIONS, {"variation": _texts([a.variation for a, _ in varied]), **_table(varied)})
     write_json(out / RESULTS, _coco_results(main))
+    write_document(out / REQUEST, _request(checkpoint, settings))
+    counts: dict[str, float] = {"photos": len(by_photo), "captions": len(main)}
+    return Outcome(counts | (_missed_levels(checkpoint, main) if settings.strict else {}))
+
+
+def _request(checkpoint: Checkpoint, settings: PredictSettings) -> dict[str, Any]:
+    """The content of request.json, from which evaluation learns what steers the model."""
+    model = checkpoint.card.model
     request = {
         "split": settings.split,
         "strict": settings.strict,
-        "architecture": checkpoint.card.model.architecture,
+        "architecture": model.architecture,
         "controls": checkpoint.controls.names,
         "scheme": checkpoint.card.annotate.model_dump(),
     }
-    write_document(out / REQUEST, request)
-    counts: dict[str, float] = {"photos": len(by_photo), "captions": len(main)}
-    return Outcome(counts | (_missed_levels(checkpoint, main) if settings.strict else {}))
+    # Evaluation is keyed by this file's bytes, and knows the paper's pointer model without the field.
+    if model.points and model.architecture != "pointer":
+        request["points"] = True
+    return request
 
 
 def _questions(checkpoint: Checkpoint, photo: AnnotatedPhoto) -> Iterator[Asked]:

@@ -9,9 +9,10 @@ import torch
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.text.vocabulary import SPECIAL_WORDS
 from capsteer.extract.settings import FeatureSettings
-from capsteer.train.checkpoint import Checkpoint, ModelCard
+from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
 from capsteer.train.inference.generate import Search, generate
+from capsteer.train.model_card import ModelCard
 from capsteer.train.settings import ModelSettings
 
 LENGTHS = [(1, 2), (3, 3), (4, 6)]

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from capsteer.pipeline.recipes.loader import load_recipe
-from capsteer.train.checkpoint import ARCHITECTURES
+from capsteer.train.models.registry import ARCHITECTURES
 
 TOKENS = torch.tensor([1, 5, 7, 6])
 FEATURES = torch.randn(3, 6, generator=torch.Generator().manual_seed(0))
