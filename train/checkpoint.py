@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save
 from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.text.vocabulary import Vocabulary
 from capsteer.common.io.files import FORMAT_VERSION, atomic_path, damaged
+from capsteer.train.accelerate.apply import accelerate
 from capsteer.train.model_card import ModelCard
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.registry import CAPTIONERS
@@ -35,7 +36,7 @@ class Checkpoint:
         levels = [len(signal.levels) for signal in signals]
         entry = CAPTIONERS[card.model.architecture]
         model = entry.build(card.model, card.feature_size, len(card.words), levels)
-        return cls(card, model.to(device))
+        return cls(card, accelerate(model.to(device)))
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Checkpoint":

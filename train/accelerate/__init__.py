@@ -1,1 +1,1 @@
-"""Speed-ups for training on a CPU. None of them changes a result."""
+"""Speed-ups that `apply.accelerate` gives to a plain model. They change no result beyond rounding."""

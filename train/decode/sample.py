@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from capsteer.annotate.text.vocabulary import END, NEXT, PAD, START
-from capsteer.train.accelerate.deferred_gradients import deferred_gradients
 from capsteer.train.decode.rules import Rules
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, pick, send, spread
@@ -61,7 +60,7 @@ def sample(
     live = torch.arange(count, device=device)
     state, reading = model.initial_state(context), Reading.start(count, device)
     tokens, outputs, places = [], [], []
-    with deferred_gradients(model):
+    with model.time_loop(model):
         for step in range(rules.steps):
             output, state = model.step(context, state, reading)
             logits = _detached_logits(model, output) / temperature

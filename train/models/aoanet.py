@@ -8,8 +8,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from capsteer.train.accelerate.deferred_gradients import StepLinear
-from capsteer.train.accelerate.onednn import Linear
 from capsteer.train.models import layers
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, Rows
@@ -24,10 +22,10 @@ class Refiner(nn.Module):
         super().__init__()
         self.heads = heads
         self.norm = Norm(width)
-        self.projection = Linear(width, 3 * width)
+        self.projection = nn.Linear(width, 3 * width)
         self.attention = Attention(dropout * ATTENTION_DROPOUT_SHARE)
         self.gate = nn.Sequential(
-            nn.Dropout(dropout * GATE_DROPOUT_SHARE), Linear(2 * width, 2 * width), nn.GLU()
+            nn.Dropout(dropout * GATE_DROPOUT_SHARE), nn.Linear(2 * width, 2 * width), nn.GLU()
         )
         self.dropout = nn.Dropout(dropout * ATTENTION_DROPOUT_SHARE)
 
@@ -48,15 +46,15 @@ class AoANet(Captioner):
             Refiner(width, self.heads, dropout) for _ in range(settings.refiner_layers)
         )
         self.region_norm = Norm(width)
-        self.keys_and_values = Linear(width, 2 * width)
+        self.keys_and_values = nn.Linear(width, 2 * width)
 
         self.embed_words = layers.WordEmbedding(settings, words)
-        self.word_gates = StepLinear(width, 4 * width)
-        self.state_gates = StepLinear(2 * width, 4 * width, bias=False)
+        self.word_gates = nn.Linear(width, 4 * width)
+        self.state_gates = nn.Linear(2 * width, 4 * width, bias=False)
         layers.initialise_lstm(width, self.word_gates, self.state_gates)
-        self.query = nn.Sequential(Norm(width), StepLinear(width, width))
+        self.query = nn.Sequential(Norm(width), nn.Linear(width, width))
         self.attention = Attention(dropout * ATTENTION_DROPOUT_SHARE)
-        self.gate = nn.Sequential(StepLinear(2 * width, 2 * width), nn.GLU())
+        self.gate = nn.Sequential(nn.Linear(2 * width, 2 * width), nn.GLU())
         self.dropout = nn.Dropout(dropout)
 
     def encode(self, features: Tensor, mask: Tensor) -> Rows:

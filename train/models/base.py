@@ -5,13 +5,12 @@ B photos, N captions, R regions, F values a region, T steps, M tokens, D width, 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
 
 from capsteer.annotate.text.vocabulary import PAD
-from capsteer.train.accelerate.deferred_gradients import deferred_gradients
-from capsteer.train.accelerate.onednn import Linear
 from capsteer.train.models.context import Context, Reading, Requests, Rows, assign_seats, send, spread
 from capsteer.train.models.layers import ControlEmbedding
 
@@ -25,7 +24,9 @@ class Captioner(nn.Module, ABC):
     def __init__(self, width: int, words: int, levels: Sequence[int]) -> None:
         super().__init__()
         self.embed_levels = ControlEmbedding(levels, width)
-        self.output = Linear(width, words)
+        self.output = nn.Linear(width, words)
+        # Every loop over time steps runs inside `with model.time_loop(model)`. Speed-ups may replace it.
+        self.time_loop: Callable[[nn.Module], AbstractContextManager[object]] = nullcontext
 
     @abstractmethod
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
@@ -68,7 +69,7 @@ class Captioner(nn.Module, ABC):
         context = context.pick(send(order, device))
         state = self.initial_state(context)
         outputs: list[Tensor] = []
-        with deferred_gradients(self):
+        with self.time_loop(self):
             for step, (count, part) in enumerate(zip(live, parts, strict=True)):
                 if count < len(context):
                     context = context.pick(torch.arange(count, device=device))

@@ -10,8 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from capsteer.train.accelerate.deferred_gradients import StepEmbedding, StepLinear
-from capsteer.train.accelerate.onednn import Linear
 from capsteer.train.data.entities import GEOMETRY
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, Rows
@@ -34,17 +32,17 @@ class RegionPointer(Captioner):
             FeatureDropout(settings.feature_dropout),
             nn.Dropout(settings.dropout),
         )
-        self.first_hidden, self.first_cell = (Linear(feature_size, 2 * width) for _ in range(2))
-        self.embed_words = StepEmbedding(words, width)
+        self.first_hidden, self.first_cell = (nn.Linear(feature_size, 2 * width) for _ in range(2))
+        self.embed_words = nn.Embedding(words, width)
         if settings.positions:
             self.embed_positions = nn.Embedding(settings.max_words + 1, width)
             self.embed_regions_left = nn.Embedding(COUNTED_REGIONS + 1, width)
-        self.alpha = Linear(width, 1)
+        self.alpha = nn.Linear(width, 1)
         # Alpha is a scalar, so it can weigh the two parts of equation 2 after they are projected.
-        self.word_gates = StepLinear(width, 4 * width, bias=False)
-        self.region_gates = Linear(feature_size + GEOMETRY, 4 * width, bias=False)
-        self.lower_gates = StepLinear(width, 4 * width)
-        self.upper_gates = StepLinear(2 * width, 4 * width)
+        self.word_gates = nn.Linear(width, 4 * width, bias=False)
+        self.region_gates = nn.Linear(feature_size + GEOMETRY, 4 * width, bias=False)
+        self.lower_gates = nn.Linear(width, 4 * width)
+        self.upper_gates = nn.Linear(2 * width, 4 * width)
         for layer in self.modules():
             if isinstance(layer, nn.Embedding):
                 nn.init.uniform_(layer.weight, -1, 1)

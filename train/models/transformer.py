@@ -11,8 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from capsteer.annotate.text.vocabulary import PAD
-from capsteer.train.accelerate.deferred_gradients import StepEmbedding, StepLinear
-from capsteer.train.accelerate.onednn import Linear
 from capsteer.train.models import layers
 from capsteer.train.models.base import Captioner, ScheduledSampler
 from capsteer.train.models.context import Context, Reading, Rows, send, spread
@@ -27,14 +25,14 @@ class Block(nn.Module):
         super().__init__()
         self.heads = heads
         self.attention, self.dropout = Attention(dropout), nn.Dropout(dropout)
-        self.self_in = nn.Sequential(Norm(width), _xavier(StepLinear(width, 3 * width), 3))
-        self.self_out = _xavier(StepLinear(width, width))
+        self.self_in = nn.Sequential(Norm(width), _xavier(nn.Linear(width, 3 * width), 3))
+        self.self_out = _xavier(nn.Linear(width, width))
         self.feed_forward = nn.Sequential(
             Norm(width),
-            _xavier(StepLinear(width, 4 * width)),
+            _xavier(nn.Linear(width, 4 * width)),
             nn.ReLU(),
             nn.Dropout(dropout),
-            _xavier(StepLinear(4 * width, width)),
+            _xavier(nn.Linear(4 * width, width)),
             nn.Dropout(dropout),
         )
 
@@ -49,9 +47,9 @@ class EncoderLayer(Block):
 class DecoderLayer(Block):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__(width, heads, dropout)
-        self.keys_and_values = _xavier(Linear(width, 2 * width), 2)
-        self.query = nn.Sequential(Norm(width), _xavier(StepLinear(width, width)))
-        self.photo_out = _xavier(StepLinear(width, width))
+        self.keys_and_values = _xavier(nn.Linear(width, 2 * width), 2)
+        self.query = nn.Sequential(Norm(width), _xavier(nn.Linear(width, width)))
+        self.photo_out = _xavier(nn.Linear(width, width))
 
     def forward(self, x: Tensor, context: Context, photo: Rows, places: Tensor, causal: Tensor) -> Tensor:
         """All tokens (M, D) at once. Only attention needs them at their `places` in the padded (N, T)."""
@@ -86,7 +84,7 @@ class Transformer(Captioner):
             EncoderLayer(width, heads, dropout) for _ in range(settings.refiner_layers)
         )
         self.region_norm = Norm(width)
-        self.embed_words = StepEmbedding(words, width)
+        self.embed_words = nn.Embedding(words, width)
         self.register_buffer("positions", sinusoids(settings.max_words + 1, width), persistent=False)
         self.dropout = nn.Dropout(dropout)
         self.decoder = [DecoderLayer(width, heads, dropout) for _ in range(settings.decoder_layers)]

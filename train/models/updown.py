@@ -8,8 +8,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from capsteer.train.accelerate.deferred_gradients import StepLinear
-from capsteer.train.accelerate.onednn import Linear
 from capsteer.train.models import layers
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, Rows
@@ -25,17 +23,17 @@ class UpDown(Captioner):
         self.embed_words = layers.WordEmbedding(settings, words)
 
         # The attention LSTM's matrix is cut by how often each part of its input changes.
-        self.photo_gates = Linear(width, 4 * width)
-        self.word_gates = StepLinear(width, 4 * width, bias=False)
-        self.state_gates = StepLinear(2 * width, 4 * width, bias=False)
-        self.language_gates = StepLinear(3 * width, 4 * width)
+        self.photo_gates = nn.Linear(width, 4 * width)
+        self.word_gates = nn.Linear(width, 4 * width, bias=False)
+        self.state_gates = nn.Linear(2 * width, 4 * width, bias=False)
+        self.language_gates = nn.Linear(3 * width, 4 * width)
         layers.initialise_lstm(
             width, self.photo_gates, self.word_gates, self.state_gates, self.language_gates
         )
 
-        self.keys = Linear(width, settings.attention_width)
-        self.query = StepLinear(width, settings.attention_width)
-        self.score = Linear(settings.attention_width, 1, bias=False)  # softmax would cancel a bias
+        self.keys = nn.Linear(width, settings.attention_width)
+        self.query = nn.Linear(width, settings.attention_width)
+        self.score = nn.Linear(settings.attention_width, 1, bias=False)  # softmax would cancel a bias
         self.dropout = nn.Dropout(settings.dropout)
 
     def encode(self, features: Tensor, mask: Tensor) -> Rows:

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from capsteer.train.accelerate import onednn
+from capsteer.train.accelerate.apply import accelerate
 
 pytestmark = pytest.mark.skipif(not onednn.HAS_ONEDNN, reason="PyTorch has no oneDNN for this processor")
 
@@ -24,7 +25,7 @@ def test_a_large_layer_equals_pytorchs_own_in_double_precision(rows, bias):
         torch.testing.assert_close(found, expected.float(), atol=1e-4, rtol=1e-5)
 
 
-def test_a_model_and_its_gradients_are_the_same_with_every_product_in_onednn(model, twelve, monkeypatch):
+def test_a_model_and_its_gradients_are_the_same_with_every_layer_in_onednn(model, twelve, monkeypatch):
     features, mask, requests = twelve
     tokens = torch.tensor([[1, 5, 7, 6], [1, 6, 0, 0]]).repeat(6, 1)
 
@@ -34,6 +35,7 @@ def test_a_model_and_its_gradients_are_the_same_with_every_product_in_onednn(mod
         return log_p, torch.autograd.grad(log_p[..., 5].mean(), list(model.parameters()))
 
     expected = results()
+    accelerate(model)
     monkeypatch.setattr(onednn, "LARGE", 1)
     monkeypatch.setattr(torch.nn.functional, "linear", None)
     torch.testing.assert_close(results(), expected, atol=1e-5, rtol=1e-4)

@@ -1,14 +1,8 @@
 """What every captioner must do."""
 
-from contextlib import nullcontext
-
-import pytest
 import torch
 
-from capsteer.annotate.text.vocabulary import END, PAD
-from capsteer.train.decode import sample as sampling
-from capsteer.train.decode.rules import Rules
-from capsteer.train.models import base
+from capsteer.annotate.text.vocabulary import PAD
 from capsteer.train.models.layers import ControlEmbedding, Norm
 
 TOKENS = torch.tensor([[1, 5, 7, 6]])
@@ -42,25 +36,3 @@ def test_each_signal_changes_every_step(model, ask):
     memory = model.encode(torch.randn(1, 2, 6), torch.ones(1, 2, dtype=torch.bool))
     outputs = model(model.condition(memory, ask([0] * 3, [[0, 0], [1, 0], [0, 1]])), TOKENS.repeat(3, 1))
     assert ((outputs[1:] - outputs[0]).norm(dim=-1) > 1e-2).all()
-
-
-@pytest.mark.parametrize("sampled", [False, True])
-def test_deferred_weight_gradients_are_autograds_own(model, twelve, monkeypatch, sampled):
-    features, mask, requests = twelve
-    tokens = torch.tensor([[5, 6, 7, END], [7, END, PAD, PAD]]).repeat(6, 1)
-
-    def gradients():
-        torch.manual_seed(0)
-        model.zero_grad()
-        context = model.condition(model.encode(features, mask), requests)
-        if sampled:
-            outputs = sampling.sample(model, context, Rules.open(context, 4), 3)[1]
-        else:
-            outputs = sampling.teacher_force(model, context, tokens)
-        (model.logits(outputs) * torch.randn(8)).mean().backward()
-        return {name: weight.grad for name, weight in model.named_parameters()}
-
-    deferred = gradients()
-    for module in (base, sampling):
-        monkeypatch.setattr(module, "deferred_gradients", lambda _: nullcontext())
-    torch.testing.assert_close(deferred, gradients())

@@ -10,6 +10,7 @@ from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.ngrams import DocumentFrequencies
 from capsteer.annotate.text.vocabulary import END, NEXT, PAD, SPECIAL_WORDS, Vocabulary
+from capsteer.train.accelerate.apply import accelerate
 from capsteer.train.data.batches import Batch, Request, stack_requests
 from capsteer.train.decode import sample as sampling
 from capsteer.train.models.base import Captioner
@@ -245,7 +246,7 @@ def test_the_loss_scores_each_token_with_the_probability_that_it_was_drawn_with(
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_every_objective_trains_every_weight(model, real_batch, objective, bfloat16):
     with torch.autocast("cpu", enabled=bfloat16):
-        loss, _ = OBJECTIVES[objective](model, real_batch, 2)
+        loss, _ = OBJECTIVES[objective](accelerate(model), real_batch, 2)
     loss.backward()
     assert [name for name, w in model.named_parameters() if w.grad is None or not w.grad.any()] == []
 
@@ -260,5 +261,5 @@ def test_a_step_reads_nothing_from_its_device_but_the_samples(model, real_batch,
 
     monkeypatch.setattr(policy, "sample", sample_then_fetch)
     batch = replace(real_batch, features=real_batch.features.to("meta"), mask=real_batch.mask.to("meta"))
-    OBJECTIVES[objective](model.to("meta"), batch, 2)[0].backward()
+    OBJECTIVES[objective](accelerate(model).to("meta"), batch, 2)[0].backward()
     assert model.output.weight.grad.is_meta

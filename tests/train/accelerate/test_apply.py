@@ -1,0 +1,106 @@
+"""An accelerated model, against the same model in plain PyTorch."""
+
+from copy import deepcopy
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+from capsteer.annotate.text.vocabulary import END, PAD
+from capsteer.train.accelerate.apply import accelerate
+from capsteer.train.accelerate.deferred_gradients import StepLinear
+from capsteer.train.decode.rules import Rules
+from capsteer.train.decode.sample import sample, teacher_force
+from capsteer.train.inference.captioner import PhotoCaptioner
+from capsteer.train.models.base import Captioner
+
+TOKENS = torch.tensor([[5, 6, 7, END], [7, END, PAD, PAD]]).repeat(6, 1)
+LOOPS = {
+    "teacher forcing": lambda model, context: teacher_force(model, context, TOKENS),
+    "scheduled sampling": lambda model, context: teacher_force(model, context, TOKENS, 0.5),
+    "sampling": lambda model, context: sample(model, context, Rules.open(context, 4, model.points), 3)[1],
+}
+
+
+def gradients(model, twelve, loop):
+    features, mask, requests = twelve
+    torch.manual_seed(0)
+    outputs = LOOPS[loop](model, model.condition(model.encode(features, mask), requests))
+    (model.logits(outputs) * torch.randn(8)).mean().backward()
+    return {name: weight.grad for name, weight in model.named_parameters()}
+
+
+@pytest.fixture
+def deferred(monkeypatch):
+    """The linear layers whose weight gradients were deferred, once for each time."""
+    layers, compute = [], StepLinear.weight_gradients
+
+    def noting(layer, *uses):
+        layers.append(layer)
+        return compute(layer, *uses)
+
+    monkeypatch.setattr(StepLinear, "weight_gradients", noting)
+    return layers
+
+
+def test_models_are_plain_and_keep_their_parameters(model):
+    layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Embedding)]
+    assert {type(layer) for layer in layers} == {nn.Linear, nn.Embedding}
+    before = [(name, id(weight)) for name, weight in model.state_dict(keep_vars=True).items()]
+    accelerate(model)
+    assert not {type(layer) for layer in layers} & {nn.Linear, nn.Embedding}
+    assert [(name, id(weight)) for name, weight in model.state_dict(keep_vars=True).items()] == before
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_deferred_weight_gradients_are_autograds_own(model, twelve, deferred, loop):
+    expected = gradients(deepcopy(model), twelve, loop)
+    assert not deferred
+    torch.testing.assert_close(gradients(accelerate(model), twelve, loop), expected)
+    assert len(deferred) == len(set(deferred))
+    assert deferred or loop == "teacher forcing"  # in which a Transformer has no time loop
+
+
+class Unusual(Captioner):
+    """It has a padded embedding, a layer on a grid, an in-place activation and a part without gradient."""
+
+    def __init__(self):
+        super().__init__(4, 8, [3, 2])
+        self.embed_words = nn.Embedding(8, 4, padding_idx=5)
+        self.embed_pairs = nn.Embedding(8, 2)
+        self.mix = nn.Sequential(nn.Linear(2, 2), nn.ReLU(inplace=True))
+
+    def encode(self, features, mask):
+        return (features,)
+
+    def initial_state(self, context):
+        return (context.control,)
+
+    def read(self, context, reading):
+        return self.embed_words(reading.token) + self.embed_pairs(
+            reading.token[:, None].expand(-1, 2)
+        ).flatten(1)
+
+    def advance(self, context, state, inputs):
+        grid = (inputs + state[0]).view(-1, 2, 2)
+        with torch.no_grad():
+            scale = 1 + self.mix(grid)
+        hidden = (self.mix(grid) * scale + grid).flatten(1).tanh()
+        return hidden, (hidden,)
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_any_use_of_plain_layers_keeps_its_gradients(twelve, deferred, loop):
+    torch.manual_seed(0)
+    model = Unusual()
+    expected = gradients(deepcopy(model), twelve, loop)
+    assert all(gradient.any() for gradient in expected.values())
+    torch.testing.assert_close(gradients(accelerate(model), twelve, loop), expected)
+    assert deferred == [model.mix[0]]
+
+
+def test_training_and_captioning_run_accelerated_models(cli, project, deferred):
+    folder = Path(cli("train-xe", *project.options).out.strip())
+    assert deferred
+    assert isinstance(PhotoCaptioner(folder, "cpu").checkpoint.model.state_gates, StepLinear)
