@@ -15,6 +15,7 @@ from capsteer.common.errors import UserError
 from capsteer.pipeline.cache.verify import result_folders
 from capsteer.train.loop import launch
 from capsteer.train.loop.distributed import World
+from capsteer.train.loop.spawn import local_world
 
 CAPSTEER = str(Path(sys.executable).with_name("capsteer"))
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
@@ -105,7 +106,7 @@ def test_a_lost_rank_is_reported_and_only_loopback_is_used(cli, project):
 
 
 def test_all_ranks_leave_the_group_together(tmp_path):
-    with launch._local_team("cpu", 2):
+    with local_world("cpu", 2):
         [other] = multiprocessing.active_children()
         assert launch.train_distributed(str, "cpu", 2, tmp_path) == "cpu"
     assert other.exitcode == 0  # it was not killed
@@ -119,7 +120,7 @@ def test_after_an_error_a_group_of_gpus_is_aborted_and_not_destroyed(monkeypatch
     monkeypatch.setattr(
         torch.distributed.distributed_c10d, "_abort_process_group", lambda: calls.append("abort") or destroy()
     )
-    with pytest.raises(ZeroDivisionError), launch._local_team("cuda", 2):
+    with pytest.raises(ZeroDivisionError), local_world("cuda", 2):
         raise ZeroDivisionError
     assert (calls, multiprocessing.active_children()) == (["abort"], [])
 
