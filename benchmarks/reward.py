@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 import torch
 from pycocoevalcap.cider.cider_scorer import CiderScorer
-from steps import CAPTIONS, FEATURES, PHOTOS, RECIPES, REGIONS, STEPS, untrained
+from steps import BOTH_SIGNALS, CAPTIONS, FEATURES, PHOTOS, RECIPES, REGIONS, STEPS, untrained
 from support.coco_captions import caption_file
 from support.timing import DEVICE, best_seconds, hardware
 
@@ -78,7 +78,7 @@ def main() -> None:
     assessor = Assessor(vocabulary, controls, frequencies)
     assessing = best_seconds(lambda: assessor(tokens, batch), 10)
     for name, of_architecture in RECIPES.items():
-        model = untrained(load_recipe(of_architecture).model, vocabulary)
+        model = untrained(load_recipe(of_architecture, [BOTH_SIGNALS]).model, vocabulary)
         update = Updater(model, SelfAnnotated(assessor, STEPS - 1), recipe.train_sat)
         step = best_seconds(partial(update, batch, recipe.train_sat.learning_rate))
         print(

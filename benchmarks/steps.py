@@ -40,9 +40,15 @@ from capsteer.train.objectives.policy import Reinforce
 from capsteer.train.objectives.rewards import Assessment, Assessor
 from capsteer.train.settings import ModelSettings, PointerSettings
 
-PHOTOS, CAPTIONS, REGIONS, FEATURES, WORDS, STEPS = 10, 5, 36, 2048, 9487, 16
+PHOTOS = 10  # of a batch
+CAPTIONS = 5  # of a photo
+REGIONS = 36  # of a photo
+FEATURES = 2048  # values a region
+WORDS = 9487  # in the vocabulary
+STEPS = 16  # of a sample or a search
 ENTITIES = 8  # of a photo, about as in Flickr30k Entities
 RECIPES = {"aoanet": "coco", "updown": "coco-updown", "transformer": "coco-transformer"}
+BOTH_SIGNALS = "model.controls=length,tense"  # so that all architectures take the same batch
 VOCABULARY = Vocabulary([*SPECIAL_WORDS, *(f"w{number}" for number in range(WORDS))])
 
 Steps = dict[str, Callable[[], object]]
@@ -68,7 +74,7 @@ def untrained(
 def generated_batch(
     device: torch.device = DEVICE, count: int = PHOTOS, signals: int = 2, points: bool = False
 ) -> Batch:
-    """For a pointer model, each caption describes three regions, and a photo's captions the same three."""
+    """A batch of random features and words. For a pointer model, all captions describe three regions."""
     random = np.random.default_rng(0)
     photos = []
     for number in range(count):
@@ -94,12 +100,15 @@ def search(model: Captioner, batch: Batch, precision: Precision) -> torch.Tensor
 
 @dataclass(frozen=True)
 class RandomRewards(Assessor):
+    """An assessor that costs no time, so that a step can be timed without its reward."""
+
     def __call__(self, tokens: torch.Tensor, batch: Batch) -> Assessment:
         return Assessment(np.random.rand(len(tokens)), batch.requests.levels, np.zeros(len(tokens)))
 
 
 def our_steps(architecture: str, batch: Batch, precision: str) -> Steps:
-    recipe = load_recipe(RECIPES[architecture], [f"train-xe.precision={precision}"])
+    """By name: a cross-entropy step, a reinforcement step and a search, at the recipe's sizes."""
+    recipe = load_recipe(RECIPES[architecture], [f"train-xe.precision={precision}", BOTH_SIGNALS])
     model = untrained(recipe.model)
     rewards = RandomRewards(VOCABULARY, Controls([], "textblob"), DocumentFrequencies.count([]))
 
@@ -128,7 +137,8 @@ def main() -> None:
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     arguments = parser.parse_args()
     keep_freed_memory()  # as training does; the peer gains from it too
-    rate, batch = multiply_rate(getattr(torch, arguments.precision)), generated_batch()
+    rate = multiply_rate(getattr(torch, arguments.precision))
+    batch = generated_batch()
     print(f"{hardware()}, {arguments.precision}, {rate / 1e9:,.0f} GFLOP/s")
     for architecture in [arguments.only] if arguments.only else RECIPES:
         peer: Steps = {}

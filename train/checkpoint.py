@@ -31,7 +31,10 @@ class Checkpoint:
 
     @classmethod
     def untrained(cls, card: ModelCard, device: torch.device | str = "cpu") -> "Checkpoint":
-        """A new model. Its weights are drawn on the CPU, so that a seed gives the same on every device."""
+        """A new model on the device, with its speed-ups.
+
+        Its weights are drawn on the CPU, so that a seed gives the same ones on every device.
+        """
         signals = Controls.from_settings(card.annotate, card.model.controls).signals
         levels = [len(signal.levels) for signal in signals]
         entry = CAPTIONERS[card.model.architecture]
@@ -61,6 +64,7 @@ class Checkpoint:
 
     @cached_property
     def controls(self) -> Controls:
+        """The signals that steer the model."""
         return Controls.from_settings(self.card.annotate, self.card.model.controls)
 
     @property

@@ -25,14 +25,16 @@ def _captioners() -> dict[str, "CaptionerEntry"]:
 
 
 class CaptionerSettings(Settings):
-    section: ClassVar[str]  # of a recipe
+    """The settings that every architecture has."""
 
-    controls: list[str] = ["length", "tense"]
+    section: ClassVar[str]  # the table of a recipe that holds these settings
+
+    controls: list[str] = ["length", "tense"]  # the signals that steer the model
     width: int = Field(default=1024, ge=1, le=8192)
     dropout: float = Field(default=0.5, ge=0, lt=1)
-    feature_dropout: float = Field(default=0.0, ge=0, lt=1)
+    feature_dropout: float = Field(default=0.0, ge=0, lt=1)  # on the region features themselves
     normalize_features: bool = False
-    positions: bool = False
+    positions: bool = False  # whether an LSTM is told how many words it has written
     max_words: int = Field(default=20, ge=1, le=200)
 
     @model_validator(mode="after")
@@ -57,13 +59,15 @@ class CaptionerSettings(Settings):
 
 
 class ModelSettings(CaptionerSettings):
+    """The [model] table of a recipe: a captioner that attends to all regions of a photo."""
+
     section = "model"
 
     architecture: str = "aoanet"  # a name in the registry
     heads: int = Field(default=8, ge=1)
-    refiner_layers: int = Field(default=6, ge=0, le=48)
-    decoder_layers: int = Field(default=6, ge=1, le=48)
-    attention_width: int = Field(default=512, ge=1, le=8192)
+    refiner_layers: int = Field(default=6, ge=0, le=48)  # of self-attention among regions
+    decoder_layers: int = Field(default=6, ge=1, le=48)  # of the Transformer
+    attention_width: int = Field(default=512, ge=1, le=8192)  # of UpDown
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -73,34 +77,42 @@ class ModelSettings(CaptionerSettings):
 
 
 class PointerSettings(CaptionerSettings):
+    """The [pointer] table of a recipe: a captioner that describes given regions in a given order."""
+
     section = "pointer"
 
     architecture: str = "pointer"  # a name in the registry
     controls: list[str] = []
     dropout: float = Field(default=0.7, ge=0, lt=1)
     max_words: int = Field(default=80, ge=1, le=200)  # the longest caption of Flickr30k has 78
-    average_pooled: bool = False
+    average_pooled: bool = False  # the paper's ablation, which sees the mean of all regions asked for
 
 
 class LoopSettings(Settings):
+    """The settings of the training loop, which every training stage has."""
+
     epochs: int = Field(default=30, ge=1, le=MOST_EPOCHS)
     save_seconds: float = Field(default=300, ge=0)
     batch_photos: int = Field(default=10, ge=1)
     learning_rate: float = Field(default=2e-4, gt=0, le=10)
     decay: float = Field(default=0.8, gt=0, le=1)
     decay_every: int = Field(default=3, ge=1)
-    warmup_steps: int = Field(default=0, ge=0)
-    patience: int = Field(default=0, ge=0)
+    warmup_steps: int = Field(default=0, ge=0)  # of Noam's schedule; 0 turns it off
+    patience: int = Field(
+        default=0, ge=0
+    )  # epochs without a new best before the rate is halved; 0 never does
     adam_beta2: float = Field(default=0.999, gt=0, lt=1)
     adam_epsilon: float = Field(default=1e-8, gt=0)
-    clip: float = Field(default=0.1, ge=0)
+    clip: float = Field(default=0.1, ge=0)  # the largest magnitude of a gradient's element; 0 turns it off
     validation_beam: int = Field(default=2, ge=1, le=100)
     precision: Precision = "auto"
     seed: int = Field(default=0, ge=0, lt=2**32)
 
 
 class CrossEntropySettings(LoopSettings):
-    frequency_bias: bool = False
+    """The [train-xe] table of a recipe: training on the reference captions."""
+
+    frequency_bias: bool = False  # start the output bias at the tokens' log-frequencies
     label_smoothing: float = Field(default=0.2, ge=0, lt=1)
     scheduled_sampling: float = Field(default=0.5, ge=0, le=1)
     scheduled_sampling_rise: float = Field(default=0.05, ge=0, le=1)
@@ -108,6 +120,8 @@ class CrossEntropySettings(LoopSettings):
 
 
 class PointerTrainingSettings(CrossEntropySettings):
+    """The [train-pointer] table of a recipe: the same training, with the pointer paper's defaults."""
+
     epochs: int = Field(default=300, ge=1, le=MOST_EPOCHS)
     batch_photos: int = Field(default=20, ge=1)
     learning_rate: float = Field(default=1e-5, gt=0, le=10)
@@ -120,34 +134,42 @@ class PointerTrainingSettings(CrossEntropySettings):
 
 
 class PolicySettings(LoopSettings):
-    """Of the objectives that learn from their own samples."""
+    """The settings of the stages that learn from the model's own samples."""
 
     epochs: int = Field(default=20, ge=1, le=MOST_EPOCHS)
     learning_rate: float = Field(default=5e-6, gt=0, le=10)
     decay: float = Field(default=1.0, gt=0, le=1)
-    samples: int = Field(default=1, ge=1, le=100)
+    samples: int = Field(default=1, ge=1, le=100)  # for each reference caption
     reward_references: Literal["all", "own"] = "all"
     reward_length_term: bool = True
     temperature: float = Field(default=1.0, ge=0.01, le=10)
-    dropout: bool = True
+    dropout: bool = True  # whether samples are drawn with dropout
 
 
 class SelfAnnotatedSettings(PolicySettings):
+    """The [train-sat] table of a recipe: self-annotated training."""
+
     start: Literal["train-xe", "train-pointer"] = "train-xe"
 
 
 class ReinforceSettings(PolicySettings):
+    """The [train-rl] table of a recipe: plain reinforcement learning on CIDEr-D."""
+
     start: Literal["train-xe", "train-pointer"] = "train-xe"
     epochs: int = Field(default=25, ge=1, le=MOST_EPOCHS)
 
 
 class FinetuneSettings(PolicySettings):
+    """The [finetune] table of a recipe: reinforcement learning that also rewards meeting the levels."""
+
     start: Literal["train-xe", "train-sat", "train-pointer"] = "train-sat"
     epochs: int = Field(default=5, ge=1, le=MOST_EPOCHS)
     alignment_weight: float = Field(default=1.0, ge=0)
 
 
 class PredictSettings(Settings):
+    """The [predict] table of a recipe: which model captions which split, and how it searches."""
+
     model: ModelStage = "train-sat"
     split: Split = "test"
     beam: int = Field(default=2, ge=1, le=100)

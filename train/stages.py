@@ -46,15 +46,16 @@ def train_cross_entropy(
     out: Path,
     device: str = "auto",
 ) -> Outcome:
+    """Train a new model on the reference captions, and write its folder to `out`."""
     check_trainable(model, annotations)
-    store, scheme = FeatureStore(features), read_scheme(annotations)
+    store = FeatureStore(features)
     photos = load_photos(annotations, "train", model, store)
     levels = Counter(levels for photo in photos.annotated for levels in photo.levels)
     card = ModelCard(
         model=model,
         feature_size=store.feature_size,
         features=read_document(features / EXTRACTOR)["settings"],
-        annotate=scheme,
+        annotate=read_scheme(annotations),
         commonest_levels=list(levels.most_common(1)[0][0]),
         words=read_vocabulary(annotations).words,
     )
@@ -68,11 +69,13 @@ def train_cross_entropy(
 def train_on_samples(
     settings: PolicySettings, start: Path, annotations: Path, features: Path, out: Path, device: str = "auto"
 ) -> Outcome:
-    """Reinforcement learning, self-annotated training or fine-tuning, by the kind of `settings`.
+    """Train the model in `start` further on its own samples, and write its folder to `out`.
 
-    Only the weights are taken from `start`: a new objective gets a new optimiser and schedule.
+    The class of `settings` chooses reinforcement learning, self-annotated training or fine-tuning. Only the
+    weights are taken from `start`: a new objective gets a new optimiser and schedule.
     """
-    checkpoint, store = Checkpoint.load(start, pick_device(device)), FeatureStore(features)
+    checkpoint = Checkpoint.load(start, pick_device(device))
+    store = FeatureStore(features)
     checkpoint.card.check_fits(start, annotations, store)
     photos = load_photos(annotations, "train", checkpoint.card.model, store)
     groups = (group for photo in photos.annotated for group in photo.reference_groups())
@@ -88,17 +91,17 @@ def train_on_samples(
         settings.reward_length_term,
         settings.reward_references == "own",
     )
-    sampling = (
-        assessor,
-        checkpoint.card.model.max_words,
-        settings.temperature,
-        settings.dropout,
-        settings.samples,
-    )
-    weight = settings.alignment_weight if isinstance(settings, FinetuneSettings) else 0
-    self_annotated = isinstance(settings, SelfAnnotatedSettings)
-    objective: Objective = SelfAnnotated(*sampling) if self_annotated else Reinforce(*sampling, weight)
+    objective = _policy_objective(settings, assessor, checkpoint.card.model.max_words)
     return _train(checkpoint, objective, settings, photos, annotations, store, out)
+
+
+def _policy_objective(settings: PolicySettings, assessor: Assessor, max_words: int) -> Objective:
+    sampling = assessor, max_words, settings.temperature, settings.dropout, settings.samples
+    if isinstance(settings, SelfAnnotatedSettings):
+        return SelfAnnotated(*sampling)
+    if isinstance(settings, FinetuneSettings):
+        return Reinforce(*sampling, alignment_weight=settings.alignment_weight)
+    return Reinforce(*sampling)
 
 
 def _train(
@@ -110,7 +113,9 @@ def _train(
     store: FeatureStore,
     out: Path,
 ) -> Outcome:
-    model, limit = checkpoint.card.model, checkpoint.card.model.max_words
+    """Run the loop on the photos that have a caption within the word limit, and summarise the result."""
+    model = checkpoint.card.model
+    limit = model.max_words
     too_long = sum(len(tokens) > limit for photo in photos.annotated for tokens in photo.tokens)
     photos = replace(photos, annotated=[p for p in photos.annotated if min(map(len, p.tokens)) <= limit])
     if not photos.annotated:

@@ -1,6 +1,6 @@
-"""Photos and their captions as tensors.
+"""Batches: photos and their captions as tensors.
 
-B photos, N captions, R regions, F values a region, T steps.
+Shapes: B photos, N captions, R regions, F values a region, T steps.
 """
 
 from collections.abc import Sequence
@@ -17,30 +17,37 @@ from capsteer.train.models.context import Requests, send
 
 
 class Features(Protocol):
+    """A source of each photo's region features (R, F), by image id."""
+
     def __getitem__(self, image_id: str) -> np.ndarray: ...
 
 
 class Request(NamedTuple):
     """What is asked of one caption."""
 
-    levels: tuple[int, ...]
-    regions: tuple[int, ...] = ()  # rows of the photo's features
+    levels: tuple[int, ...]  # one for each control signal
+    regions: tuple[int, ...] = ()  # rows of the photo's features, in the order to describe them
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Features and mask are on the model's device; the rest stays on the host."""
+    """The photos and captions of one training step.
+
+    The features and the mask are on the model's device, and the rest stays on the host.
+    """
 
     features: Tensor  # (B, R, F)
     mask: Tensor  # (B, R), true on real regions
     requests: Requests
     tokens: Tensor  # (N, T), closed by END
-    references: list[list[list[int]]]  # of each photo, or of each region sequence; the over-long ones too
-    group: np.ndarray  # (N,), each caption's references
-    seeds: Sequence[int] = ()  # one for each photo's samples, which then depend on no batch mate
+    references: list[list[list[int]]]  # by photo, or by region sequence; over-long captions are among them
+    group: np.ndarray  # (N,), each caption's place in `references`
+    seeds: Sequence[
+        int
+    ] = ()  # one for each photo, so that its samples do not depend on the rest of the batch
 
-    def chances(self, steps: int) -> Tensor:
-        """(T, N) random numbers, for sampling."""
+    def random_numbers(self, steps: int) -> Tensor:
+        """Uniform random numbers (T, N), one for each token that sampling may draw."""
         if not self.seeds:
             return torch.rand(steps, len(self.tokens))
         counts = zip(self.seeds, self.requests.photo.bincount().tolist(), strict=True)
@@ -48,7 +55,7 @@ class Batch:
         return torch.from_numpy(np.concatenate(parts, 1))
 
     def repeat(self, times: int) -> "Batch":
-        """With each caption so many times."""
+        """The batch with each caption repeated, so that several samples are drawn for it."""
         rows = torch.arange(len(self.tokens)).repeat_interleave(times)
         return replace(
             self, requests=self.requests.pick(rows), tokens=self.tokens[rows], group=self.group.repeat(times)
@@ -62,7 +69,11 @@ def make_batch(
     max_words: int,
     device: torch.device,
 ) -> Batch:
-    """Captions over `max_words` are left out rather than cut, which would falsify their levels."""
+    """The batch of these photos.
+
+    Captions over `max_words` are left out rather than cut, which would falsify their levels. They still serve
+    as references.
+    """
     references: list[list[list[int]]] = []
     kept = []
     for row, photo in enumerate(photos):
@@ -80,26 +91,30 @@ def make_batch(
 
 
 def log_frequencies(photos: Sequence[AnnotatedPhoto], vocabulary: Vocabulary) -> Tensor:
-    """Of each token in the captions, with one added to its count."""
+    """The logarithm of each token's share of the captions, with one added to every count."""
     ids = [_targets(photo, caption, vocabulary) for photo in photos for caption in range(len(photo.tokens))]
     counts = 1 + np.bincount(np.concatenate(ids), minlength=len(vocabulary))
     return torch.from_numpy(np.log(counts / counts.sum())).float()
 
 
 def _targets(photo: AnnotatedPhoto, caption: int, vocabulary: Vocabulary) -> list[int]:
+    """The ids that a model should write for a caption: its words, any NEXT after each chunk, and END."""
     return vocabulary.encode(photo.tokens[caption], photo.chunk_ends[caption] if photo.regions else ())
 
 
 def request_of(photo: AnnotatedPhoto, caption: int) -> Request:
+    """The request that one of the photo's captions answers: its own levels and regions."""
     return Request(photo.levels[caption], photo.regions[caption] if photo.regions else ())
 
 
 def stack_requests(photo: Sequence[int], asked: Sequence[Request]) -> Requests:
+    """The requests as tensors. `photo` has each one's row in the batch of photos."""
     levels, regions = zip(*asked, strict=True)
     return Requests(torch.tensor(photo), _padded(levels), _padded([(*row, 0) for row in regions]))
 
 
 def pad_regions(photos: Sequence[np.ndarray], device: torch.device) -> tuple[Tensor, Tensor]:
+    """The features (B, R, F) of photos with different numbers of regions, and the mask of real ones."""
     counts = np.array([len(regions) for regions in photos])
     mask = np.arange(counts.max()) < counts[:, None]
     features = torch.zeros(

@@ -1,6 +1,8 @@
 """What the region-pointer model sees of a photo: each entity's mean box features, and where its boxes lie.
 
-R regions, E entities, F values a box.
+An entity is something that captions mention, and may have several boxes, as "two dogs" has.
+
+Shapes: R regions, E entities, F values a box.
 """
 
 from collections.abc import Sequence
@@ -17,21 +19,25 @@ GEOMETRY = 5  # left, top, right and bottom as shares of the photo, and the numb
 
 
 def entity_features(features: np.ndarray, boxes: np.ndarray, entities: Sequence[Sequence[int]]) -> np.ndarray:
-    """(1 + E, F + 5) from features (R, F) and boxes (R, 4), whose first is the whole photo."""
+    """The rows (1 + E, F + 5) of the whole photo and of each entity.
+
+    They are pooled from features (R, F) and boxes (R, 4), whose first row is the whole photo.
+    """
     shares = boxes / np.tile(boxes[0, 2:], 2)
     pooled = np.zeros((1 + len(entities), features.shape[1] + GEOMETRY), np.float16)
     pooled[0, :-GEOMETRY] = features[0]
-    for row, members in zip(pooled[1:], map(list, entities), strict=True):
-        row[:-GEOMETRY] = features[members].mean(0, dtype=np.float32)
-        row[-GEOMETRY:] = *shares[members, :2].min(0), *shares[members, 2:].max(0), len(members)
+    for row, box_rows in zip(pooled[1:], map(list, entities), strict=True):
+        row[:-GEOMETRY] = features[box_rows].mean(0, dtype=np.float32)
+        row[-GEOMETRY:] = *shares[box_rows, :2].min(0), *shares[box_rows, 2:].max(0), len(box_rows)
     return pooled
 
 
 class EntityStore:
-    """`store[image_id]` is `entity_features` for that photo's entities."""
+    """A view of a feature store in which `store[image_id]` gives that photo's `entity_features`."""
 
     def __init__(self, store: FeatureStore, photos: Sequence[AnnotatedPhoto]) -> None:
-        self._store, self._boxes = store, store.boxes()
+        self._store = store
+        self._boxes = store.boxes()
         self._entities = {photo.image_id: photo.entities for photo in photos}
         given = read_document(store.folder / EXTRACTOR)["given_boxes"]
         for image_id, entities in self._entities.items():

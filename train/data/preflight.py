@@ -1,4 +1,4 @@
-"""What would stop training, checked from the annotations alone, before hours are spent on features."""
+"""Checks of what would stop training. They read only the annotations, so they can precede extraction."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from capsteer.train.settings import CaptionerSettings
 
 
 def check_trainable(model: CaptionerSettings, annotations: Path) -> None:
+    """Refuse annotations with too few photos or words, or with a length level that the model cannot reach."""
     scheme, statistics = read_scheme(annotations), read_document(annotations / STATISTICS)
     for split in ("train", "val"):
         check_split_size(split, statistics["splits"].get(split, {}).get("photos", 0))
@@ -22,6 +23,7 @@ def check_trainable(model: CaptionerSettings, annotations: Path) -> None:
 
 
 def check_split_size(split: str, photos: int) -> None:
+    """Refuse a split of fewer than two photos, for which CIDEr-D has no document frequencies."""
     if photos < 2:
         raise UserError(
             f"The {split} split needs at least 2 photos, and has {photos}. Add photos, or assign "

@@ -15,6 +15,8 @@ from capsteer.train.settings import CaptionerSettings
 
 @dataclass(frozen=True)
 class SplitPhotos:
+    """The annotated photos of a split, and the source of their features."""
+
     annotated: list[AnnotatedPhoto]
     features: Features
 
@@ -22,7 +24,7 @@ class SplitPhotos:
 def load_photos(
     annotations: Path, split: Split, model: CaptionerSettings, store: FeatureStore
 ) -> SplitPhotos:
-    """The split's photos, less any that the features stage was told to skip."""
+    """The split's photos with the model's signals, less any that the features stage skipped."""
     controls = Controls.from_settings(read_scheme(annotations), model.controls)
     annotated = read_split(annotations, split, controls, regions=model.points)
     photos = [photo for photo in annotated if photo.image_id in store]

@@ -1,6 +1,6 @@
-"""Teacher forcing, sampling and beam search, for any captioner.
+"""Beam search, for any captioner. Token rows close with END and are padded with PAD.
 
-N captions, K beams, T steps, D width, V words. Token rows close with END and are padded with PAD.
+Shapes: N captions, K beams, T steps.
 """
 
 import math
@@ -23,16 +23,23 @@ Penalty = Callable[[list[int], list[list[int]]], list[float]]
 def beam_search(
     model: Captioner, context: Context, rules: Rules, beam: int, judge: Penalty | None = None
 ) -> Tensor:
-    """The best tokens (N, T) by summed log-probability. A beam of 1 is greedy search."""
-    count, device = len(context), context.device
+    """The best tokens (N, T) by summed log-probability. A beam of 1 is greedy search.
+
+    `judge` gives each finished caption a penalty, which is taken off its score.
+    """
+    count = len(context)
+    device = context.device
     best = torch.full((count, rules.steps), PAD, device=device)
     best_score = torch.full((count,), -math.inf, device=device)
 
     live = torch.arange(count, device=device)  # the captions still being searched
     # All of a caption's beams would read the start token alike, so the first step has one.
-    beams, beam_rules = context.repeat(beam), rules.pick(live.repeat_interleave(beam))
-    state, reading = model.initial_state(context), Reading.start(count, device)
-    tokens, scores = best[:, :0], torch.zeros(count, 1, device=device)
+    beam_context = context.repeat(beam)
+    beam_rules = rules.pick(live.repeat_interleave(beam))
+    state = model.initial_state(context)
+    reading = Reading.start(count, device)
+    tokens = best.new_empty(count, 0)
+    scores = torch.zeros(count, 1, device=device)
 
     for step in range(rules.steps):
         output, state = model.step(context, state, reading)
@@ -42,7 +49,7 @@ def beam_search(
         scores, parents, chosen = _extend(scores, log_probabilities, beam)
         tokens = torch.cat([tokens[parents], chosen.view(-1, 1)], 1)
         if not step:
-            context, rules = beams, beam_rules
+            context, rules = beam_context, beam_rules
 
         # Record the hypotheses that ended, and free their slots.
         rows = torch.arange(len(live) * beam, device=device).view(-1, beam)
@@ -54,7 +61,8 @@ def beam_search(
         better = final_score > best_score[live]
         best[live[better], : step + 1] = tokens[(rows[:, 0] + slot)[better]]
         best_score[live[better]] = final_score[better]
-        scores, chosen = scores.masked_fill(chosen == END, -math.inf), chosen.flatten()
+        scores = scores.masked_fill(chosen == END, -math.inf)
+        chosen = chosen.flatten()
 
         # Scores only fall, so a search is over once no open hypothesis leads.
         still_open = scores.max(1).values > best_score[live]
@@ -65,16 +73,19 @@ def beam_search(
             tokens, parents, chosen = tokens[kept], parents[kept], chosen[kept]
         if not len(live):
             break
-        state, reading = pick(state, parents), reading.pick(parents).then(chosen)
+        state = pick(state, parents)
+        reading = reading.pick(parents).then(chosen)
     return best
 
 
 def _extend(scores: Tensor, log_probabilities: Tensor, beam: int) -> tuple[Tensor, Tensor, Tensor]:
     """The best continuations of scores (N, hypotheses): scores (N, K), parent rows (N K,), tokens (N, K)."""
-    (count, hypotheses), words = scores.shape, log_probabilities.shape[1]
+    count, hypotheses = scores.shape
+    words = log_probabilities.shape[1]
     candidates = (scores.view(-1, 1) + log_probabilities).view(count, -1)
     if candidates.shape[1] < beam:
         candidates = functional.pad(candidates, (0, beam), value=-math.inf)
     scores, choices = candidates.topk(beam)
     first_rows = torch.arange(count, device=scores.device)[:, None] * hypotheses
-    return scores, (first_rows + (choices // words).clamp(max=hypotheses - 1)).flatten(), choices % words
+    parents = first_rows + (choices // words).clamp(max=hypotheses - 1)  # padding has no parent of its own
+    return scores, parents.flatten(), choices % words

@@ -37,7 +37,7 @@ class Rules:
     @classmethod
     def open(cls, context: Context, max_words: int, points: bool = False) -> Self:
         """The rules that allow any caption of 1 to `max_words` words. NEXT is no word."""
-        ones = torch.ones_like(context.seat)
+        ones = torch.ones_like(context.photo)
         if not points:
             return cls(max_words + 1, ones, ones * max_words)
         steps = max_words + context.regions.shape[1] + SURPLUS_NEXTS

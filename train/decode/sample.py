@@ -1,6 +1,6 @@
-"""Sampling and teacher forcing, for any captioner.
+"""Sampling and teacher forcing, for any captioner. Token rows close with END and are padded with PAD.
 
-N captions, T steps, D width, V words. Token rows close with END and are padded with PAD.
+Shapes: N captions, T steps, D width, V words.
 """
 
 from functools import partial
@@ -18,13 +18,11 @@ from capsteer.train.models.context import Context, Reading, pick, send, spread
 def teacher_force(model: Captioner, context: Context, tokens: Tensor, redrawn_share: float = 0.0) -> Tensor:
     """The outputs (N, T, D) that predict the host's `tokens`.
 
-    Scheduled sampling replaces a share of the words read by draws from the model's previous step.
+    Scheduled sampling replaces a share of the words read, `redrawn_share`, by draws from the model's previous
+    step.
     """
-    return model(
-        context,
-        inputs_of(tokens),
-        partial(_scheduled_sample, model, redrawn_share) if redrawn_share else None,
-    )
+    sampler = partial(_scheduled_sample, model, redrawn_share) if redrawn_share else None
+    return model(context, inputs_of(tokens), sampler)
 
 
 def inputs_of(tokens: Tensor) -> Tensor:
@@ -33,6 +31,7 @@ def inputs_of(tokens: Tensor) -> Tensor:
 
 
 def _scheduled_sample(model: Captioner, share: float, outputs: Tensor, tokens: Tensor) -> Tensor:
+    """The tokens (N,) to read next, with a share of them drawn from the previous outputs (N, D)."""
     rows = send((torch.rand(len(tokens)) < share).nonzero().squeeze(1), tokens.device)
     logits = _detached_logits(model, outputs.index_select(0, rows))
     drawn = _draw(logits.softmax(-1), torch.rand(len(rows), device=tokens.device))
@@ -54,39 +53,42 @@ def sample(
     Ended captions are skipped on the CPU alone, because a GPU would be waited for at each step to learn which
     they are. `chances` (T, N) are the uniform random numbers to draw with.
     """
-    count, device = len(context), context.device
+    count = len(context)
+    device = context.device
     skip_ended = device.type == "cpu" if skip_ended is None else skip_ended
-    chances = torch.rand(rules.steps, count, device=device) if chances is None else send(chances, device)
-    live = torch.arange(count, device=device)
-    state, reading = model.initial_state(context), Reading.start(count, device)
+    uniforms = torch.rand(rules.steps, count, device=device) if chances is None else send(chances, device)
+    live = torch.arange(count, device=device)  # the captions still being written
+    state = model.initial_state(context)
+    reading = Reading.start(count, device)
     tokens, outputs, places = [], [], []
     with model.time_loop(model):
         for step in range(rules.steps):
             output, state = model.step(context, state, reading)
             logits = _detached_logits(model, output) / temperature
             rules.restrict_sampling(logits, reading)
-            drawn = _draw(logits.softmax(-1), chances[step].index_select(0, live))
-            reading = reading.then(drawn.masked_fill((reading.token == END) | (reading.token == PAD), PAD))
+            drawn = _draw(logits.softmax(-1), uniforms[step].index_select(0, live))
+            ended = (reading.token == END) | (reading.token == PAD)
+            reading = reading.then(drawn.masked_fill(ended, PAD))
             tokens.append(reading.token)
             outputs.append(output)
             places.append(live * rules.steps + step)
-            if skip_ended and len(kept := (drawn != END).nonzero().squeeze(1)) < len(live):
+            if skip_ended and (drawn == END).any():
+                kept = (drawn != END).nonzero().squeeze(1)
                 if not len(kept):
                     break
                 live, state, reading = live[kept], pick(state, kept), reading.pick(kept)
                 context, rules = context.pick(kept), rules.pick(kept)
     at = torch.cat(places)
-    return spread(torch.cat(tokens), at, count, rules.steps), spread(
-        torch.cat(outputs), at, count, rules.steps
-    )
+    shape = count, rules.steps
+    return spread(torch.cat(tokens), at, *shape), spread(torch.cat(outputs), at, *shape)
 
 
 def _detached_logits(model: Captioner, outputs: Tensor) -> Tensor:
     return model.logits(outputs).detach().float()  # under no_grad, autocast would cache gradient-less weights
 
 
-def _draw(probabilities: Tensor, chances: Tensor) -> Tensor:
-    """One index a row. This takes one random number a row, where torch.multinomial takes V."""
+def _draw(probabilities: Tensor, uniforms: Tensor) -> Tensor:
+    """An index drawn from each row. It takes one random number a row, where torch.multinomial takes V."""
     cumulative = probabilities.cumsum(-1)
-    threshold = (1 - chances[:, None]) * cumulative[:, -1:]
+    threshold = (1 - uniforms[:, None]) * cumulative[:, -1:]
     return torch.searchsorted(cumulative, threshold).squeeze(1).clamp(max=cumulative.shape[1] - 1)

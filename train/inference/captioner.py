@@ -1,4 +1,4 @@
-"""Captions for new photos, from a model folder alone."""
+"""Captioning new photos, from a model folder alone."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,7 +27,10 @@ from capsteer.train.data.entities import entity_features
 from capsteer.train.inference.generate import Search, generate
 
 MOST_REGIONS = 20
-DETECTED_REGIONS, SURE_ENOUGH, SAME_OBJECT = 3, 0.5, 0.5  # the last is an intersection over union
+# A pointer model that is given no regions takes the detector's most confident boxes.
+DETECTED_REGIONS = 3  # at most
+SURE_ENOUGH = 0.5  # the least score of such a box
+SAME_OBJECT = 0.5  # the intersection over union above which two boxes count as one
 WORDS_A_REGION = 4  # about the mean of Flickr30k Entities
 
 Entity = Sequence[Box]
@@ -36,12 +39,16 @@ Levels = Mapping[str, str | int]
 
 @dataclass(frozen=True)
 class Chunk:
+    """The words that a pointer model wrote for one region, and the boxes of that region."""
+
     text: str
     boxes: list[Box]  # none for the words after the last region
 
 
 @dataclass(frozen=True)
 class PhotoCaption:
+    """A photo's caption, with the levels that were asked for and those that it has, by signal."""
+
     image: str
     caption: str
     asked: dict[str, str]
@@ -50,15 +57,21 @@ class PhotoCaption:
 
 
 class PhotoCaptioner:
-    """A model folder, loaded. `features` replaces its detector, for moved weights or imported features."""
+    """A loaded model folder, which captions photos.
+
+    `features` replaces the settings of its detector, for weights that have moved or features that were
+    imported.
+    """
 
     def __init__(self, model: Path, device: str = "auto", features: FeatureSettings | None = None) -> None:
-        self.folder, self.device = model, device
+        self.folder = model
+        self.device = device
         self.checkpoint = Checkpoint.load(model, pick_device(device))
         self.features = features or self.checkpoint.card.features
 
     @cached_property
     def detector(self) -> Detector:
+        """The detector, which is loaded when the first photo needs it."""
         return registry.load_detector(self.features, self.device)
 
     def caption(
@@ -69,17 +82,15 @@ class PhotoCaptioner:
         beam: int = 2,
         strict: bool = False,
     ) -> PhotoCaption:
-        """`levels` are by signal, such as {"length": 10, "tense": "ing"}.
+        """Caption a photo. `levels` are by signal, such as {"length": 10, "tense": "ing"}.
 
         `regions` are what a pointer model describes, in order, each a list of boxes. Without them it takes
-        the detector's surest.
+        the detector's most confident ones.
         """
-        checkpoint, controls, path, request = (
-            self.checkpoint,
-            self.checkpoint.controls,
-            Path(photo),
-            levels or {},
-        )
+        checkpoint = self.checkpoint
+        controls = checkpoint.controls
+        path = Path(photo)
+        request = levels or {}
         check_photos([path])
         if regions and not checkpoint.model.points:
             raise UserError(
@@ -89,7 +100,7 @@ class PhotoCaptioner:
 
         image = open_photo(path)
         if checkpoint.model.points and not regions:
-            regions = _surest_regions(self.detector, image, path, _room(checkpoint, request))
+            regions = _most_confident_regions(self.detector, image, path, _most_words(checkpoint, request))
         inputs = _inputs(checkpoint, self.detector, image, path, regions)
         asked = Request(_levels(checkpoint, request, len(regions)), tuple(range(1, len(regions) + 1)))
         # A model whose signals read no tags must caption where no tagger is installed.
@@ -107,14 +118,16 @@ class PhotoCaptioner:
 
 
 def check_photos(paths: Sequence[Path]) -> None:
+    """Refuse a path that is no file, before time is spent on loading a model."""
     for path in paths:
         if not path.is_file():
             raise UserError(f"{path} is not a file. Give the path of a photo.")
 
 
-def _room(checkpoint: Checkpoint, request: Levels) -> int:
+def _most_words(checkpoint: Checkpoint, request: Levels) -> int:
     """The most words that the request allows."""
-    length, limit = request.get("length"), checkpoint.card.model.max_words
+    length = request.get("length")
+    limit = checkpoint.card.model.max_words
     for signal in checkpoint.controls.signals:
         if isinstance(signal, Length) and isinstance(length, str) and length in signal.levels:
             return [*signal.edges, limit][list(signal.levels).index(length)]
@@ -122,30 +135,33 @@ def _room(checkpoint: Checkpoint, request: Levels) -> int:
 
 
 def _levels(checkpoint: Checkpoint, request: Levels, regions: int) -> tuple[int, ...]:
-    controls, card = checkpoint.controls, checkpoint.card
+    """The levels to write at: those asked for, and defaults for the rest. It refuses what cannot fit."""
+    controls = checkpoint.controls
+    card = checkpoint.card
     open_length = {"length": WORDS_A_REGION * regions} if regions and "length" in controls.names else {}
     levels = controls.parse({**open_length, **request}, card.commonest_levels)
-    room = _room(checkpoint, request)
-    if not 1 <= room <= card.model.max_words:
+    most_words = _most_words(checkpoint, request)
+    if not 1 <= most_words <= card.model.max_words:
         raise UserError(
             f"This model writes 1 to {card.model.max_words} words. Ask for a length in that range."
         )
     if regions > MOST_REGIONS:
         raise UserError(f"{regions} regions are more than a caption can hold. Give at most {MOST_REGIONS}.")
-    if regions > room:
+    if regions > most_words:
         raise UserError(
-            f"{regions} regions cannot be described in {room} words: each needs at least one, and most take "
-            f"about {WORDS_A_REGION}. Ask for more words, or give fewer boxes."
+            f"{regions} regions cannot be described in {most_words} words: each needs at least one, and "
+            f"most take about {WORDS_A_REGION}. Ask for more words, or give fewer boxes."
         )
     return tuple(levels)
 
 
-def _surest_regions(detector: Detector, photo: Image, path: Path, room: int) -> list[Entity]:
+def _most_confident_regions(detector: Detector, photo: Image, path: Path, most_words: int) -> list[Entity]:
+    """The regions for a pointer model that was given none: the detector's best distinct boxes."""
     found = registry.detect_one(detector, photo)
     scores = found.objects.scores
     ranked = nms(torch.tensor(found.boxes).float(), torch.tensor(scores).float(), SAME_OBJECT).tolist()
     rows = [row for row in ranked if scores[row] >= SURE_ENOUGH] or ranked[:1]
-    boxes = [tuple(found.boxes[row].tolist()) for row in rows[: min(DETECTED_REGIONS, room)]]
+    boxes = [tuple(found.boxes[row].tolist()) for row in rows[: min(DETECTED_REGIONS, most_words)]]
     shown = " ".join("--box " + ",".join(f"{value:.0f}" for value in box) for box in boxes)
     say(f"note: {path}: no --box was given, so the detector's most confident boxes are used: {shown}")
     return [[box] for box in boxes]
@@ -154,6 +170,7 @@ def _surest_regions(detector: Detector, photo: Image, path: Path, room: int) -> 
 def _inputs(
     checkpoint: Checkpoint, detector: Detector, photo: Image, path: Path, entities: Sequence[Entity]
 ) -> np.ndarray:
+    """The features that the model reads: the detector's regions, or else the given entities."""
     given = GivenBoxes([box for entity in entities for box in entity])
     found = registry.detect_one(detector, photo, given.on_photo(photo.size, path) if entities else None)
     if found.features.shape[1] != checkpoint.card.feature_size:

@@ -1,4 +1,4 @@
-"""Captions from a checkpoint, at the levels and for the regions asked for."""
+"""Generating captions from a checkpoint, at the levels and for the regions asked for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ BEAMS_PER_BATCH = 100  # photos times beam width
 
 @dataclass(frozen=True)
 class Search:
+    """How captions are searched for: the width of the beam, the precision, and whether strictly."""
+
     beam: int = 2
     precision: Precision = "auto"
     strict: bool = False
@@ -39,7 +41,8 @@ def generate(
 ) -> list[Chunked]:
     """A caption for every request of every photo, in order. A repeated request is searched once."""
     adapt_spinning(torch.get_num_threads())
-    model, device = checkpoint.model.eval(), checkpoint.device
+    model = checkpoint.model.eval()
+    device = checkpoint.device
     asked = [(photo, request) for photo, of_photo in enumerate(requests) for request in of_photo]
     distinct = list(dict.fromkeys(asked))
     stacked = stack_requests(*zip(*distinct, strict=True))
@@ -57,6 +60,7 @@ def generate(
 def generate_for_photos(
     checkpoint: Checkpoint, photos: SplitPhotos, requests: Sequence[Sequence[Request]], search: Search
 ) -> list[Chunked]:
+    """A caption for every request of every photo of a split, generated in batches."""
     size = max(1, BEAMS_PER_BATCH // search.beam)
     captions = []
     with progress("writing captions", len(requests)) as advance:
@@ -68,5 +72,5 @@ def generate_for_photos(
 
 
 def reference_requests(photo: AnnotatedPhoto) -> list[Request]:
-    """What each of the photo's examples asks for."""
+    """The requests that a photo is evaluated on, one for each of its examples."""
     return [request_of(photo, caption) for caption in photo.examples()]

@@ -1,4 +1,4 @@
-"""The predict stage: the captions that every protocol of both papers needs."""
+"""The predict stage, which writes the captions that the test protocols of both papers need."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -30,22 +30,26 @@ NUMBERS = pa.list_(pa.int64())
 
 
 class Asked(NamedTuple):
+    """One caption to write for a photo, and the part that it plays in evaluation."""
+
     photo: AnnotatedPhoto
-    caption: int  # whose peers are the references
+    caption: int  # the reference that it was made from
     request: Request
-    variation: str = ""
+    variation: str = ""  # SIGNAL=LEVEL or "shuffled"; empty for the reference's own request
 
 
 def predict_split(
     settings: PredictSettings, model: Path, annotations: Path, features: Path, out: Path, device: str = "auto"
 ) -> Outcome:
+    """Caption a split with the model in the folder `model`, and write the predictions to `out`."""
     checkpoint = Checkpoint.load(model, pick_device(device))
     photos = load_photos(annotations, settings.split, checkpoint.card.model, FeatureStore(features))
     by_photo = [list(_questions(checkpoint, photo)) for photo in photos.annotated]
     search = Search(settings.beam, settings.precision, settings.strict)
     written = generate_for_photos(checkpoint, photos, [[a.request for a in row] for row in by_photo], search)
     answers = list(zip((asked for row in by_photo for asked in row), written, strict=True))
-    main, varied = ([pair for pair in answers if bool(pair[0].variation) == kind] for kind in (False, True))
+    main = [(asked, caption) for asked, caption in answers if not asked.variation]
+    varied = [(asked, caption) for asked, caption in answers if asked.variation]
 
     table = _table(main)
     if checkpoint.model.points:
@@ -75,7 +79,11 @@ def _request(checkpoint: Checkpoint, settings: PredictSettings) -> dict[str, Any
 
 
 def _questions(checkpoint: Checkpoint, photo: AnnotatedPhoto) -> Iterator[Asked]:
-    """Each example; each level in turn, with the other signals at their commonest; and shuffled regions."""
+    """The captions to write for a photo.
+
+    There is one for each example, and one for each level of each signal, with the other signals at their
+    commonest. A model that points also gets each example's regions in another order.
+    """
     for caption in photo.examples():
         yield Asked(photo, caption, request_of(photo, caption))
     usual = checkpoint.card.commonest_levels
@@ -89,6 +97,7 @@ def _questions(checkpoint: Checkpoint, photo: AnnotatedPhoto) -> Iterator[Asked]
 
 
 def another_order(regions: tuple[int, ...], random: Random) -> tuple[int, ...]:
+    """The regions in a random order that differs from the given one, if there is any."""
     shuffled = regions
     while shuffled == regions and len(set(regions)) > 1:
         shuffled = tuple(random.sample(regions, len(regions)))
@@ -96,6 +105,7 @@ def another_order(regions: tuple[int, ...], random: Random) -> tuple[int, ...]:
 
 
 def _table(answers: Sequence[tuple[Asked, Chunked]]) -> dict[str, Any]:
+    """The columns that predictions.parquet and variations.parquet share."""
     return {
         "caption_id": _texts([asked.photo.caption_ids[asked.caption] for asked, _ in answers]),
         "image_id": _texts([asked.photo.image_id for asked, _ in answers]),
@@ -114,8 +124,13 @@ def _texts(values: list[str]) -> pa.Array:
 def _next_agreement(
     checkpoint: Checkpoint, photos: SplitPhotos, precision: Precision
 ) -> dict[str, list[int]]:
-    """For each example: its NEXTs, the teacher-forced steps whose likeliest token is NEXT, and both."""
-    model, counts = checkpoint.model.eval(), []
+    """The columns that say how well the model places NEXT under teacher forcing.
+
+    For each example they count the reference's NEXTs, the steps whose likeliest token is NEXT, and the steps
+    that are both.
+    """
+    model = checkpoint.model.eval()
+    counts = []
     for start in range(0, len(photos.annotated), TEACHER_FORCED_PHOTOS):
         chosen = photos.annotated[start : start + TEACHER_FORCED_PHOTOS]
         longest = max(len(tokens) for photo in chosen for tokens in photo.tokens)
@@ -123,7 +138,8 @@ def _next_agreement(
         with autocast(checkpoint.device, precision):
             context = model.condition(model.encode(batch.features, batch.mask), batch.requests)
             likeliest = model.logits(teacher_force(model, context, batch.tokens)).argmax(-1).cpu()
-        wanted, predicted = batch.tokens == NEXT, (likeliest == NEXT) & (batch.tokens != PAD)
+        wanted = batch.tokens == NEXT
+        predicted = (likeliest == NEXT) & (batch.tokens != PAD)
         is_example = [caption in photo.examples() for photo in chosen for caption in range(len(photo.tokens))]
         counts.append(torch.stack([wanted, predicted, wanted & predicted]).sum(2)[:, is_example])
     return dict(
@@ -132,6 +148,7 @@ def _next_agreement(
 
 
 def _missed_levels(checkpoint: Checkpoint, answers: Sequence[tuple[Asked, Chunked]]) -> dict[str, float]:
+    """For each signal, how many captions of a strict search still missed their level."""
     produced = checkpoint.controls.label([written.words for _, written in answers])
     missed = (produced != [asked.request.levels for asked, _ in answers]).sum(0).tolist()
     return {
@@ -142,7 +159,7 @@ def _missed_levels(checkpoint: Checkpoint, answers: Sequence[tuple[Asked, Chunke
 
 
 def _coco_results(answers: Sequence[tuple[Asked, Chunked]]) -> list[dict[str, object]]:
-    """COCO's tools take one caption a photo, so this is the one asked for by its first reference."""
+    """The results in COCO's format. It takes one caption a photo: the one for its first reference."""
     firsts = {asked.photo.image_id: written.words for asked, written in answers if asked.caption == 0}
     numeric = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", image_id) for image_id in firsts)
     return [

@@ -16,14 +16,18 @@ def learning_rate(settings: LoopSettings, scores: Sequence[float], step: int) ->
 
 def _plateaus(scores: Sequence[float], patience: int) -> int:
     """How often more than `patience` epochs in a row brought no new best."""
-    best, stalled, count = -math.inf, 0, 0
+    best = -math.inf
+    stalled = count = 0
     for score in scores:
-        best, stalled = (score, 0) if score > best else (best, stalled + 1)
+        stalled = 0 if score > best else stalled + 1
+        best = max(best, score)
         if stalled > patience:
-            stalled, count = 0, count + 1
+            stalled = 0
+            count += 1
     return count
 
 
 def scheduled_sampling_share(settings: CrossEntropySettings, epoch: int) -> float:
+    """The share of words read that are the model's own in an epoch. It rises in stairs to a ceiling."""
     rises = (epoch - 1) // settings.scheduled_sampling_every
     return min(rises * settings.scheduled_sampling_rise, settings.scheduled_sampling)

@@ -1,4 +1,4 @@
-"""How far a training run has come. With the weights and the optimiser, that is all that a rerun needs."""
+"""The training state, and the file from which a stopped run resumes."""
 
 import io
 import shutil
@@ -21,6 +21,8 @@ EpochFigures = dict[str, float]
 
 @dataclass
 class TrainingState:
+    """How far a run has come. With the weights and the optimiser, that is all that it needs to resume."""
+
     log: list[EpochFigures] = field(default_factory=list)  # of the finished epochs
     best: dict[str, Any] = field(default_factory=dict)  # the weights of the best of them
     step: int = 0  # steps taken in the next epoch
@@ -28,28 +30,30 @@ class TrainingState:
 
     @property
     def epoch(self) -> int:
+        """The epoch in progress, counted from 1."""
         return len(self.log) + 1
 
     def save(self, folder: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> None:
-        state = {"model": model.state_dict(), "optimiser": optimiser.state_dict(), **vars(self)}
+        """Write this state, the weights and the optimiser to the folder's resume.pt."""
+        saved = {"model": model.state_dict(), "optimiser": optimiser.state_dict(), **vars(self)}
         content = io.BytesIO()  # torch.save would report a full disk as an obscure RuntimeError
-        torch.save({"format_version": FORMAT_VERSION, **state}, content)
+        torch.save({"format_version": FORMAT_VERSION, **saved}, content)
         with atomic_path(folder / RESUME) as temporary:
             temporary.write_bytes(content.getbuffer())
 
     @classmethod
     def restore(cls, folder: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> "TrainingState":
-        """Where the folder's run stands, which may be at the start."""
+        """Load the folder's save into the model and the optimiser, and return its state or a new one."""
         if not _is_intact(folder / RESUME):
             return cls()
-        state = torch.load(folder / RESUME, map_location="cpu", weights_only=True)
-        check_version(folder / RESUME, state.pop("format_version"))
-        model.load_state_dict(state.pop("model"))
-        optimiser.load_state_dict(state.pop("optimiser"))
-        standing = cls(**state)
-        steps = f" and {standing.step:,} steps" if standing.step else ""
-        say(f"  resuming after {len(standing.log)} epochs{steps}")
-        return standing
+        saved = torch.load(folder / RESUME, map_location="cpu", weights_only=True)
+        check_version(folder / RESUME, saved.pop("format_version"))
+        model.load_state_dict(saved.pop("model"))
+        optimiser.load_state_dict(saved.pop("optimiser"))
+        state = cls(**saved)
+        steps = f" and {state.step:,} steps" if state.step else ""
+        say(f"  resuming after {len(state.log)} epochs{steps}")
+        return state
 
 
 def adopt_saved_state(earlier: Sequence[Path], out: Path) -> None:
@@ -64,7 +68,7 @@ def adopt_saved_state(earlier: Sequence[Path], out: Path) -> None:
 
 
 def _is_intact(path: Path) -> bool:
-    """By the archive's own checksums, which torch.load does not read."""
+    """Whether a save exists and passes the archive's own checksums, which torch.load does not read."""
     if not path.exists():
         return False
     try:

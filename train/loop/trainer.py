@@ -33,7 +33,8 @@ from capsteer.train.settings import LoopSettings
 
 PREFETCHED_BATCHES = 2
 STEPS_BETWEEN_CHECKS = 50  # a look at the loss waits for the GPU
-COPIES_ON_DISK = 9  # the best weights, and an old and a new save of weights, best weights and Adam's two
+COPIES_IN_A_SAVE = 4  # of the model's size: its weights, its best weights and Adam's two moments
+COPIES_ON_DISK = 2 * COPIES_IN_A_SAVE + 1  # an old and a new save, and the final model
 
 Group = Sequence[int]  # a step's photos, by their place in the split
 
@@ -47,76 +48,90 @@ def fit(
     out: Path,
 ) -> EpochFigures:
     """Train, save the best epoch's model in `out`, and return that epoch's figures."""
-    model, team = checkpoint.model, World.current()
-    if team.size > settings.batch_photos:
+    model = checkpoint.model
+    world = World.current()
+    if world.size > settings.batch_photos:
         raise UserError(
-            f"{team.size} processes cannot share a batch of {settings.batch_photos} photos. "
+            f"{world.size} processes cannot share a batch of {settings.batch_photos} photos. "
             "Raise the stage's batch_photos, or use fewer."
         )
     size = sum(weight.nbytes for weight in model.parameters())
-    require_space(out, size * (COPIES_ON_DISK - 4 * (out / RESUME).exists()), "Training")
-    update = Updater(model, objective, settings, team)
-    standing = TrainingState.restore(out, model, update.optimiser)
-    team.gather(None)  # all have read the save before one replaces or moves it
-    run, first_epoch = _Run(checkpoint, update, photos, standing, out), standing.epoch
+    copies_written = COPIES_IN_A_SAVE if (out / RESUME).exists() else 0
+    require_space(out, size * (COPIES_ON_DISK - copies_written), "Training")
+    update = Updater(model, objective, settings, world)
+    state = TrainingState.restore(out, model, update.optimiser)
+    world.gather(None)  # all have read the save before one replaces or moves it
+    run = _Run(checkpoint, update, photos, state, out)
+    first_epoch = state.epoch
 
-    while standing.epoch <= settings.epochs:
-        run.train_epoch(estimate=standing.epoch == first_epoch)
+    while state.epoch <= settings.epochs:
+        run.train_epoch(estimate=state.epoch == first_epoch)
         started = time.monotonic()
         validated = validate()
-        seconds = round(standing.totals.pop("seconds") + time.monotonic() - started, 1)
-        means = {name: total / standing.step for name, total in standing.totals.items()}
-        if all(validated[CRITERION] > earlier[CRITERION] for earlier in standing.log):
-            standing.best = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
-        standing.log.append({"epoch": standing.epoch, **means, **validated, "seconds": seconds})
-        standing.step, standing.totals = 0, {}
+        seconds = round(state.totals.pop("seconds") + time.monotonic() - started, 1)
+        means = {name: total / state.step for name, total in state.totals.items()}
+        if all(validated[CRITERION] > earlier[CRITERION] for earlier in state.log):
+            state.best = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
+        state.log.append({"epoch": state.epoch, **means, **validated, "seconds": seconds})
+        state.step = 0
+        state.totals = {}
         run.save()
-        announce(standing.log[-1], settings.epochs)
-        if team.writes:
-            write_logs(standing.log, out)
+        announce(state.log[-1], settings.epochs)
+        if world.writes:
+            write_logs(state.log, out)
 
-    if team.writes:
-        write_logs(standing.log, out)
-        checkpoint.save(out, standing.best)
-    return max(standing.log, key=lambda figures: figures[CRITERION])
+    if world.writes:
+        write_logs(state.log, out)
+        checkpoint.save(out, state.best)
+    return max(state.log, key=lambda figures: figures[CRITERION])
 
 
 @dataclass(frozen=True)
 class _Run:
+    """The steps of one training run, with the checks and saves between them."""
+
     checkpoint: Checkpoint
     update: Updater
     photos: SplitPhotos
-    standing: TrainingState
+    state: TrainingState
     out: Path
 
     def train_epoch(self, estimate: bool) -> None:
-        """The epoch's remaining steps. It saves at their end, so a stop in validation loses none."""
-        settings, team, standing = self.update.settings, self.update.team, self.standing
-        order = np.random.default_rng([settings.seed, standing.epoch]).permutation(len(self.photos.annotated))
+        """Take the epoch's remaining steps, and with `estimate` say how long training will take.
+
+        It saves after the last step, so that a stop during validation loses none.
+        """
+        settings = self.update.settings
+        world = self.update.world
+        state = self.state
+        order = np.random.default_rng([settings.seed, state.epoch]).permutation(len(self.photos.annotated))
         groups = [
             order[start : start + settings.batch_photos].tolist()
             for start in range(0, len(order), settings.batch_photos)
         ]
-        scores = [earlier[CRITERION] for earlier in standing.log]
-        remaining, unchecked = groups[standing.step :], []
+        scores = [earlier[CRITERION] for earlier in state.log]
+        remaining = groups[state.step :]
+        unchecked = []  # the figures of steps whose loss has not been looked at
         checked = saved = time.monotonic()
-        title = f"epoch {standing.epoch}/{settings.epochs}"
+        title = f"epoch {state.epoch}/{settings.epochs}"
 
         with deferred_interrupts() as signals, progress(title, sum(map(len, remaining))) as advance:
             for group, batch in prefetch(remaining, self._prepare, PREFETCHED_BATCHES):
-                standing.step += 1
-                step = len(scores) * len(groups) + standing.step
-                torch.manual_seed(_seed(settings.seed, step, team.rank))
-                rate, counts = learning_rate(settings, scores, step), bool(team.share(group))
-                unchecked.append(self.update(batch.result(), rate, standing.epoch, counts))
+                state.step += 1
+                step = len(scores) * len(groups) + state.step
+                torch.manual_seed(_seed(settings.seed, step, world.rank))
+                rate = learning_rate(settings, scores, step)
+                has_photos = bool(world.share(group))
+                unchecked.append(self.update(batch.result(), rate, state.epoch, has_photos))
                 advance(len(group))
 
-                # Members must agree on when to save and stop, whichever of them got the signal.
+                # The ranks must agree on when to save and stop, whichever of them got the signal.
                 overdue = time.monotonic() - saved >= settings.save_seconds
-                stops, clocks = zip(*team.gather((max(signals, default=0), overdue)), strict=True)
-                saving = any(stops) or any(clocks) or standing.step == len(groups)
+                stops, overdue_ranks = zip(*world.gather((max(signals, default=0), overdue)), strict=True)
+                saving = any(stops) or any(overdue_ranks) or state.step == len(groups)
                 if saving or len(unchecked) == STEPS_BETWEEN_CHECKS:
-                    seconds, checked = time.monotonic() - checked, time.monotonic()
+                    seconds = time.monotonic() - checked
+                    checked += seconds
                     self._add_up(unchecked, groups, seconds)
                     if estimate and not saving:
                         left = (settings.epochs * len(groups) - step) * seconds / len(unchecked)
@@ -129,27 +144,29 @@ class _Run:
                     saved = time.monotonic()
                 if any(stops):
                     signals.append(max(stops))
-                    team.gather(None)  # no member leaves before the save is whole
-                    say(
-                        f"  saved at step {standing.step:,} of {title}; the same command continues from there"
-                    )
+                    world.gather(None)  # no rank leaves before the save is whole
+                    say(f"  saved at step {state.step:,} of {title}; the same command continues from there")
                     break
 
     def save(self) -> None:
-        if self.update.team.writes:
-            self.standing.save(self.out, self.checkpoint.model, self.update.optimiser)
+        if self.update.world.writes:
+            self.state.save(self.out, self.checkpoint.model, self.update.optimiser)
 
     def _prepare(self, group: Group) -> Batch:
-        own, checkpoint = self.update.team.share(group) or group[:1], self.checkpoint
-        photos, limit = [self.photos.annotated[place] for place in own], checkpoint.card.model.max_words
+        """This rank's batch of a step. A rank without photos borrows one, because all must take the step."""
+        checkpoint = self.checkpoint
+        own = self.update.world.share(group) or group[:1]
+        photos = [self.photos.annotated[place] for place in own]
+        limit = checkpoint.card.model.max_words
         batch = make_batch(photos, self.photos.features, checkpoint.vocabulary, limit, checkpoint.device)
-        return replace(batch, seeds=[_seed(self.update.settings.seed, self.standing.epoch, p) for p in own])
+        return replace(batch, seeds=[_seed(self.update.settings.seed, self.state.epoch, p) for p in own])
 
     def _add_up(self, steps: Sequence[dict[str, Any]], groups: Sequence[Group], seconds: float) -> None:
-        """Add the latest steps' figures to the epoch's."""
+        """Add all ranks' figures of the latest steps to the epoch's, and stop if a loss was not finite."""
         own = [{name: float(value) for name, value in figures.items()} for figures in steps]
-        totals, first = self.standing.totals, self.standing.step - len(steps) + 1
-        for step, parts in enumerate(zip(*self.update.team.gather(own), strict=True), first):
+        totals = self.state.totals
+        first = self.state.step - len(steps) + 1
+        for step, parts in enumerate(zip(*self.update.world.gather(own), strict=True), first):
             for name in parts[0]:
                 totals[name] = totals.get(name, 0.0) + sum(part[name] for part in parts)
             if not math.isfinite(totals["loss"]):
@@ -157,22 +174,24 @@ class _Run:
         totals["seconds"] = totals.get("seconds", 0.0) + seconds
 
     def _check_weights(self, groups: Sequence[Group]) -> None:
-        """A finite loss can still have an infinite gradient."""
+        """Stop if a weight is not finite. A finite loss can still have an infinite gradient."""
         if not all(weight.isfinite().all() for weight in self.checkpoint.model.parameters()):
-            raise self._diverged("The weights", self.standing.step, groups)
+            raise self._diverged("The weights", self.state.step, groups)
 
     def _diverged(self, what: str, step: int, groups: Sequence[Group]) -> UserError:
-        if self.standing.best and self.update.team.writes:
-            self.checkpoint.save(self.out, self.standing.best)
+        """Keep the best model so far, and return the error that says where training diverged."""
+        if self.state.best and self.update.world.writes:
+            self.checkpoint.save(self.out, self.state.best)
         ids = some_of((self.photos.annotated[place].image_id for place in groups[step - 1]), 100)
-        kept = f" The best model so far, and the last good save, are in {self.out}." * bool(
-            self.standing.best
-        )
+        kept = ""
+        if self.state.best:
+            kept = f" The best model so far, and the last good save, are in {self.out}."
         return UserError(
-            f"{what} stopped being finite at step {step:,} of epoch {self.standing.epoch}, on the photos "
+            f"{what} stopped being finite at step {step:,} of epoch {self.state.epoch}, on the photos "
             f"{ids}.{kept} Lower the stage's learning_rate, or set its precision to float32."
         )
 
 
 def _seed(*numbers: int) -> int:
+    """A seed that depends on all the numbers."""
     return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0])

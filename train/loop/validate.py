@@ -1,4 +1,4 @@
-"""The figures that choose a checkpoint."""
+"""Validation: the figures after each epoch, of which CIDEr-D chooses the best weights."""
 
 import numpy as np
 
@@ -13,10 +13,11 @@ CRITERION = "val_cider"
 
 
 def validate(checkpoint: Checkpoint, photos: SplitPhotos, search: Search) -> dict[str, float]:
-    """A team's members each caption their own photos, and all score the whole."""
-    requests, team = list(map(reference_requests, photos.annotated)), World.current()
-    own = SplitPhotos(list(team.share(photos.annotated)), photos.features)
-    parts = team.gather(generate_for_photos(checkpoint, own, team.share(requests), search))
+    """The model's figures on held-out photos. Each rank captions its share, and all score the whole."""
+    world = World.current()
+    requests = list(map(reference_requests, photos.annotated))
+    own = SplitPhotos(list(world.share(photos.annotated)), photos.features)
+    parts = world.gather(generate_for_photos(checkpoint, own, world.share(requests), search))
     captions = [written.words for part in parts for written in part]
     references = [
         [photo.tokens[index] for index in photo.peers(caption)]

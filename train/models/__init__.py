@@ -1,1 +1,1 @@
-"""Captioner architectures."""
+"""Captioner architectures in plain PyTorch. `base` has their interface, and `registry` lists them."""

@@ -1,7 +1,4 @@
-"""AoANet (Huang et al. 2019), with control levels added to its word embeddings.
-
-B photos, N captions, R regions, D width, H heads.
-"""
+"""AoANet (Huang et al. 2019), with control levels added to its word embeddings."""
 
 from collections.abc import Sequence
 
@@ -37,8 +34,15 @@ class Refiner(nn.Module):
 
 
 class AoANet(Captioner):
+    """An LSTM that attends to refined regions, and gates what it sees by attention on attention.
+
+    Its memory is the regions' mean, keys, values and padding. Its state is the LSTM's hidden and cell states,
+    and the previous step's gated result.
+    """
+
     def __init__(self, settings: ModelSettings, feature_size: int, words: int, levels: Sequence[int]) -> None:
-        width, dropout = settings.width, settings.dropout
+        width = settings.width
+        dropout = settings.dropout
         super().__init__(width, words, levels)
         self.heads = settings.heads
         self.embed_regions = layers.RegionEmbedding(settings, feature_size)
@@ -58,7 +62,8 @@ class AoANet(Captioner):
         self.dropout = nn.Dropout(dropout)
 
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
-        regions, padding = self.embed_regions(features.float()), layers.padding_of(mask)
+        regions = self.embed_regions(features.float())
+        padding = layers.padding_of(mask)
         for refiner in self.refiners:
             regions = refiner(regions, padding)
         regions = self.region_norm(regions)

@@ -1,6 +1,6 @@
-"""The interface that decoding and the objectives rely on.
+"""The base class of all captioners, which is all that decoding and the objectives know of a model.
 
-B photos, N captions, R regions, F values a region, T steps, M tokens, D width, V words.
+Shapes: B photos, N captions, R regions, F values a region, T steps, M tokens, D width, V words.
 """
 
 from abc import ABC, abstractmethod
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from capsteer.annotate.text.vocabulary import PAD
-from capsteer.train.models.context import Context, Reading, Requests, Rows, assign_seats, send, spread
+from capsteer.train.models.context import Context, Reading, Requests, Rows, assign_slots, send, spread
 from capsteer.train.models.layers import ControlEmbedding
 
 # From the previous outputs (N, D) and the tokens (N,) that would be read next, the tokens to read instead.
@@ -19,7 +19,13 @@ ScheduledSampler = Callable[[Tensor, Tensor], Tensor]
 
 
 class Captioner(nn.Module, ABC):
-    points = False  # whether it writes NEXT to move on through the regions asked for
+    """A model that encodes a photo's regions once, and then writes in single steps from an explicit state.
+
+    A subclass takes `(settings, feature_size, words, levels)` and implements `encode`, `initial_state`,
+    `read` and `advance`. Teacher forcing, sampling and beam search are written once against those four.
+    """
+
+    points = False  # whether it writes NEXT to move on through the regions asked for; its entry sets this
 
     def __init__(self, width: int, words: int, levels: Sequence[int]) -> None:
         super().__init__()
@@ -45,46 +51,55 @@ class Captioner(nn.Module, ABC):
         """The rest of a step: the output (N, D) and the new state."""
 
     def condition(self, memory: Rows, requests: Requests) -> Context:
-        seats, seat = assign_seats(requests.photo)
-        seat, photo, levels, regions = (send(tensor, memory[0].device) for tensor in (seat, *requests))
-        return Context(memory, seats, seat, photo, self.embed_levels(levels), regions)
+        """The context in which the requested captions of the encoded photos are written."""
+        slots, slot = assign_slots(requests.photo)
+        slot, photo, levels, regions = (send(tensor, memory[0].device) for tensor in (slot, *requests))
+        return Context(memory, slots, slot, photo, self.embed_levels(levels), regions)
 
     def step(self, context: Context, state: Rows, reading: Reading) -> tuple[Tensor, Rows]:
+        """Read one token of each caption, and return the output (N, D) and the new state."""
         return self.advance(context, state, self.read(context, reading))
 
     def forward(self, context: Context, tokens: Tensor, redraw: ScheduledSampler | None = None) -> Tensor:
-        """Teacher forcing: the outputs (N, T, D) after each of the host's tokens (N, T); zeros after PAD."""
+        """The outputs (N, T, D) after each of the host's tokens (N, T), with zeros at PAD.
+
+        This is teacher forcing. For scheduled sampling, `redraw` chooses the tokens that each step really
+        reads.
+        """
+        device = context.device
         # With the longest caption first, each step needs only the leading rows.
         order = (tokens != PAD).sum(1).argsort(descending=True, stable=True)
-        steps, ranks = (tokens[order] != PAD).T.nonzero().T
-        live, places, device = (
-            steps.bincount().tolist(),
-            order[ranks] * tokens.shape[1] + steps,
-            context.device,
-        )
+        steps, rows = (tokens[order] != PAD).T.nonzero().T  # of all M tokens, step by step
+        captions = order[rows]
+        places = captions * tokens.shape[1] + steps
+        counts = steps.bincount().tolist()  # of the captions that have a token at each step
         reading = Reading.at(tokens, places, device)
-        parts = [Reading(*part) for part in zip(*(column.split(live) for column in reading), strict=True)]
-        hoisted = () if redraw else self.read(context.pick(send(order[ranks], device)), reading).split(live)
+        readings = [
+            Reading(*part) for part in zip(*(column.split(counts) for column in reading), strict=True)
+        ]
+        # Without scheduled sampling all tokens are known, and can be read at once.
+        if not redraw:
+            known_inputs = self.read(context.pick(send(captions, device)), reading).split(counts)
 
         context = context.pick(send(order, device))
         state = self.initial_state(context)
         outputs: list[Tensor] = []
         with self.time_loop(self):
-            for step, (count, part) in enumerate(zip(live, parts, strict=True)):
+            for step, (count, current) in enumerate(zip(counts, readings, strict=True)):
                 if count < len(context):
                     context = context.pick(torch.arange(count, device=device))
                     state = tuple(tensor[:count] for tensor in state)
                 if redraw and step:
-                    part = part._replace(token=redraw(outputs[-1][:count], part.token))
-                output, state = self.advance(
-                    context, state, hoisted[step] if hoisted else self.read(context, part)
-                )
+                    current = current._replace(token=redraw(outputs[-1][:count], current.token))
+                inputs = self.read(context, current) if redraw else known_inputs[step]
+                output, state = self.advance(context, state, inputs)
                 outputs.append(output)
         return spread(torch.cat(outputs), send(places, device), *tokens.shape)
 
     def logits(self, outputs: Tensor) -> Tensor:
-        """(..., V) from outputs (..., D). It is deterministic, so it can be repeated for chosen rows."""
+        """The logits (..., V) of outputs (..., D). They have no dropout, so they can be computed again."""
         return self.output(outputs)
 
     def log_probabilities(self, outputs: Tensor) -> Tensor:
+        """The log-probabilities (..., V) of the next token, in float32."""
         return self.logits(outputs).float().log_softmax(-1)

@@ -1,7 +1,9 @@
 """What a captioner is told: the requests, the context made from them, and the tokens that it reads.
 
-B photos, N captions, G seats a photo, S control signals, K regions to describe, T steps, M tokens, D width.
 Whatever decides a shape or a loop stays on the host, so that a GPU is never waited for.
+
+Shapes: B photos, N captions, G slots a photo, S control signals, K regions to describe, T steps, M tokens, D
+width.
 """
 
 from dataclasses import dataclass, replace
@@ -17,15 +19,17 @@ Rows = tuple[Tensor, ...]
 
 
 def pick(tensors: Rows, rows: Tensor) -> Rows:
+    """The chosen rows of each tensor."""
     return tuple(tensor.index_select(0, rows) for tensor in tensors)
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """The tensor on a device. The copy is not waited for."""
     return tensor.to(device, non_blocking=True)
 
 
 def spread(values: Tensor, places: Tensor, *shape: int) -> Tensor:
-    """`values` at their flat `places` in a grid of zeros."""
+    """A grid of the given shape, with `values` at their flat `places` and zeros elsewhere."""
     grid = values.new_zeros(torch.Size(shape).numel(), *values.shape[1:])
     return grid.index_copy(0, places, values).unflatten(0, shape)
 
@@ -33,7 +37,7 @@ def spread(values: Tensor, places: Tensor, *shape: int) -> Tensor:
 class Requests(NamedTuple):
     """What is asked of N captions, on the host."""
 
-    photo: Tensor  # (N,)
+    photo: Tensor  # (N,), each caption's row among the B photos
     levels: Tensor  # (N, S)
     regions: Tensor  # (N, K), rows of the photo's features in the order to describe them, then zeros
 
@@ -42,25 +46,27 @@ class Requests(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """Tokens to read, each with the words and the NEXTs of its caption up to and including it."""
+    """The tokens that a model reads, each with how far its caption has come, counting that token."""
 
     token: Tensor
-    words: Tensor
-    pointer: Tensor
+    words: Tensor  # the words so far
+    pointer: Tensor  # the NEXTs so far, which is the place of the current region in its sequence
 
     @classmethod
     def start(cls, count: int, device: torch.device) -> "Reading":
+        """The START token of `count` captions."""
         zeros = torch.zeros(count, dtype=torch.long, device=device)
         return cls(zeros + START, zeros, zeros)
 
     @classmethod
     def at(cls, tokens: Tensor, places: Tensor, device: torch.device) -> "Reading":
-        """From rows (N, T) that open with START, at flat `places` (M,)."""
+        """The tokens at the flat `places` (M,) of rows (N, T) that open with START."""
         pointer = (tokens == NEXT).cumsum(1)
         words = torch.arange(tokens.shape[1]) - pointer
         return cls(*(send(grid.flatten()[places], device) for grid in (tokens, words, pointer)))
 
     def then(self, token: Tensor) -> "Reading":
+        """The reading of the next step, after each caption has written `token`."""
         moves = token == NEXT
         return Reading(token, self.words + ~moves, self.pointer + moves)
 
@@ -72,16 +78,16 @@ class Reading(NamedTuple):
 class Context:
     """What stays fixed while N captions are written.
 
-    A photo's memory is never copied for its captions. Instead each caption has a seat in a grid (B, G),
-    where all captions of a photo attend to it in one product.
+    A photo's memory, which is its encoded regions, is never copied for its captions. Instead each caption has
+    a slot in a grid (B, G), so that all captions of a photo attend to it in one matrix multiplication.
     """
 
     memory: Rows  # a row per photo
-    seats: int  # G
-    seat: Tensor  # (N,)
-    photo: Tensor  # (N,)
-    control: Tensor  # (N, D)
-    regions: Tensor  # (N, K)
+    seats: int  # G, the slots that each photo has
+    seat: Tensor  # (N,), each caption's slot in the flattened grid
+    photo: Tensor  # (N,), each caption's row among the B photos
+    control: Tensor  # (N, D), the embedding of each caption's levels
+    regions: Tensor  # (N, K), as in Requests
 
     def __len__(self) -> int:
         return len(self.seat)
@@ -91,28 +97,33 @@ class Context:
         return self.seat.device
 
     def pick(self, rows: Tensor) -> Self:
-        """Captions that are picked twice share a seat, and so cannot attend. Use `repeat` for that."""
-        seat, photo, control, regions = pick((self.seat, self.photo, self.control, self.regions), rows)
-        return replace(self, seat=seat, photo=photo, control=control, regions=regions)
+        """The context of the chosen captions.
+
+        A caption that is picked twice has one slot for both copies, which then cannot attend. Use `repeat`
+        for that.
+        """
+        slot, photo, control, regions = pick((self.seat, self.photo, self.control, self.regions), rows)
+        return replace(self, seat=slot, photo=photo, control=control, regions=regions)
 
     def repeat(self, times: int) -> Self:
+        """The context with each caption repeated in slots of its own, as the beams of a search need."""
         copies = torch.arange(len(self) * times, device=self.device)
         repeated = self.pick(copies // times)
         return replace(repeated, seats=self.seats * times, seat=repeated.seat * times + copies % times)
 
     def by_photo(self, values: Tensor) -> Tensor:
-        """(B, G, ...) from (N, ...)."""
+        """The captions' values (N, ...) in their slots of the grid (B, G, ...)."""
         return spread(values, self.seat, len(self.memory[0]), self.seats)
 
     def by_caption(self, grid: Tensor) -> Tensor:
-        """(N, ...) from (B, G, ...)."""
+        """The captions' values (N, ...) out of the grid (B, G, ...)."""
         return grid.flatten(0, 1).index_select(0, self.seat)
 
 
-def assign_seats(photo: Tensor) -> tuple[int, Tensor]:
-    """G, and a distinct seat (N,) for each caption."""
+def assign_slots(photo: Tensor) -> tuple[int, Tensor]:
+    """The number G of slots that a photo needs, and a distinct slot (N,) for each caption."""
     ordered, order = photo.sort(stable=True)
     rank = torch.empty_like(photo)
     rank[order] = torch.arange(len(photo)) - torch.searchsorted(ordered, ordered)
-    seats = int(rank.max()) + 1
-    return seats, photo * seats + rank
+    slots = int(rank.max()) + 1
+    return slots, photo * slots + rank

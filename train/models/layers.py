@@ -1,6 +1,6 @@
-"""Parts that several architectures share.
+"""Layers that several architectures share. Equations are those of Zhu, Wang and Qu, Self-Annotated Training.
 
-B photos, N captions, G seats a photo, R regions, S control signals, M tokens, D width, H heads.
+Shapes: B photos, N captions, R regions, S control signals, D width, H heads.
 """
 
 import math
@@ -20,7 +20,10 @@ ATTENTION_DROPOUT_SHARE = 0.2
 
 
 class ControlEmbedding(nn.Module):
-    """Equations 1 and 2: one table holds the levels of all signals, and a caption's rows are summed."""
+    """The embedding of a caption's levels (equations 1 and 2).
+
+    One table holds the levels of all signals, and a caption's rows are summed.
+    """
 
     offsets: Tensor
 
@@ -31,7 +34,7 @@ class ControlEmbedding(nn.Module):
         self.register_buffer("offsets", offsets, persistent=False)
 
     def each(self, levels: Tensor) -> Tensor:
-        """(N, S, D) from (N, S)."""
+        """The embeddings (N, S, D) of levels (N, S), before they are summed."""
         return self.table(levels + self.offsets)
 
     def forward(self, levels: Tensor) -> Tensor:
@@ -39,15 +42,20 @@ class ControlEmbedding(nn.Module):
 
 
 class FeatureDropout(nn.Dropout):
-    """Noise in the photo rather than in the network, so it stays on for samples without dropout."""
+    """Dropout on region features.
+
+    It is noise in the photo rather than in the network, so it stays on when samples are drawn without
+    dropout.
+    """
 
 
 class RegionEmbedding(nn.Sequential):
+    """The projection of each region's features to the model's width."""
+
     def __init__(self, settings: ModelSettings, feature_size: int) -> None:
+        norm = nn.LayerNorm(feature_size, elementwise_affine=False)
         super().__init__(
-            nn.LayerNorm(feature_size, elementwise_affine=False)
-            if settings.normalize_features
-            else nn.Identity(),
+            norm if settings.normalize_features else nn.Identity(),
             FeatureDropout(settings.feature_dropout),
             nn.Linear(feature_size, settings.width),
             nn.ReLU(),
@@ -56,7 +64,7 @@ class RegionEmbedding(nn.Sequential):
 
 
 class WordEmbedding(nn.Module):
-    """Equation 3, for the attention LSTMs."""
+    """The input of an attention LSTM: a word's embedding plus that of its caption's levels (equation 3)."""
 
     def __init__(self, settings: ModelSettings, words: int) -> None:
         super().__init__()
@@ -84,9 +92,9 @@ class Norm(nn.Module):
 
 
 def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    """The new hidden and cell states, from gates (N, 4D) in the order of nn.LSTMCell.
+    """The new hidden and cell states of an LSTM, from gates (N, 4D) in the order of nn.LSTMCell.
 
-    That class cannot have a part of its input hoisted out of the loop, and ignores autocast on the CPU.
+    That class cannot have a part of its input computed outside the loop, and ignores autocast on the CPU.
     """
     write, keep, content, read = gates.float().chunk(4, -1)
     cell = keep.sigmoid() * cell + write.sigmoid() * content.tanh()
@@ -94,12 +102,14 @@ def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def initialise_lstm(width: int, *layers: nn.Module) -> None:
+    """Initialise the layers that make an LSTM's gates as nn.LSTMCell would."""
     for layer in layers:
         for parameter in layer.parameters():
             nn.init.uniform_(parameter, -(width**-0.5), width**-0.5)
 
 
 def masked_mean(regions: Tensor, mask: Tensor) -> Tensor:
+    """The mean (B, D) of each photo's real regions."""
     return (regions * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
 
@@ -109,7 +119,7 @@ def padding_of(mask: Tensor) -> Tensor:
 
 
 def split_heads(x: Tensor, parts: int, heads: int) -> Tensor:
-    """(parts, B, H, R, D/H) from (B, R, parts * D)."""
+    """A projection (B, R, parts * D) as (parts, B, H, R, D/H), where the parts may be keys and values."""
     return x.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4)
 
 
@@ -117,7 +127,7 @@ class Attention(nn.Dropout):
     """Multi-head attention without projections, with dropout on its weights."""
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, padding: Tensor | None) -> Tensor:
-        """(B, queries, D) from three (B, H, rows, D/H)."""
+        """The attended values (B, queries, D), from queries, keys and values (B, H, rows, D/H)."""
         # On a CPU in bfloat16, scaled_dot_product_attention takes 1.6 to 11 times as long at these sizes.
         scores = (queries @ keys.mT).float() * keys.shape[-1] ** -0.5
         weights = self((scores if padding is None else scores + padding).softmax(-1))
@@ -126,7 +136,7 @@ class Attention(nn.Dropout):
     def attend_to_photo(
         self, context: Context, queries: Tensor, keys: Tensor, values: Tensor, padding: Tensor
     ) -> Tensor:
-        """Queries (N, ..., D), each to the keys and values (B, H, R, D/H) of its caption's photo."""
+        """The attended values for queries (N, ..., D), each from its caption's photo (B, H, R, D/H)."""
         grid = context.by_photo(queries)
         [heads] = split_heads(grid.flatten(1, -2), 1, keys.shape[1])
         return context.by_caption(self.attend(heads, keys, values, padding).reshape(grid.shape))

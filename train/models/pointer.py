@@ -1,7 +1,8 @@
 """The region-pointer captioner (Lindh, Ross and Kelleher 2020). Equation numbers are that paper's.
 
-B photos, N captions, E entities, K regions to describe, F values a box, D width. A photo's features are
-(1 + E, F + 5), from `train.entities`: the whole photo, then its entities. Region 0 is the zero region.
+Shapes: N captions, E entities, K regions to describe, F values a box. A photo's features are (1 + E, F + 5),
+from `train.data.entities`: the whole photo, then its entities. Region 0 is the zero region, on which the
+pointer rests after the last one asked for.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,12 @@ COUNTED_REGIONS = 8  # more regions than this to go look alike
 
 
 class RegionPointer(Captioner):
+    """A two-layer LSTM that sees one region at a time, and writes NEXT to move on to the next.
+
+    Its memory is the first hidden and cell states, made from the whole photo, and each entity's part of the
+    gates. Its state is the hidden and cell states of both layers.
+    """
+
     points = True
 
     def __init__(
@@ -28,11 +35,10 @@ class RegionPointer(Captioner):
         width = settings.width
         super().__init__(width, words, levels)
         self.settings = settings
-        self.feature_dropout, self.dropout = (
-            FeatureDropout(settings.feature_dropout),
-            nn.Dropout(settings.dropout),
-        )
-        self.first_hidden, self.first_cell = (nn.Linear(feature_size, 2 * width) for _ in range(2))
+        self.feature_dropout = FeatureDropout(settings.feature_dropout)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.first_hidden = nn.Linear(feature_size, 2 * width)
+        self.first_cell = nn.Linear(feature_size, 2 * width)
         self.embed_words = nn.Embedding(words, width)
         if settings.positions:
             self.embed_positions = nn.Embedding(settings.max_words + 1, width)
@@ -69,7 +75,7 @@ class RegionPointer(Captioner):
         return hidden[0], cell[0], hidden[1], cell[1]
 
     def read(self, context: Context, reading: Reading) -> Tensor:
-        """The word's gates and the region's. The step that reads NEXT already sees the new region."""
+        """The word's and the region's parts of the gates. The step that reads NEXT sees the new region."""
         count = (context.regions > 0).sum(1)
         word = self.dropout(self.embed_words(reading.token)) + context.control
         if self.settings.positions:

@@ -1,7 +1,6 @@
 """A pre-norm Transformer (Vaswani et al. 2017) over regions, with control levels added to its words.
 
-B photos, N captions, R regions, T steps, M tokens, D width, H heads. Its state is each layer's keys and
-values so far, (N, 2, H, T, D/H).
+Shapes: N captions, T steps, M tokens, D width, H heads.
 """
 
 import math
@@ -19,12 +18,13 @@ from capsteer.train.settings import ModelSettings
 
 
 class Block(nn.Module):
-    """Self-attention and the feed-forward network, which are all of an encoder layer."""
+    """The weights that encoder and decoder layers both have: self-attention and a feed-forward network."""
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
-        self.attention, self.dropout = Attention(dropout), nn.Dropout(dropout)
+        self.attention = Attention(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.self_in = nn.Sequential(Norm(width), _xavier(nn.Linear(width, 3 * width), 3))
         self.self_out = _xavier(nn.Linear(width, width))
         self.feed_forward = nn.Sequential(
@@ -38,6 +38,8 @@ class Block(nn.Module):
 
 
 class EncoderLayer(Block):
+    """Self-attention among a photo's regions, and the feed-forward network."""
+
     def forward(self, x: Tensor, padding: Tensor) -> Tensor:
         queries, keys, values = split_heads(self.self_in(x), 3, self.heads)
         x = x + self.dropout(self.self_out(self.attention.attend(queries, keys, values, padding)))
@@ -45,6 +47,8 @@ class EncoderLayer(Block):
 
 
 class DecoderLayer(Block):
+    """Causal self-attention among a caption's tokens, attention to its photo, and a feed-forward network."""
+
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__(width, heads, dropout)
         self.keys_and_values = _xavier(nn.Linear(width, 2 * width), 2)
@@ -52,7 +56,7 @@ class DecoderLayer(Block):
         self.photo_out = _xavier(nn.Linear(width, width))
 
     def forward(self, x: Tensor, context: Context, photo: Rows, places: Tensor, causal: Tensor) -> Tensor:
-        """All tokens (M, D) at once. Only attention needs them at their `places` in the padded (N, T)."""
+        """The outputs of all tokens (M, D). Only attention needs them at their `places` in (N, T)."""
         shape = len(context), len(causal)
         queries, keys, values = split_heads(spread(self.self_in(x), places, *shape), 3, self.heads)
         attended = self.attention.attend(queries, keys, values, causal)
@@ -61,6 +65,7 @@ class DecoderLayer(Block):
         return self._finish(x, seen.flatten(0, 1).index_select(0, places))
 
     def step(self, x: Tensor, context: Context, photo: Rows, cache: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The output (N, D) of one new token a caption, and the cache with its key and value added."""
         new = self.self_in(x).view(len(x), 3, self.heads, 1, -1)
         cache = new[:, 1:] if cache is None else torch.cat([cache, new[:, 1:]], 3)
         keys, values = cache.unbind(1)
@@ -73,10 +78,17 @@ class DecoderLayer(Block):
 
 
 class Transformer(Captioner):
+    """An encoder of regions and a decoder of words.
+
+    Its memory is each decoder layer's keys, values and padding of the regions. Its state is each layer's keys
+    and values of the tokens so far, (N, 2, H, T, D/H).
+    """
+
     positions: Tensor
 
     def __init__(self, settings: ModelSettings, feature_size: int, words: int, levels: Sequence[int]) -> None:
-        width, heads, dropout = settings.width, settings.heads, settings.dropout * ATTENTION_DROPOUT_SHARE
+        width, heads = settings.width, settings.heads
+        dropout = settings.dropout * ATTENTION_DROPOUT_SHARE
         super().__init__(width, words, levels)
         self.heads = heads
         self.embed_regions = layers.RegionEmbedding(settings, feature_size)
@@ -94,7 +106,8 @@ class Transformer(Captioner):
         _xavier(self.output)
 
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
-        regions, padding = self.embed_regions(features.float()), layers.padding_of(mask)
+        regions = self.embed_regions(features.float())
+        padding = layers.padding_of(mask)
         for layer in self.encoder:
             regions = layer(regions, padding)
         regions = self.region_norm(regions)
@@ -111,18 +124,20 @@ class Transformer(Captioner):
     def advance(self, context: Context, state: Rows, inputs: Tensor) -> tuple[Tensor, Rows]:
         caches = []
         for index, layer in enumerate(self.decoder):
-            inputs, cache = layer.step(
-                inputs, context, _photo(context, index), state[index] if state else None
-            )
+            earlier = state[index] if state else None
+            inputs, cache = layer.step(inputs, context, _photo(context, index), earlier)
             caches.append(cache)
         return self.norm(inputs), tuple(caches)
 
     def forward(self, context: Context, tokens: Tensor, redraw: ScheduledSampler | None = None) -> Tensor:
+        """The outputs of teacher forcing, for all steps at once unless scheduled sampling needs a loop."""
         if redraw:
             return super().forward(context, tokens, redraw)
-        steps, device = tokens.shape[1], context.device
+        steps = tokens.shape[1]
+        device = context.device
         places = (tokens != PAD).flatten().nonzero().squeeze(1)
-        reading, places = Reading.at(tokens, places, device), send(places, device)
+        reading = Reading.at(tokens, places, device)
+        places = send(places, device)
         x = self.read(context.pick(places // steps), reading)
         causal = torch.full((steps, steps), -math.inf, device=device).triu(1)
         for index, layer in enumerate(self.decoder):
@@ -131,6 +146,7 @@ class Transformer(Captioner):
 
 
 def sinusoids(count: int, width: int) -> Tensor:
+    """The sinusoidal encodings (count, D) of the first positions."""
     angles = torch.arange(count)[:, None] * 10_000 ** (-torch.arange(0, width, 2) / width)
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width]
 
@@ -141,7 +157,7 @@ def _photo(context: Context, layer: int) -> Rows:
 
 
 def _xavier(layer: nn.Linear, parts: int = 1) -> nn.Linear:
-    """A layer that stands for several matrices starts as each of them would."""
+    """The layer with Xavier's initialisation, applied to each of the `parts` matrices that it joins."""
     for part in layer.weight.data.chunk(parts):
         nn.init.xavier_uniform_(part)
     return layer

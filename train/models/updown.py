@@ -1,6 +1,6 @@
 """UpDown (Anderson et al. 2018), with control levels added to its word embeddings.
 
-B photos, N captions, G seats a photo, R regions, D width, A attention width.
+Shapes: B photos, G slots a photo, R regions, A attention width.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,12 @@ from capsteer.train.settings import ModelSettings
 
 
 class UpDown(Captioner):
+    """Two LSTMs: the attention LSTM chooses where to look, and the language LSTM writes.
+
+    Its memory is the mean region's part of the attention LSTM's gates, and the regions' keys, values and
+    padding. Its state is the hidden and cell states of both LSTMs.
+    """
+
     def __init__(self, settings: ModelSettings, feature_size: int, words: int, levels: Sequence[int]) -> None:
         width = settings.width
         super().__init__(width, words, levels)
@@ -38,7 +44,8 @@ class UpDown(Captioner):
 
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
         features = features.float()
-        regions, mean = self.embed_regions(features), self.embed_mean(layers.masked_mean(features, mask))
+        regions = self.embed_regions(features)
+        mean = self.embed_mean(layers.masked_mean(features, mask))
         return self.photo_gates(mean), self.keys(regions), regions, layers.padding_of(mask)[:, 0]
 
     def initial_state(self, context: Context) -> Rows:
@@ -50,14 +57,14 @@ class UpDown(Captioner):
 
     def advance(self, context: Context, state: Rows, inputs: Tensor) -> tuple[Tensor, Rows]:
         _, keys, regions, padding = context.memory
-        looking, looking_cell, language, language_cell = state
-        gates = inputs + self.state_gates(torch.cat([language, looking], -1))
-        looking, looking_cell = layers.lstm_cell(gates, looking_cell)
+        attention, attention_cell, language, language_cell = state
+        gates = inputs + self.state_gates(torch.cat([language, attention], -1))
+        attention, attention_cell = layers.lstm_cell(gates, attention_cell)
 
-        mixed = (context.by_photo(self.query(looking))[:, :, None] + keys[:, None]).tanh_()  # (B, G, R, A)
+        mixed = (context.by_photo(self.query(attention))[:, :, None] + keys[:, None]).tanh_()  # (B, G, R, A)
         weights = (self.score(mixed).squeeze(-1) + padding).softmax(-1)
         glimpse = context.by_caption(weights @ regions)
 
-        gates = self.language_gates(torch.cat([glimpse, looking, language], -1))
+        gates = self.language_gates(torch.cat([glimpse, attention, language], -1))
         language, language_cell = layers.lstm_cell(gates, language_cell)
-        return self.dropout(language), (looking, looking_cell, language, language_cell)
+        return self.dropout(language), (attention, attention_cell, language, language_cell)

@@ -1,6 +1,6 @@
-"""What every objective is, and what they share.
+"""The interface of an objective, and the helpers that objectives share.
 
-N captions, T steps, M tokens, D width, V words.
+Shapes: N captions, T steps, M tokens, D width, V words.
 """
 
 from typing import Protocol
@@ -16,13 +16,16 @@ TOKENS = "tokens"  # the figure that says how many the loss is a mean of
 
 
 class Objective(Protocol):
+    """A function from a model and a batch to a loss, and to figures for the log that include TOKENS."""
+
     def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepFigures]: ...
 
 
 def outputs_at(outputs: Tensor, counted: Tensor) -> Tensor:
-    """(M, D) at the M true places of the host's `counted` (N, T)."""
+    """The outputs (M, D) at the M true places of the host's `counted` (N, T)."""
     return outputs.flatten(0, 1).index_select(0, send(counted.flatten().nonzero().squeeze(1), outputs.device))
 
 
 def token_log_probabilities(log_p: Tensor, tokens: Tensor) -> Tensor:
+    """The log-probabilities (M,) of the host's tokens (M,), out of those of all words (M, V)."""
     return log_p.gather(1, send(tokens, log_p.device)[:, None]).squeeze(1)

@@ -16,7 +16,10 @@ from capsteer.train.settings import CrossEntropySettings
 
 @dataclass(frozen=True)
 class CrossEntropy:
-    """Equation 4, averaged over tokens. Smoothing is a KL loss that spreads its mass over the wrong words."""
+    """The cross-entropy of the reference captions (equation 4), averaged over tokens.
+
+    With label smoothing it is the KL divergence from a target that spreads that share over the wrong words.
+    """
 
     settings: CrossEntropySettings
 
@@ -27,8 +30,10 @@ class CrossEntropy:
         log_p = model.log_probabilities(outputs_at(outputs, real))
         right = token_log_probabilities(log_p, batch.tokens[real])
         figures: StepFigures = {TOKENS: len(right)}
-        if not (smoothing := self.settings.label_smoothing):
+        smoothing = self.settings.label_smoothing
+        if not smoothing:
             return -right.mean(), figures
-        on_right, on_each_wrong = 1 - smoothing, smoothing / (log_p.shape[1] - 1)
+        on_right = 1 - smoothing
+        on_each_wrong = smoothing / (log_p.shape[1] - 1)
         entropy = -on_right * math.log(on_right) - smoothing * math.log(on_each_wrong)
         return -(on_right * right + on_each_wrong * (log_p.sum(1) - right)).mean() - entropy, figures

@@ -1,7 +1,6 @@
-"""Objectives turn a model and a batch into a loss, with figures for the log.
+"""The objectives that learn from a model's own samples: reinforcement learning and self-annotated training.
 
-N captions, T steps, M tokens, D width, V words.
-Equations are those of Zhu, Wang and Qu, Self-Annotated Training.
+Equations are those of Zhu, Wang and Qu, Self-Annotated Training. Shapes: N captions, T steps, D width.
 """
 
 from dataclasses import dataclass, replace
@@ -22,7 +21,7 @@ from capsteer.train.objectives.rewards import Assessment, Assessor, advantages, 
 
 @dataclass(frozen=True)
 class Samples:
-    """Samples, each drawn at the levels and for the regions of a reference."""
+    """A batch's sampled captions, each drawn at the levels and for the regions of a reference."""
 
     memory: Rows
     rules: Rules
@@ -34,7 +33,7 @@ class Samples:
 
 @dataclass(frozen=True)
 class PolicyGradient:
-    """What the objectives that learn from their own samples share."""
+    """The base of the objectives that draw samples, and weigh their log-probabilities by an advantage."""
 
     assess: Assessor
     max_words: int
@@ -43,21 +42,24 @@ class PolicyGradient:
     samples: int = 1  # for each reference
 
     def draw(self, model: Captioner, batch: Batch) -> Samples:
+        """Sample a caption for each request of the batch, and assess it."""
         if not self.dropout:
             for layer in model.modules():
                 layer.training = isinstance(layer, FeatureDropout)
         memory = model.encode(batch.features, batch.mask)
         context = model.condition(memory, batch.requests)
         rules = Rules.open(context, self.max_words, model.points)
-        tokens, outputs = sample(model, context, rules, self.temperature, chances=batch.chances(rules.steps))
+        uniforms = batch.random_numbers(rules.steps)
+        tokens, outputs = sample(model, context, rules, self.temperature, chances=uniforms)
         tokens = tokens.cpu()  # the one wait for a GPU: rewards and tags are computed on the host
         assessment = self.assess(tokens, batch)
         missed = (assessment.levels != batch.requests.levels).any(1)
         return Samples(memory, rules, tokens, outputs, assessment, missed)
 
     def loss(self, model: Captioner, samples: Samples, advantage: Tensor, rows: Tensor) -> Tensor:
-        """Advantage-weighted log-probabilities of the chosen rows, over the batch's token count."""
-        tokens, device = samples.tokens, samples.outputs.device
+        """The chosen rows' negative log-probabilities times their advantage, over the batch's token count."""
+        tokens = samples.tokens
+        device = samples.outputs.device
         counted = (tokens != PAD) & rows[:, None]
         places = counted.flatten().nonzero().squeeze(1)
         captions = send(places // tokens.shape[1], device)
@@ -70,6 +72,11 @@ class PolicyGradient:
 
     @staticmethod
     def figures(samples: Samples, advantage: Tensor, relabelled: float) -> StepFigures:
+        """The step's figures for the log, in percent apart from the token count.
+
+        `relabelled` is the percentage of all samples that are trained on under other levels than were asked
+        for.
+        """
         return {
             TOKENS: int((samples.tokens != PAD).sum()),
             "reward": 100 * float(samples.assessment.cider.mean()),
@@ -82,17 +89,20 @@ class PolicyGradient:
 
 @dataclass(frozen=True)
 class Reinforce(PolicyGradient):
-    """Equation 6. With an alignment weight, the reward is that of equation 10."""
+    """REINFORCE on CIDEr-D (equation 6). With an alignment weight, the reward is that of equation 10."""
 
     alignment_weight: float = 0.0
 
     def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepFigures]:
         batch = batch.repeat(self.samples)
-        samples, device = self.draw(model, batch), batch.features.device
-        reward, extra = send(torch.from_numpy(samples.assessment.cider).float(), device), StepFigures()
+        device = batch.features.device
+        samples = self.draw(model, batch)
+        reward = send(torch.from_numpy(samples.assessment.cider).float(), device)
+        extra: StepFigures = {}
         if self.alignment_weight:
-            levels = batch.requests.levels, samples.assessment.levels
-            alignment = alignment_reward(*(model.embed_levels.each(send(each, device)) for each in levels))
+            asked = model.embed_levels.each(send(batch.requests.levels, device))
+            produced = model.embed_levels.each(send(samples.assessment.levels, device))
+            alignment = alignment_reward(asked, produced)
             reward = reward + self.alignment_weight * alignment
             extra["alignment_reward"] = 100 * alignment.mean()
         advantage = advantages(reward, send(torch.from_numpy(batch.group), device))
@@ -102,24 +112,25 @@ class Reinforce(PolicyGradient):
 
 @dataclass(frozen=True)
 class SelfAnnotated(PolicyGradient):
-    """Algorithm 1: the better samples are reinforced under the levels that they really have."""
+    """Self-annotated training (algorithm 1): better samples are reinforced under their own levels."""
 
     def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepFigures]:
         batch = batch.repeat(self.samples)
         samples = self.draw(model, batch)
-        advantage = advantages(
-            torch.from_numpy(samples.assessment.cider).float(), torch.from_numpy(batch.group)
-        )
+        reward = torch.from_numpy(samples.assessment.cider).float()
+        advantage = advantages(reward, torch.from_numpy(batch.group))
         better = advantage > 0  # equation 8
 
         # Equation 7. Samples without an advantage have no gradient, so they need no second pass.
-        if len(rows := (samples.missed & better).nonzero().squeeze(1)):
-            relabelled = batch.requests._replace(levels=samples.assessment.levels).pick(rows)
-            rescored = teacher_force(model, model.condition(samples.memory, relabelled), samples.tokens[rows])
+        relabelled = samples.missed & better
+        if relabelled.any():
+            rows = relabelled.nonzero().squeeze(1)
+            requests = batch.requests._replace(levels=samples.assessment.levels).pick(rows)
+            rescored = teacher_force(model, model.condition(samples.memory, requests), samples.tokens[rows])
             outputs = samples.outputs.index_copy(0, send(rows, rescored.device), rescored)
             samples = replace(samples, outputs=outputs)
         loss = self.loss(model, samples, advantage, better)
-        return loss, self.figures(samples, advantage, _percent(samples.missed & better))
+        return loss, self.figures(samples, advantage, _percent(relabelled))
 
 
 def _percent(flags: Tensor) -> float:

@@ -60,14 +60,14 @@ def test_a_wide_beam_is_exhaustive_search(model, context):
     assert expected != written(beam_search(model, context, up_to(3, context), 1))
 
 
-def test_a_wide_beam_is_exhaustive_within_limits_and_a_judges_verdict(model, context):
+def test_a_wide_beam_is_exhaustive_within_limits_and_under_a_penalty(model, context):
     rules = replace(up_to(3, context), fewest=torch.full((12,), 2), unfinished=torch.arange(8) == 5)
     allowed = [words for words in all_captions(2, 3) if words[-1] != 5 and 7 in words]
     found = beam_search(model, context, rules, 40, lambda _, rows: [1e3 * (7 not in row) for row in rows])
     assert written(found) == exhaustive(model, context, allowed, 4)
 
 
-def test_batch_mates_do_not_change_a_search(model, context):
+def test_the_rest_of_the_batch_does_not_change_a_search(model, context):
     together = written(beam_search(model, context, up_to(6, context), 2))
     alone = [one(context, row) for row in range(12)]
     assert together == [written(beam_search(model, each, up_to(6, each), 2))[0] for each in alone]

@@ -88,7 +88,7 @@ def test_a_start_that_does_not_fit_the_annotations_is_refused(cli, project, tmp_
         stages.train_on_samples(FinetuneSettings(), start, annotations, features, tmp_path)
 
 
-def test_preparing_batches_ahead_changes_no_weight(cli, project, monkeypatch):
+def test_prefetching_batches_changes_no_weight(cli, project, monkeypatch):
     expected = weights(train(cli, project, "train-xe"))
 
     def in_turn(items, prepare, _):
