@@ -14,7 +14,6 @@ from capsteer.common.settings import Settings
 from capsteer.extract.detectors.backbone_config import DEFAULT_BACKBONE
 from capsteer.extract.detectors.entry import DetectorEntry
 from capsteer.extract.detectors.registry import DETECTORS
-from capsteer.extract.store.files import EXTRACTOR as EXTRACTOR
 
 # Summaries of the registry, for programs that read them. To change a value, change the detector's entry.
 DEFAULT_WEIGHTS = {name: entry.default_weights for name, entry in DETECTORS.items() if entry.default_weights}

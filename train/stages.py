@@ -13,7 +13,7 @@ from capsteer.common.devices import pick_device, threads_for
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import read_document
 from capsteer.common.settings import Outcome
-from capsteer.extract.settings import EXTRACTOR
+from capsteer.extract.store.files import EXTRACTOR
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import log_frequencies

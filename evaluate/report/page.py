@@ -9,9 +9,8 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from capsteer.annotate.annotations import STATISTICS
 from capsteer.annotate.summary.display import split_rows
-from capsteer.common.io.files import read_document
+from capsteer.annotate.summary.statistics import read_statistics
 from capsteer.common.settings import Outcome
 from capsteer.evaluate.artifacts import REPORT, TABLES
 from capsteer.evaluate.report.curves import training_curves
@@ -34,7 +33,7 @@ def write_report(
 
     `photos` is the size of a gallery, and `manifests` are those of the stages behind the models, by label.
     """
-    statistics = read_document(gallery.annotations / STATISTICS)
+    statistics = read_statistics(gallery.annotations)
     scores = score_tables(models, statistics, has_table_3_rewards(manifests.values()))
     header, *rows = split_rows(statistics)
     corpus = Table(

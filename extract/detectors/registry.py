@@ -51,13 +51,6 @@ def load_detector(settings: FeatureSettings, device: str = "auto") -> Detector:
     return resolve_name(entry.factory)(settings, chosen)
 
 
-def require_detectron2() -> None:
-    """Refuse, with the remedy, unless detectron2 works on the CPU."""
-    from capsteer.extract.detectors.rcnn import engines
-
-    engines.require_detectron2()
-
-
 def detect_one(detector: Detector, photo: Image, boxes: np.ndarray | None = None) -> Regions:
     """The regions of one photo: the given boxes, or else those that the detector finds."""
     return detector.detect([Resized(photo.size, detector.resize(photo), boxes)])[0]

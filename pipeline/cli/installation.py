@@ -98,12 +98,9 @@ def _java() -> str:
 def _detectron2() -> str:
     import torch
 
-    from capsteer.extract.detectors.rcnn.engines import detectron2_fault
-    from capsteer.extract.detectors.registry import require_detectron2
+    from capsteer.extract.detectors.rcnn.engines import require_detectron2
 
-    require_detectron2()
-    if fault := detectron2_fault(torch.device("cuda" if torch.cuda.is_available() else "cpu")):
-        raise UserError(f"It {fault}. faster-rcnn-vg runs without it.")
+    require_detectron2(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     return metadata.version("detectron2")
 
 

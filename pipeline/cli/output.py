@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from capsteer.annotate.annotations import STATISTICS
 from capsteer.annotate.chunks.chunker import with_next
 from capsteer.annotate.summary.display import summarise
+from capsteer.annotate.summary.statistics import read_statistics
 from capsteer.common.console import aligned, say
-from capsteer.common.io.files import read_document
 from capsteer.common.io.tables import read_table
 from capsteer.evaluate.artifacts import PREDICTIONS, REPORT, SHUFFLED, VARIATIONS, read_metrics, read_request
 from capsteer.pipeline.cache.runner import Step
@@ -47,7 +46,7 @@ def result_records(command: str, steps: Mapping[str, Step], targets: Sequence[st
         manifest = steps[target].manifest or {}
         record = step_record(steps[target]) | {"counts": manifest["counts"], "skipped": manifest["skipped"]}
         if command == "annotate":
-            record["statistics"] = read_document(folder / STATISTICS)
+            record["statistics"] = read_statistics(folder)
         if command == "evaluate":
             record["metrics"] = read_metrics(folder)
         if command in ("report", "ablation", "demo"):

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from capsteer.annotate.corpus.detect_layout import detect_layout, photo_folders
 from capsteer.annotate.corpus.photos import photo_files
+from capsteer.annotate.readers.registry import reader_for
 from capsteer.annotate.settings import CorpusSettings
 from capsteer.annotate.stages.corpus import build_corpus
 from capsteer.common.console import aligned, say
@@ -31,13 +32,16 @@ def init(
     ] = None,
     captions: Annotated[str, Option(metavar="NAME", help="Read this caption file, if DIR has several.")] = "",
     as_json: AsJson = False,
+    encoding: Annotated[
+        str, Option(metavar="NAME", help="Read the caption files in this encoding, such as cp1251.")
+    ] = "",
 ) -> None:
     """Look at a folder, and write a recipe that reads it."""
     out = out or data / "recipe.toml"
     if out.exists():
         raise UserError(f"{out} exists already. Delete it, or choose another name with --out FILE.")
-    corpus = detect_layout(data, captions)
-    photos_only = corpus["format"] == "photos"
+    corpus = detect_layout(data, captions, encoding)
+    photos_only = not reader_for(corpus["format"]).has_captions
     if photos_only:
         say("Found photos, and no captions.")
         recipe = 'extends = "photos"\n'

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from capsteer.annotate.chunks.mentions import BOXES
 from capsteer.annotate.corpus.photos import locate_photos, photo_files, photo_places
+from capsteer.annotate.readers.registry import reader_for
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import value_digest
 from capsteer.common.io.tables import read_columns
@@ -33,7 +34,11 @@ def features_stage(job: Job) -> Stage:
 
 def can_pool_boxes(job: Job) -> bool:
     """Whether the corpus has boxes, and the job a detector to pool them."""
-    return job.recipe.corpus.format == "entities" and job.recipe.features.detector_entry.finds_regions
+    return _has_boxes(job) and job.recipe.features.detector_entry.finds_regions
+
+
+def _has_boxes(job: Job) -> bool:
+    return reader_for(job.recipe.corpus.format).has_boxes
 
 
 def box_features_stage(job: Job) -> Stage:
@@ -122,7 +127,7 @@ def _given_boxes(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[s
 def _boxes_file(job: Job, settings: FeatureSettings, inputs: Folders) -> Path:
     """The file that `features.boxes` names: the corpus's own, or one in the data or current folder."""
     if settings.boxes == FROM_CORPUS:
-        if job.recipe.corpus.format != "entities":
+        if not _has_boxes(job):
             raise UserError("features.boxes is 'corpus', but this corpus has no boxes. Name a file of boxes.")
         return inputs["corpus"] / BOXES
     name = Path(settings.boxes).expanduser()

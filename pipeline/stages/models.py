@@ -11,16 +11,16 @@ from capsteer.common.settings import Outcome
 from capsteer.evaluate.artifacts import PREDICTIONS, REQUEST, VARIATIONS
 from capsteer.evaluate.metrics.scorer import installed_java_metrics
 from capsteer.evaluate.protocols import evaluate_predictions
-from capsteer.extract.settings import EXTRACTOR
+from capsteer.extract.store.files import EXTRACTOR, REGIONS
 from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage, all_settings_but
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipes.schema import Recipe
 from capsteer.pipeline.stages.features import BOX_FEATURES, FROM_CORPUS
 from capsteer.train.data.preflight import check_trainable
+from capsteer.train.models.registry import CAPTIONERS
 from capsteer.train.settings import MODEL_CARD, WEIGHTS, ModelSettings, ModelStage, PointerSettings
 
 MODEL_STAGES: tuple[str, ...] = get_args(ModelStage)
-REGIONS = "regions.parquet"
 PER_MODEL_STAGES = ("predict", "evaluate")
 
 
@@ -121,11 +121,11 @@ class ModelStages:
 
     def _features(self, model: str) -> tuple[str, list[str]]:
         """The label of the features that a model reads, and the files of them that decide its result."""
-        if not isinstance(self._captioner(model), PointerSettings):
+        if not CAPTIONERS[self._captioner(model).architecture].points:
             return "features", [EXTRACTOR]
         # A pointer model reads where the boxes lie, which the extractor's digest of features leaves out.
         features = self.recipe.features
-        pooled = features.boxes == FROM_CORPUS and features.detector != "imported"
+        pooled = features.boxes == FROM_CORPUS and features.detector_entry.finds_regions
         return "features" if pooled else BOX_FEATURES, [EXTRACTOR, REGIONS]
 
     def _cross_entropy(self, name: str) -> Stage:
@@ -163,7 +163,7 @@ class ModelStages:
 
         return Stage(
             name,
-            2,
+            3,
             run,
             {name: settings},
             keyed=all_settings_but("save_seconds", settings),

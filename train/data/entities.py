@@ -11,8 +11,7 @@ import numpy as np
 
 from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.common.errors import UserError
-from capsteer.common.io.files import read_document
-from capsteer.extract.settings import EXTRACTOR
+from capsteer.extract.store.extractor import ExtractorRecord
 from capsteer.extract.store.index import FeatureStore
 
 GEOMETRY = 5  # left, top, right and bottom as shares of the photo, and the number of boxes
@@ -39,7 +38,7 @@ class EntityStore:
         self._store = store
         self._boxes = store.boxes()
         self._entities = {photo.image_id: photo.entities for photo in photos}
-        given = read_document(store.folder / EXTRACTOR)["given_boxes"]
+        given = ExtractorRecord.read(store.folder).given_boxes
         for image_id, entities in self._entities.items():
             if not given or max(map(max, entities), default=0) >= len(self._boxes[image_id]):
                 raise UserError(

@@ -2,17 +2,19 @@
 
 from pathlib import Path
 
-from capsteer.annotate.annotations import STATISTICS, read_scheme
+from capsteer.annotate.annotations import read_scheme
+from capsteer.annotate.summary.statistics import read_statistics
 from capsteer.common.errors import UserError
-from capsteer.common.io.files import read_document
 from capsteer.train.settings import CaptionerSettings
 
 
 def check_trainable(model: CaptionerSettings, annotations: Path) -> None:
     """Refuse annotations with too few photos or words, or with a length level that the model cannot reach."""
-    scheme, statistics = read_scheme(annotations), read_document(annotations / STATISTICS)
+    scheme = read_scheme(annotations)
+    statistics = read_statistics(annotations)
     for split in ("train", "val"):
-        check_split_size(split, statistics["splits"].get(split, {}).get("photos", 0))
+        figures = statistics["splits"].get(split)
+        check_split_size(split, figures["photos"] if figures else 0)
     if not statistics["vocabulary"]:
         raise UserError(f"No training word occurs {scheme.min_count} times. Lower annotate.min_count.")
     if "length" in model.controls and model.max_words <= scheme.length_edges[-1]:

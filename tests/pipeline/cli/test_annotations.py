@@ -119,6 +119,14 @@ def test_init_writes_a_recipe_that_finds_captions_splits_and_photos(cli, tmp_pat
     assert "exists already" in cli("init", data, code=2).err
 
 
+def test_init_keeps_a_named_encoding_in_the_recipe(cli, tmp_path):
+    (tmp_path / "captions.csv").write_bytes("image,caption\na.jpg,собака бежит".encode("cp1251"))
+    assert "cp-none" in cli("init", tmp_path, "--encoding", "cp-none", code=2).err
+    recipe = cli("init", tmp_path, "--encoding", "cp1251").out.strip()
+    corpus = cli("corpus", "--recipe", recipe, "--data", tmp_path, "--work", tmp_path / "work").out.strip()
+    assert read_table(Path(corpus) / "captions.parquet")["text"].to_pylist() == ["собака бежит"]
+
+
 def test_init_does_not_guess(cli, tmp_path):
     assert "no captions and no photos" in cli("init", tmp_path, code=2).err
     write(tmp_path, {"a.jpg": ""})
