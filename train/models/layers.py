@@ -128,7 +128,7 @@ class Attention(nn.Dropout):
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, padding: Tensor | None) -> Tensor:
         """The attended values (B, queries, D), from queries, keys and values (B, H, rows, D/H)."""
-        # On a CPU in bfloat16, scaled_dot_product_attention takes 1.6 to 11 times as long at these sizes.
+        # On a Zen 4 in bfloat16, scaled_dot_product_attention takes 1.6 to 11 times as long at these sizes.
         scores = (queries @ keys.mT).float() * keys.shape[-1] ** -0.5
         weights = self((scores if padding is None else scores + padding).softmax(-1))
         return (weights @ values).transpose(1, 2).flatten(2)
