@@ -98,9 +98,8 @@ class LoopSettings(Settings):
     decay: float = Field(default=0.8, gt=0, le=1)
     decay_every: int = Field(default=3, ge=1)
     warmup_steps: int = Field(default=0, ge=0)  # of Noam's schedule; 0 turns it off
-    patience: int = Field(
-        default=0, ge=0
-    )  # epochs without a new best before the rate is halved; 0 never does
+    # The epochs without a new best after which the rate is halved; 0 turns it off.
+    patience: int = Field(default=0, ge=0)
     adam_beta2: float = Field(default=0.999, gt=0, lt=1)
     adam_epsilon: float = Field(default=1e-8, gt=0)
     clip: float = Field(default=0.1, ge=0)  # the largest magnitude of a gradient's element; 0 turns it off
