@@ -17,7 +17,6 @@ from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipes.schema import Recipe
 from capsteer.pipeline.stages.features import BOX_FEATURES, FROM_CORPUS
 from capsteer.train.data.preflight import check_trainable
-from capsteer.train.models.registry import CAPTIONERS
 from capsteer.train.settings import MODEL_CARD, WEIGHTS, ModelSettings, ModelStage, PointerSettings
 
 MODEL_STAGES: tuple[str, ...] = get_args(ModelStage)
@@ -121,7 +120,7 @@ class ModelStages:
 
     def _features(self, model: str) -> tuple[str, list[str]]:
         """The label of the features that a model reads, and the files of them that decide its result."""
-        if not CAPTIONERS[self._captioner(model).architecture].points:
+        if not self._captioner(model).points:
             return "features", [EXTRACTOR]
         # A pointer model reads where the boxes lie, which the extractor's digest of features leaves out.
         features = self.recipe.features

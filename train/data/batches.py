@@ -42,9 +42,8 @@ class Batch:
     tokens: Tensor  # (N, T), closed by END
     references: list[list[list[int]]]  # by photo, or by region sequence; over-long captions are among them
     group: np.ndarray  # (N,), each caption's place in `references`
-    seeds: Sequence[
-        int
-    ] = ()  # one for each photo, so that its samples do not depend on the rest of the batch
+    # One for each photo, so that its samples do not depend on the rest of the batch.
+    seeds: Sequence[int] = ()
 
     def random_numbers(self, steps: int) -> Tensor:
         """Uniform random numbers (T, N), one for each token that sampling may draw."""
