@@ -32,6 +32,10 @@ class CorpusSettings(Settings):
     photo_folders: list[str] = Field(default=["images", "Images", "."], min_length=1)
     # The encoding of caption files and split lists that are not Unicode, such as cp1251.
     encoding: str = ""
+    # Keep at most so many photos of a split, evenly spaced in the caption file's order; 0 keeps all.
+    most_train_photos: int = Field(default=0, ge=0)
+    most_val_photos: int = Field(default=0, ge=0)
+    most_test_photos: int = Field(default=0, ge=0)
 
     @field_validator("format")
     @classmethod

@@ -30,7 +30,7 @@ class FeatureSettings(Settings):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"  # auto is the device's fastest
 
     # For DETR.
-    backbone: str = DEFAULT_BACKBONE  # the timm network that regions are pooled from
+    backbone: str = DEFAULT_BACKBONE  # the timm or transformers network that regions are pooled from
     pixel_statistics: Literal["backbone", "imagenet"] = "backbone"  # whose mean and deviation it is fed with
     image_size: int = Field(default=320, ge=64, le=1333)  # photos are squashed to a square of this side
     grid: int = Field(default=2, ge=0, le=10)  # the cells of a grid with so many rows and columns are regions

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
@@ -54,6 +54,10 @@ def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
         kept[caption_id] = caption
     if not kept:
         raise UserError(f"{some_of(sources.captions)} holds no usable captions. Add some, or check the file.")
+    for image_id in _surplus_photos(files, splits, settings):
+        notes.skip(f"photos beyond corpus.most_{splits[image_id]}_photos", image_id)
+        del files[image_id]
+    kept = {caption_id: caption for caption_id, caption in kept.items() if caption.image_id in files}
 
     columns = {
         "caption_id": list(kept),
@@ -70,6 +74,23 @@ def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     notes.save(out)
     counts: dict[str, float] = {f"{split} photos": kept_splits.count(split) for split in SPLITS}
     return Outcome(counts | {"captions": len(kept)}, notes.skipped)
+
+
+def _surplus_photos(
+    photos: Iterable[str], splits: Mapping[str, Split], settings: CorpusSettings
+) -> list[str]:
+    """The photos that the limits on the splits' sizes leave out.
+
+    The kept ones are evenly spaced, so a limit that is a multiple of another keeps all of that one's photos.
+    """
+    limits = settings.most_train_photos, settings.most_val_photos, settings.most_test_photos
+    surplus = []
+    for split, limit in zip(SPLITS, limits, strict=True):
+        members = [photo for photo in photos if splits[photo] == split]
+        if 0 < limit < len(members):
+            chosen = {place * len(members) // limit for place in range(limit)}
+            surplus += [photo for place, photo in enumerate(members) if place not in chosen]
+    return surplus
 
 
 def _read(
@@ -135,6 +156,8 @@ def _read_excluded(
 def build_photo_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     """Write a corpus of all photos in the photo folder, with hashed splits and no captions."""
     names = list_photos(settings, data)
+    surplus = set(_surplus_photos(names, {name: hashed_split(name) for name in names}, settings))
+    names = [name for name in names if name not in surplus]
     ids = pa.array(names, pa.string())
     nothing = pa.array([], pa.string())
     splits = pa.array(map(hashed_split, names), pa.string())

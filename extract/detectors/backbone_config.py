@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from capsteer.extract.detectors import hub
 
@@ -30,7 +29,7 @@ def was_misread(settings: FeatureSettings) -> bool:
     if settings.backbone == DEFAULT_BACKBONE:
         return False
     try:
-        architecture, statistics = _read_config(settings.backbone)
+        architecture, statistics = _architecture_and_statistics(settings.backbone)
     except Exception:  # loading the backbone reports the same fault, but a stored result may still be used
         return False
     if statistics != (IMAGENET_MEAN, IMAGENET_STD) and settings.pixel_statistics == "backbone":
@@ -38,10 +37,14 @@ def was_misread(settings: FeatureSettings) -> bool:
     return bool(CHANNELS_LAST.match(architecture))
 
 
-def _read_config(backbone: str) -> tuple[str, tuple[tuple[float, ...], ...]]:
+def read_config(backbone: str) -> dict[str, Any]:
+    """The content of the backbone's config.json."""
+    return json.loads(hub.model_file(backbone, hub.CONFIG).read_bytes())
+
+
+def _architecture_and_statistics(backbone: str) -> tuple[str, tuple[tuple[float, ...], ...]]:
     """The backbone's architecture, and the mean and deviation of its pixels."""
-    path = Path(backbone, hub.CONFIG) if Path(backbone).is_dir() else hub.small_file(backbone, hub.CONFIG)
-    config = json.loads(path.read_bytes())
+    config = read_config(backbone)
     own = config.get("pretrained_cfg", config)  # older repositories have one flat table
     statistics = tuple(own.get("mean", IMAGENET_MEAN)), tuple(own.get("std", IMAGENET_STD))
     return str(config["architecture"]), statistics

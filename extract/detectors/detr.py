@@ -1,4 +1,4 @@
-"""DETR as a proposer, and the detector that pools its boxes from a timm network.
+"""DETR as a proposer, and the detector that pools its boxes from a backbone.
 
 The regions are the whole photo, the cells of a grid (which hold the scenery that DETR has no class for), and
 then the objects, surest first.
@@ -18,7 +18,7 @@ from transformers.utils import logging
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.backbone_config import IMAGENET_MEAN, IMAGENET_STD
 from capsteer.extract.detectors.composed import ComposedDetector, Proposals, normalise
-from capsteer.extract.detectors.encoders import TimmEncoder
+from capsteer.extract.detectors.encoders import TimmEncoder, TransformersEncoder, load_encoder
 from capsteer.extract.detectors.precision import computing_in, network_dtype
 from capsteer.extract.regions import NO_LABEL, ClassNames, Labels
 from capsteer.extract.settings import FeatureSettings
@@ -49,10 +49,10 @@ class DetrDetector(ComposedDetector):
     """The detector `detr`, which has DETR as its proposer and `features.backbone` as its encoder."""
 
     proposer: DetrProposer
-    encoder: TimmEncoder
+    encoder: TimmEncoder | TransformersEncoder
 
     def __init__(self, settings: FeatureSettings, device: torch.device) -> None:
-        super().__init__(DetrProposer(settings, device), TimmEncoder(settings, device), device)
+        super().__init__(DetrProposer(settings, device), load_encoder(settings, device), device)
         self.settings = settings
         self.dtype = self.encoder.dtype
 

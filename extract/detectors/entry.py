@@ -35,6 +35,7 @@ class DetectorEntry:
     settings: tuple[str, ...] = ()
     default_weights: str = ""
     version: int = FIRST_VERSION  # raise it when the same settings give other features
+    gives_vision_tokens: bool = False  # whether its regions are what the pretrained captioner reads
 
     finds_regions: ClassVar[bool] = True  # whether it can be run on photos, new ones included
     address_settings: ClassVar[tuple[str, ...]] = ()  # those of FILE_SETTINGS that it can download

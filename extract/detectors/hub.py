@@ -6,7 +6,9 @@ The cache is asked first, because without a network the hub's client retries eve
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from capsteer.common.console import say
 from capsteer.common.errors import first_line
 from capsteer.common.io.download import DownloadError
 
@@ -48,6 +50,32 @@ def local_folder(source: str) -> Path | None:
         return Path(source)
     checkpoint = cached_checkpoint(source)
     return checkpoint.parent if checkpoint and checkpoint.with_name(CONFIG).is_file() else None
+
+
+def model_file(source: str, name: str) -> Path:
+    """A small file of a model that is a folder or a repository."""
+    return Path(source, name) if Path(source).is_dir() else small_file(source, name)
+
+
+def load_network(network_class: Any, source: str, optional: str = "") -> Any:
+    """A transformers network in float32.
+
+    A missing tensor would be filled at random, so only those whose names start with `optional` may be.
+    """
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    repository, _, revision = source.partition("@")
+    if not (folder := local_folder(source)):
+        model_file(source, CONFIG)  # which fails at once without a network
+        say(f"Fetching {repository} from huggingface.co, if it is not here yet.")
+    network, report = network_class.from_pretrained(
+        folder or repository, revision=revision or None, dtype="float32", output_loading_info=True
+    )
+    if missing := [name for name in report["missing_keys"] if not (optional and name.startswith(optional))]:
+        raise ValueError(f"it lacks the tensor {min(missing)}.")
+    return network
 
 
 def small_file(repository: str, name: str) -> Path:

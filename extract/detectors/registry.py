@@ -30,6 +30,12 @@ DETECTORS: dict[str, DetectorEntry] = {
     "detr": DetrEntry(version=1),
     "faster-rcnn-vg": VisualGenomeEntry(version=1),
     "detectron2": Detectron2Entry(version=1),
+    "smolvlm": DetectorEntry(
+        "capsteer.extract.detectors.smolvlm:SmolVlmDetector",
+        settings=("weights", "precision"),
+        default_weights="HuggingFaceTB/SmolVLM-256M-Instruct",
+        gives_vision_tokens=True,
+    ),
     "imported": ImportedEntry(version=1),
 }
 

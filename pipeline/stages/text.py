@@ -45,7 +45,7 @@ def corpus_stage(job: Job) -> Stage:
         1,
         lambda build: build_corpus(settings, job.data_folder(build.inputs), build.out),
         {"corpus": settings},
-        keyed=["format", "encoding"],
+        keyed=["format", "encoding", "most_train_photos", "most_val_photos", "most_test_photos"],
         reads=job.data_source(),
         outside=outside,
         quick=True,

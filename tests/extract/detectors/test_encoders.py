@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import timm
 import torch
+import transformers
 from PIL import Image
 from safetensors.torch import save_file
 from skimage import data
 
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import file_digest, value_digest
+from capsteer.extract.detectors.encoders import load_encoder
 from capsteer.extract.detectors.registry import detect_one, load_detector
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.stage.fingerprint import fingerprint
@@ -22,6 +24,8 @@ IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 SWIN = "swin_tiny_patch4_window7_224", {"embed_dim": 12, "depths": [1] * 4, "num_heads": [1] * 4}
 RESNET = "resnet10t", {"channels": [8] * 4}
 VIT = "vit_tiny_patch16_224", {"depth": 1}
+TINY = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+CPU = torch.device("cpu")
 
 
 def save_backbone(folder, architecture, arguments, statistics):
@@ -49,13 +53,50 @@ def test_the_whole_photo_has_the_features_that_timm_pools(tmp_path, kind, statis
     np.testing.assert_allclose(ours, expected, rtol=2e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("kind", "side", "message"), [(VIT, 224, "gives no feature map"), (SWIN, 320, "features.image_size=224")]
-)
-def test_a_backbone_that_cannot_be_pooled_is_refused_by_name(tmp_path, kind, side, message):
-    _, settings = save_backbone(tmp_path, *kind, IMAGENET)
-    with pytest.raises(UserError, match=f"features.backbone '{tmp_path}'.*{message}"):
-        load_detector(settings.model_copy(update={"image_size": side}), "cpu")
+def test_a_backbone_that_cannot_be_pooled_is_refused_by_name(tmp_path):
+    _, settings = save_backbone(tmp_path / "swin", *SWIN, IMAGENET)
+    with pytest.raises(UserError, match=f"features.backbone '{tmp_path}/swin'.*features.image_size=224"):
+        load_encoder(settings.model_copy(update={"image_size": 320}), CPU)
+    transformers.BertModel(transformers.BertConfig(vocab_size=9, **TINY)).save_pretrained(tmp_path / "bert")
+    with pytest.raises(UserError, match=r"features\.backbone.*a bert reads no photos"):
+        load_encoder(FeatureSettings(backbone=str(tmp_path / "bert")), CPU)
+
+
+def test_a_timm_transformers_boxes_average_its_patches_at_its_own_size(tmp_path):
+    network, settings = save_backbone(tmp_path, *VIT, HALVES)
+    encoder = load_encoder(settings.model_copy(update={"image_size": 320}), CPU)
+    assert encoder.image_size == 224
+    pixels = torch.rand(1, 224, 224, 3)
+    with torch.no_grad():
+        [[top_right]] = encoder.encode(pixels, [torch.tensor([[0.5, 0, 1, 0.5]])])
+        patches = network.forward_features(2 * pixels.permute(0, 3, 1, 2) - 1)[0, 1:].view(14, 14, -1)
+    torch.testing.assert_close(top_right, patches[:7, 7:].mean((0, 1)))
+
+
+@pytest.mark.parametrize("kind", ["siglip", "vit"])
+def test_a_transformers_model_is_read_as_its_processor_says(tmp_path, kind):
+    vision = {"image_size": 32, "patch_size": 16, **TINY}
+    if kind == "siglip":
+        config = transformers.SiglipConfig(vision_config=vision, text_config=TINY)
+        whole = transformers.SiglipModel(config).eval()
+        network = whole.vision_model
+    else:
+        whole = transformers.ViTForImageClassification(transformers.ViTConfig(**vision)).eval()
+        network = whole.vit
+    whole.save_pretrained(tmp_path)
+    processor = transformers.ViTImageProcessor(size=32, image_mean=[0.1, 0.2, 0.3], image_std=[0.4] * 3)
+    processor.save_pretrained(tmp_path)
+    photo = Image.fromarray(data.astronaut()).resize((32, 32))
+    encoder = load_encoder(FeatureSettings(backbone=str(tmp_path), precision="float32"), CPU)
+    assert encoder.image_size == 32
+    with torch.no_grad():
+        pixels = torch.tensor(np.array(photo))[None] / 255
+        [[everything, last]] = encoder.encode(pixels, [torch.tensor([[0, 0, 1, 1], [0.5, 0.5, 1, 1]])])
+        found = network(**processor(photo, return_tensors="pt"))
+    pooled = found.pooler_output[0] if kind == "siglip" else found.last_hidden_state[0, 1:].mean(0)
+    torch.testing.assert_close(
+        (everything, last), (pooled, found.last_hidden_state[0, -1]), atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,83 @@
+"""The vision half of a SmolVLM as a detector. Its regions are the model's vision tokens, row by row.
+
+The pretrained captioner reads them in place of the photo, so the costly half of the model runs once a photo.
+
+B photos, S their side in pixels, G the side of the grid of tokens, D the language model's width.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from capsteer.extract.detectors import hub
+from capsteer.extract.detectors.composed import ComposedDetector, Proposals, normalise
+from capsteer.extract.detectors.encoders import patch_map, pool_boxes
+from capsteer.extract.detectors.precision import computing_in, network_dtype
+from capsteer.extract.regions import ClassNames, Labels
+from capsteer.extract.settings import FeatureSettings
+
+FAMILY = ("idefics3", "smolvlm")  # the `model_type` of SmolVLM and of SmolVLM2
+PIXEL_MEAN = PIXEL_STD = (0.5, 0.5, 0.5)
+
+
+def load_smolvlm(setting: str, source: str) -> Any:
+    """The whole model that a setting names, frozen and in float32."""
+    from transformers import AutoModelForImageTextToText
+
+    with hub.loading(setting, source):
+        network = hub.load_network(AutoModelForImageTextToText, source)
+        if network.config.model_type not in FAMILY:
+            raise ValueError(f"it is a {network.config.model_type}, and not of the SmolVLM family")
+    return network.eval().requires_grad_(False)
+
+
+class VisionTokens:
+    """The encoder that averages a SmolVLM's vision tokens over each box."""
+
+    def __init__(self, settings: FeatureSettings, device: torch.device) -> None:
+        whole = load_smolvlm("features.weights", settings.weights_or_default)
+        vision = whole.config.vision_config
+        self.image_size = vision.image_size  # at any other size the model is nearly blind
+        self.grid = vision.image_size // vision.patch_size // whole.config.scale_factor
+        self.dtype = network_dtype(device, settings.precision)
+        self.tower = whole.model.vision_model.to(device)
+        self.connector = whole.model.connector.to(device)
+
+    def encode(self, pixels: Tensor, boxes: Sequence[Tensor]) -> list[Tensor]:
+        """Each photo's features. Those of a cell of the grid are that cell's token."""
+        with computing_in(pixels.device, self.dtype):
+            patches = self.tower(pixel_values=normalise(pixels, PIXEL_MEAN, PIXEL_STD)).last_hidden_state
+            tokens = self.connector(patches)
+        return pool_boxes(patch_map(tokens), boxes)
+
+
+class GridProposer:
+    """The proposer whose boxes are the cells of a grid, row by row."""
+
+    names = ClassNames([], [])
+
+    def __init__(self, side: int, image_size: int) -> None:
+        self.image_size = image_size
+        self.cells = torch.tensor([[x, y, x + 1, y + 1] for y in range(side) for x in range(side)]) / side
+
+    def propose(self, pixels: Tensor) -> list[Proposals]:
+        return [Proposals(self.cells.to(pixels.device), Labels.none(len(self.cells)))] * len(pixels)
+
+
+class SmolVlmDetector(ComposedDetector):
+    """The detector `smolvlm`."""
+
+    def __init__(self, settings: FeatureSettings, device: torch.device) -> None:
+        encoder = VisionTokens(settings, device)
+        super().__init__(GridProposer(encoder.grid, encoder.image_size), encoder, device)
+        if device.type == "cpu":
+            self.batch_photos = 1  # one photo's thousand patches already fill the processor
+
+    def resize(self, photo: Image.Image) -> np.ndarray:
+        """The photo as the model's own processor resizes it when it makes no tiles."""
+        side = self.encoder.image_size
+        return np.asarray(photo.resize((side, side), Image.Resampling.LANCZOS))
