@@ -33,7 +33,10 @@ def values_of(signal: Signal) -> list[Any]:
 
 @dataclass
 class AnnotatedPhoto:
-    """A photo's captions, in lists that run in step. The last three are filled for a pointer model."""
+    """A photo's captions, in lists that run in step.
+
+    Chunk ends, regions and entities are filled for a pointer model, and texts for a pretrained one.
+    """
 
     image_id: str
     caption_ids: list[str] = field(default_factory=list)
@@ -42,6 +45,7 @@ class AnnotatedPhoto:
     chunk_ends: list[list[int]] = field(default_factory=list)
     regions: list[tuple[int, ...]] = field(default_factory=list)  # each caption's entities, numbered from 1
     entities: list[list[int]] = field(default_factory=list)  # each entity's boxes, as rows of the features
+    texts: list[str] = field(default_factory=list)  # as the corpus has them
 
     def reference_groups(self) -> list[list[int]]:
         """The captions' numbers, grouped by region sequence in order of first appearance.

@@ -92,7 +92,7 @@ def claim_device(name: str) -> str:
 def threads_for(model: torch.nn.Module) -> Iterator[None]:
     """Run a small model on one thread, which no busy neighbour can keep waiting, unless the user chose."""
     threads = torch.get_num_threads()
-    is_small = sum(weight.numel() for weight in model.parameters()) < SMALL_MODEL
+    is_small = sum(weight.numel() for weight in (*model.parameters(), *model.buffers())) < SMALL_MODEL
     if is_small and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(1)
     try:

@@ -12,6 +12,7 @@ from capsteer.annotate.annotations import ANNOTATIONS, AnnotatedPhoto, read_spli
 from capsteer.annotate.corpus.records import CAPTIONS
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.text.repeats import repeats_trigram
 from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.console import progress
 from capsteer.common.io.files import write_document
@@ -113,13 +114,15 @@ class Evaluator:
         return self.scorer.score(rows["tokens"].to_pylist(), references)
 
     def figures(self, rows: pa.Table) -> tuple[Measures, dict[str, np.ndarray]]:
-        """The rows' scores, control precision, bad endings and adherence: overall, and for each row."""
+        """The rows' scores, control precision, fluency and adherence: overall, and for each row."""
         tokens = rows["tokens"].to_pylist()
         scores = self.score(rows)
         figures: Measures = dict(scores.overall)
         per_example = scores.per_example
         produced, per_example["bad_ending"] = self.controls.inspect(tokens)
         figures["bad_endings"] = 100 * float(per_example["bad_ending"].mean())
+        per_example["repeated_trigram"] = np.array(list(map(repeats_trigram, tokens)))
+        figures["repeated_trigrams"] = 100 * float(per_example["repeated_trigram"].mean())
         if self.controls.signals:
             asked = np.array(rows["levels"].to_pylist())
             figures |= control_figures(self.controls.signals, asked, produced)

@@ -10,6 +10,7 @@ from capsteer.common.errors import UserError
 from capsteer.pipeline import building
 from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
+from capsteer.train.settings import model_folder
 
 if TYPE_CHECKING:
     from capsteer.extract.store.dataset import FeatureDataset
@@ -52,10 +53,10 @@ def open_features(folder: str | Path) -> "FeatureDataset":
 
 
 def load_captioner(folder: str | Path, device: str = "auto") -> "PhotoCaptioner":
-    """The model in a training stage's folder, ready to caption new photos."""
+    """The model in a training stage's folder, or "starter", ready to caption new photos."""
     from capsteer.train.inference.captioner import PhotoCaptioner
 
-    return PhotoCaptioner(Path(folder).expanduser(), device)
+    return PhotoCaptioner(model_folder(folder), device)
 
 
 def _as_text(value: object) -> str:

@@ -185,3 +185,34 @@ def project(tmp_path, detector):
     recipe.write_text(TINY_RECIPE)
     options = ("--recipe", recipe, "--data", data, "--work", work)
     return SimpleNamespace(data=data, work=work, recipe=recipe, options=options, detector=detector)
+
+
+TINY_TEXT = """Caption this image. User: Assistant: A dog is running on the grass, and the man's cat sits in a
+park with a red bird. Two dogs don't run. a dog is running, a cat is running, a bird sitting on a bench"""
+
+
+@pytest.fixture(scope="session")
+def tiny_smolvlm(tmp_path_factory):
+    """The folder of a SmolVLM with random weights: two layers of width 16, and 2 x 2 vision tokens."""
+    import torch
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import Idefics3Config, Idefics3ForConditionalGeneration
+
+    folder = tmp_path_factory.mktemp("smolvlm")
+    tokenizer = ByteLevelBPETokenizer()
+    special = ["<|im_start|>", "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
+    tokenizer.train_from_iterator([TINY_TEXT], min_frequency=1, special_tokens=special, show_progress=False)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    shared = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 4, "initializer_range": 0.3}
+    text = {"vocab_size": tokenizer.get_vocab_size(), "num_hidden_layers": 2, "num_key_value_heads": 2}
+    config = Idefics3Config(
+        text_config={"model_type": "llama", "pad_token_id": 0, **shared, **text},
+        vision_config={"num_hidden_layers": 1, "image_size": 32, "patch_size": 8, **shared},
+        image_token_id=1,
+        pad_token_id=0,
+        scale_factor=2,
+        initializer_range=0.3,
+    )
+    torch.manual_seed(0)
+    Idefics3ForConditionalGeneration(config).save_pretrained(folder)
+    return folder

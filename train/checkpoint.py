@@ -13,9 +13,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.vocabulary import Vocabulary
 from capsteer.common.io.files import FORMAT_VERSION, atomic_path, damaged
 from capsteer.train.accelerate.apply import accelerate
+from capsteer.train.data.codec import Codec, WordCodec
 from capsteer.train.model_card import ModelCard
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.registry import CAPTIONERS
@@ -39,12 +41,15 @@ class Checkpoint:
         levels = [len(signal.levels) for signal in signals]
         entry = CAPTIONERS[card.model.architecture]
         model = entry.build(card.model, card.feature_size, len(card.words), levels)
+        for column, signal in enumerate(signals):
+            if isinstance(signal, Length):
+                model.length_levels = column, signal.spans(card.model.max_words)
         return cls(card, accelerate(model.to(device)))
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device) -> "Checkpoint":
-        """The model of a folder, in evaluation mode."""
-        checkpoint = cls.untrained(ModelCard.load(folder), device)
+    def load(cls, folder: Path, device: torch.device, card: ModelCard | None = None) -> "Checkpoint":
+        """The model of a folder, in evaluation mode. `card` replaces the folder's own."""
+        checkpoint = cls.untrained(card or ModelCard.load(folder), device)
         try:
             checkpoint.model.load_state_dict(load_file(folder / WEIGHTS))
         except (SafetensorError, RuntimeError):
@@ -61,6 +66,11 @@ class Checkpoint:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.card.words)
+
+    @cached_property
+    def codec(self) -> Codec:
+        """What turns captions into the model's ids and back."""
+        return self.model.codec or WordCodec(self.vocabulary)
 
     @cached_property
     def controls(self) -> Controls:

@@ -9,6 +9,7 @@ from capsteer.common.errors import UserError
 from capsteer.common.io.files import damaged, read_document, write_document
 from capsteer.common.settings import Settings
 from capsteer.extract.settings import DEFAULT_BACKBONE, FeatureSettings
+from capsteer.extract.store.files import EXTRACTOR
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train import model_json
 from capsteer.train.models.registry import CAPTIONERS
@@ -24,6 +25,7 @@ class ModelCard(Settings):
     annotate: AnnotateSettings
     commonest_levels: list[int]  # used for a signal that the user leaves open
     words: list[str]  # the vocabulary, in the order of its ids
+    trained_on: str = ""  # the data behind a published model that it is or comes from, and their terms
 
     @classmethod
     def load(cls, folder: Path) -> "ModelCard":
@@ -42,6 +44,7 @@ class ModelCard(Settings):
                 annotate=AnnotateSettings(**model_json.ANNOTATE.read(stored["annotate"])),
                 commonest_levels=stored["commonest_levels"],
                 words=stored["words"],
+                trained_on=stored.get("trained_on", ""),
             )
         except (ValueError, KeyError, TypeError, AttributeError):  # a refused, missing or misshapen field
             raise damaged(folder / MODEL_CARD) from None
@@ -57,21 +60,64 @@ class ModelCard(Settings):
             "commonest_levels": self.commonest_levels,
             "words": self.words,
         }
+        if self.trained_on:
+            stored["trained_on"] = self.trained_on
         write_document(folder / MODEL_CARD, stored)
+
+    def with_features(self, features: FeatureSettings) -> "ModelCard":
+        """The card for new photos, which are read with these features.
+
+        A pretrained captioner's two halves are one model. So both are loaded from the copy that
+        `features.weights` names, if that is another, and otherwise at the revision that it was trained on.
+        """
+        model = self.model
+        if isinstance(model, ModelSettings) and model.pretrained:
+            named = features.weights_or_default
+            if named.partition("@")[0] != model.base and named != self.features.weights_or_default:
+                model = model.model_copy(update={"base": named, "revision": ""})
+            features = features.model_copy(update={"weights": model.pinned_base})
+        return self.model_copy(update={"model": model, "features": features})
 
     def check_fits(self, folder: Path, annotations: Path, store: FeatureStore) -> None:
         """Refuse to train the model in `folder` further on data that means something else to it."""
-        remedy = "Train it on these annotations."
-        if self.words != read_vocabulary(annotations).words:
+        remedy = "Train it on these annotations first, by naming it in train-xe.start."
+        if not self.model.pretrained and self.words != read_vocabulary(annotations).words:
             raise UserError(f"{folder} has another vocabulary than {annotations}. {remedy}")
         edges = read_scheme(annotations).length_edges
         if "length" in self.model.controls and self.annotate.length_edges != edges:
             raise UserError(f"{folder} has other length levels than {annotations}. {remedy}")
+        self.check_reads(folder, store)
+
+    def check_reads(self, folder: Path, store: FeatureStore) -> None:
+        """Refuse features that the model in `folder` cannot read."""
+        extractor = read_document(store.folder / EXTRACTOR)["settings"]
+        if self.model.pretrained and extractor["detector"] != self.features.detector:
+            raise UserError(
+                f"{folder} reads the features of {self.features.detector}, and {store.folder} has those of "
+                f"{extractor['detector']}. Use the recipe pretrained, or flickr8k-pretrained."
+            )
         if self.feature_size != store.feature_size:
             raise UserError(
                 f"{folder} reads {self.feature_size:,} values a region, and {store.folder} has "
                 f"{store.feature_size:,}. Train it on these features."
             )
+
+
+def continued_settings(
+    recipe: ModelSettings | PointerSettings, folder: Path
+) -> ModelSettings | PointerSettings:
+    """The settings with which the model in a folder is trained further on reference captions.
+
+    They are its own. Only the pretrained captioner takes the recipe's controls and word limit, which decide
+    the shape of none of its weights but the levels'.
+    """
+    own = ModelCard.load(folder).model
+    if own.section != recipe.section:
+        stage = "train-pointer" if own.points else "train-xe"
+        raise UserError(f"{folder} holds a model of [{own.section}]. Name it in {stage}.start instead.")
+    if not own.pretrained:
+        return own
+    return own.model_copy(update={"controls": recipe.controls, "max_words": recipe.max_words})
 
 
 def _model_settings(values: dict[str, Any], folder: Path) -> ModelSettings | PointerSettings:

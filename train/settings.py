@@ -1,6 +1,7 @@
 """Settings of the model, of training and of prediction. The defaults are the papers'."""
 
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
@@ -15,6 +16,12 @@ ModelStage = Literal["train-xe", "train-rl", "train-sat", "finetune", "train-poi
 MODEL_CARD = "model.json"
 WEIGHTS = "model.safetensors"
 MOST_EPOCHS = 10_000
+STARTER = "starter"  # the name of the model that comes with the package
+
+
+def model_folder(name: str | Path) -> Path:
+    """The folder that a name stands for: the starter's, or else the path that it is."""
+    return Path(__file__).with_name(STARTER) if name == STARTER else Path(name).expanduser()
 
 
 def _captioners() -> dict[str, "CaptionerEntry"]:
@@ -57,6 +64,12 @@ class CaptionerSettings(Settings):
         entry = _captioners().get(getattr(self, "architecture", ""))
         return entry is not None and entry.points
 
+    @property
+    def pretrained(self) -> bool:
+        """Whether the chosen architecture adapts a pretrained model."""
+        entry = _captioners().get(getattr(self, "architecture", ""))
+        return entry is not None and entry.pretrained
+
 
 class ModelSettings(CaptionerSettings):
     """The [model] table of a recipe: a captioner that attends to all regions of a photo."""
@@ -68,6 +81,16 @@ class ModelSettings(CaptionerSettings):
     refiner_layers: int = Field(default=6, ge=0, le=48)  # of self-attention among regions
     decoder_layers: int = Field(default=6, ge=1, le=48)  # of the Transformer
     attention_width: int = Field(default=512, ge=1, le=8192)  # of UpDown
+
+    # For the pretrained captioner, which of the settings above reads only `controls` and `max_words`.
+    base: str = ""  # a SmolVLM's repository or folder; empty means the one whose tokens are the features
+    revision: str = ""  # of that repository; training records the one that it used
+    rank: int = Field(default=8, ge=1, le=256)  # of LoRA
+
+    @property
+    def pinned_base(self) -> str:
+        """The base model's name, with @REVISION if it has one."""
+        return f"{self.base}@{self.revision}" if self.revision else self.base
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -91,6 +114,9 @@ class PointerSettings(CaptionerSettings):
 class LoopSettings(Settings):
     """The settings of the training loop, which every training stage has."""
 
+    # A stage's `start` is the model that it trains further: "starter", a model folder, or one of these.
+    start_stages: ClassVar[tuple[str, ...]] = ("",)
+
     epochs: int = Field(default=30, ge=1, le=MOST_EPOCHS)
     save_seconds: float = Field(default=300, ge=0)
     batch_photos: int = Field(default=10, ge=1)
@@ -107,10 +133,27 @@ class LoopSettings(Settings):
     precision: Precision = "auto"
     seed: int = Field(default=0, ge=0, lt=2**32)
 
+    @field_validator("start", check_fields=False)
+    @classmethod
+    def _names_a_model(cls, name: str) -> str:
+        if name in (*cls.start_stages, STARTER):
+            return name
+        if name and name not in get_args(ModelStage) and model_folder(name).is_dir():
+            return str(model_folder(name).absolute())
+        choices = ", ".join([*filter(None, cls.start_stages), STARTER])
+        raise ValueError(f"Give a model folder, or one of: {choices}")
+
+    @property
+    def start_folder(self) -> Path | None:
+        """The folder of the model to start from, unless that is new or the result of a stage."""
+        start = getattr(self, "start", "")
+        return None if start in self.start_stages else model_folder(start)
+
 
 class CrossEntropySettings(LoopSettings):
     """The [train-xe] table of a recipe: training on the reference captions."""
 
+    start: str = ""  # empty means a new model
     frequency_bias: bool = False  # start the output bias at the tokens' log-frequencies
     label_smoothing: float = Field(default=0.2, ge=0, lt=1)
     scheduled_sampling: float = Field(default=0.5, ge=0, le=1)
@@ -139,29 +182,39 @@ class PolicySettings(LoopSettings):
     learning_rate: float = Field(default=5e-6, gt=0, le=10)
     decay: float = Field(default=1.0, gt=0, le=1)
     samples: int = Field(default=1, ge=1, le=100)  # for each reference caption
+    # More are drawn for each caption where the median photo would otherwise have fewer than this.
+    fewest_samples: int = Field(default=1, ge=1, le=100)
     reward_references: Literal["all", "own"] = "all"
     reward_length_term: bool = True
     temperature: float = Field(default=1.0, ge=0.01, le=10)
     dropout: bool = True  # whether samples are drawn with dropout
+    # Taken off a sample's reward for a bad ending, and again for a repeated trigram. 1 is 100 of CIDEr-D.
+    fluency_weight: float = Field(default=0.0, ge=0)
 
 
 class SelfAnnotatedSettings(PolicySettings):
     """The [train-sat] table of a recipe: self-annotated training."""
 
-    start: Literal["train-xe", "train-pointer"] = "train-xe"
+    start_stages = ("train-xe", "train-pointer")
+
+    start: str = "train-xe"
 
 
 class ReinforceSettings(PolicySettings):
     """The [train-rl] table of a recipe: plain reinforcement learning on CIDEr-D."""
 
-    start: Literal["train-xe", "train-pointer"] = "train-xe"
+    start_stages = ("train-xe", "train-pointer")
+
+    start: str = "train-xe"
     epochs: int = Field(default=25, ge=1, le=MOST_EPOCHS)
 
 
 class FinetuneSettings(PolicySettings):
     """The [finetune] table of a recipe: reinforcement learning that also rewards meeting the levels."""
 
-    start: Literal["train-xe", "train-sat", "train-pointer"] = "train-sat"
+    start_stages = ("train-xe", "train-sat", "train-pointer")
+
+    start: str = "train-sat"
     epochs: int = Field(default=5, ge=1, le=MOST_EPOCHS)
     alignment_weight: float = Field(default=1.0, ge=0)
 
@@ -173,4 +226,6 @@ class PredictSettings(Settings):
     split: Split = "test"
     beam: int = Field(default=2, ge=1, le=100)
     strict: bool = False
+    no_repeats: bool = False  # never write the same three words twice
+    variation_photos: int = Field(default=0, ge=0)  # so many are also captioned at every level; 0 means all
     precision: Precision = "auto"

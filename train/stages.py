@@ -1,28 +1,27 @@
 """The training stages: each prepares a model and an objective for the loop."""
 
-from collections import Counter
+import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import torch
 
-from capsteer.annotate.annotations import FREQUENCIES, read_scheme, read_vocabulary
+from capsteer.annotate.annotations import FREQUENCIES, read_vocabulary
 from capsteer.annotate.text.ngrams import DocumentFrequencies
 from capsteer.common.devices import pick_device, threads_for
 from capsteer.common.errors import UserError
-from capsteer.common.io.files import read_document
 from capsteer.common.settings import Outcome
-from capsteer.extract.store.files import EXTRACTOR
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import log_frequencies
 from capsteer.train.data.preflight import check_trainable
-from capsteer.train.data.splits import SplitPhotos, load_photos
+from capsteer.train.data.splits import SplitPhotos, add_texts, load_photos
 from capsteer.train.inference.generate import Search
 from capsteer.train.loop.trainer import fit
 from capsteer.train.loop.validate import CRITERION, validate
-from capsteer.train.model_card import ModelCard
+from capsteer.train.model_card import ModelCard, continued_settings
 from capsteer.train.objectives.base import Objective
 from capsteer.train.objectives.cross_entropy import CrossEntropy
 from capsteer.train.objectives.policy import Reinforce, SelfAnnotated
@@ -36,6 +35,7 @@ from capsteer.train.settings import (
     PolicySettings,
     SelfAnnotatedSettings,
 )
+from capsteer.train.starts import new_card, take_weights
 
 
 def train_cross_entropy(
@@ -45,24 +45,31 @@ def train_cross_entropy(
     features: Path,
     out: Path,
     device: str = "auto",
+    corpus: Path | None = None,
 ) -> Outcome:
-    """Train a new model on the reference captions, and write its folder to `out`."""
-    check_trainable(model, annotations)
+    """Train a model on the reference captions, and write its folder to `out`.
+
+    The model is new, unless `settings.start` names one. A pretrained captioner learns its capitals and
+    punctuation from the captions in `corpus`.
+    """
+    start = settings.start_folder
     store = FeatureStore(features)
+    if start:
+        ModelCard.load(start).check_reads(start, store)
+        model = continued_settings(model, start)
+    check_trainable(model, annotations)
     photos = load_photos(annotations, "train", model, store)
-    levels = Counter(levels for photo in photos.annotated for levels in photo.levels)
-    card = ModelCard(
-        model=model,
-        feature_size=store.feature_size,
-        features=read_document(features / EXTRACTOR)["settings"],
-        annotate=read_scheme(annotations),
-        commonest_levels=list(levels.most_common(1)[0][0]),
-        words=read_vocabulary(annotations).words,
-    )
+    if corpus and model.pretrained:
+        add_texts(photos, corpus)
+    card = new_card(model, annotations, store, photos)
+    if start:  # its data's terms may reach to what is made from it
+        card = card.model_copy(update={"trained_on": ModelCard.load(start).trained_on})
     torch.manual_seed(settings.seed)
     checkpoint = Checkpoint.untrained(card, pick_device(device))
-    if settings.frequency_bias:
+    if settings.frequency_bias and not model.pretrained:
         checkpoint.model.output.bias.data.copy_(log_frequencies(photos.annotated, checkpoint.vocabulary))
+    if start:
+        take_weights(checkpoint, Checkpoint.load(start, checkpoint.device))
     return _train(checkpoint, CrossEntropy(settings), settings, photos, annotations, store, out)
 
 
@@ -77,9 +84,14 @@ def train_on_samples(
     checkpoint = Checkpoint.load(start, pick_device(device))
     store = FeatureStore(features)
     checkpoint.card.check_fits(start, annotations, store)
+    if checkpoint.model.codec:  # it writes any word, and its rewards are computed on this corpus's
+        words = read_vocabulary(annotations).words
+        checkpoint = replace(checkpoint, card=checkpoint.card.model_copy(update={"words": words}))
     photos = load_photos(annotations, "train", checkpoint.card.model, store)
-    groups = (group for photo in photos.annotated for group in photo.reference_groups())
-    if settings.samples == 1 and all(len(group) == 1 for group in groups):
+    sizes = [len(group) for photo in photos.annotated for group in photo.reference_groups()]
+    samples = max(settings.samples, math.ceil(settings.fewest_samples / median(sizes)))
+    settings = settings.model_copy(update={"samples": samples})
+    if samples == 1 and max(sizes) == 1:
         raise UserError(
             "This stage compares samples, one for each caption of a photo or region sequence, and each of "
             "those has a single caption. Raise the stage's `samples`, as in --set train-sat.samples=5."
@@ -90,6 +102,8 @@ def train_on_samples(
         DocumentFrequencies.load(annotations / FREQUENCIES),
         settings.reward_length_term,
         settings.reward_references == "own",
+        settings.fluency_weight,
+        checkpoint.model.codec,
     )
     objective = _policy_objective(settings, assessor, checkpoint.card.model.max_words)
     return _train(checkpoint, objective, settings, photos, annotations, store, out)

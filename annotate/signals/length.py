@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import pairwise
 
 from capsteer.annotate.text.taggers import Tokens
 
@@ -24,3 +25,7 @@ class Length:
     def level_of_count(self, words: int) -> int:
         """The level of a caption with that many words."""
         return bisect_left(self.edges, words)
+
+    def spans(self, max_words: int) -> list[tuple[int, int]]:
+        """Each level's fewest and most words. The open level reaches to `max_words`."""
+        return [(low + 1, high) for low, high in pairwise([0, *self.edges, max_words])]

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from capsteer.annotate.text.tokenizers import join_words
+
 PAD, START, END, UNKNOWN, NEXT = range(5)
 SPECIAL_WORDS = ("<pad>", "<start>", "<end>", "<unk>", "<next>")
 
@@ -17,6 +19,17 @@ class Chunked(NamedTuple):
     def chunks(self) -> list[list[str]]:
         """The words before each NEXT, and lastly those after all of them."""
         return [self.words[start:end] for start, end in pairwise([0, *self.chunk_ends, len(self.words)])]
+
+    @property
+    def text(self) -> str:
+        """The caption to read."""
+        return join_words(self.words)
+
+
+class Sentence(Chunked):
+    """A caption that was written as text, and so has capitals and punctuation that its words lack."""
+
+    text = ""
 
 
 class Vocabulary:

@@ -10,6 +10,7 @@ from capsteer.common.io.suffixes import PHOTO_SUFFIX_PATTERN
 
 DELIMITERS = ",\t;|"
 LINES_SEARCHED_FOR_HEADER = 20
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 # Columns' other names, best first. Those of one mapping are equally good, so two of them are a clash.
@@ -50,6 +51,12 @@ def parse_rows(
                 f"Separate the fields with {delimiter!r}, or delete the line."
             )
         yield place, row
+
+
+def as_text_cell(cell: str) -> str:
+    """The cell, after an apostrophe if a spreadsheet would run it as a formula."""
+    risky = cell.lstrip().startswith(FORMULA_STARTS) and not re.fullmatch(r"[-+]?\d+(\.\d+)?", cell)
+    return "'" + cell if risky else cell
 
 
 def standard_names(written: Sequence[str], aliases: Aliases) -> list[str]:

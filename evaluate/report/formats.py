@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from capsteer.common.io.delimited import as_text_cell
+
 NUMBER = re.compile(r"[-+]?\d[\d.,]*( ± [\d.]+| to [-+]?[\d.]+)?")
 LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -50,14 +52,8 @@ def to_markdown(table: Table) -> str:
 
 def to_csv(table: Table) -> str:
     """The table as CSV that is safe to open in a spreadsheet."""
-
-    def text(cell: str) -> str:
-        """The cell, after an apostrophe if a spreadsheet would run it as a formula."""
-        risky = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]?\d+(\.\d+)?", cell)
-        return "'" + cell if risky else cell
-
     out = io.StringIO()
-    csv.writer(out).writerows(map(text, row) for row in (table.flat_header(), *table.rows))
+    csv.writer(out).writerows(map(as_text_cell, row) for row in (table.flat_header(), *table.rows))
     return out.getvalue()
 
 

@@ -81,6 +81,8 @@ def has_table_3_rewards(manifests: Iterable[Mapping[str, Any]]) -> bool:
         settings = manifest["settings"]
         if settings[f"{stage}.reward_length_term"] or settings[f"{stage}.reward_references"] != references:
             return False
+        if settings.get(f"{stage}.fluency_weight"):
+            return False
     return bool(rewarded)
 
 

@@ -17,7 +17,7 @@ Column = tuple[str, ...]  # a path of keys in metrics.json
 Papers = Mapping[str, Mapping[str, Any]]
 
 ONE, ALL = "one reference", "all references"
-CONTROL = [("control_precision",), ("bad_endings",)]
+CONTROL = [("control_precision",), ("bad_endings",), ("repeated_trigrams",)]
 POINTING = ("next_precision", "next_recall", "adherence", "diversity", "novelty", "vocabulary", "length")
 
 
@@ -104,7 +104,7 @@ def _references(models: Sequence[ReportRow], papers: Papers, table_3_withheld: b
         ["model", *(heading(column[-1]) for column in columns)],
         _rows(models, papers, columns),
         note,
-        ["", *[ONE] * len(STANDARD_METRICS), *[ALL] * len(STANDARD_METRICS), "", ""],
+        ["", *[ONE] * len(STANDARD_METRICS), *[ALL] * len(STANDARD_METRICS), *[""] * len(CONTROL)],
     )
 
 
@@ -197,14 +197,14 @@ def _control(models: Sequence[ReportRow]) -> Table:
 
 
 def _fixed_levels(models: Sequence[ReportRow], papers: Papers) -> Table:
-    names = (*STANDARD_METRICS, "control_precision", "bad_endings")
+    names = (*STANDARD_METRICS, "control_precision", "bad_endings", "repeated_trigrams")
     levels = dict.fromkeys(level for model in models for level in model.first.metrics.get("fixed_levels", {}))
     rows = [
         [level.replace("=", " ", 1), *row]
         for level in levels
         for row in _rows(models, papers, [("fixed_levels", level, name) for name in names])
     ]
-    note = "Every photo is asked for the same level, with the other signals at their commonest."
+    note = "The photos are all asked for the same level, with the other signals at their commonest."
     return _table(
         "fixed_levels", "One level for every photo", ["level", "model", *map(heading, names)], rows, note
     )

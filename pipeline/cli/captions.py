@@ -1,26 +1,39 @@
 """The command that captions a user's own photos."""
 
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from capsteer.common.console import say
+from capsteer.common.console import progress, say
 from capsteer.common.errors import UserError, suggest
+from capsteer.common.io.files import file_digest
 from capsteer.extract.boxes import parse_entity
 from capsteer.pipeline import building
 from capsteer.pipeline.cli.options import AsJson, Data, Device, Overrides, RecipeOption, Strict, Work
 from capsteer.pipeline.cli.output import print_json
-from capsteer.pipeline.job import DEFAULT_WORK, make_job
+from capsteer.pipeline.job import DEFAULT_WORK, Job, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, override_features
 from capsteer.pipeline.stages.models import MODEL_STAGES
+from capsteer.train.inference.caption_files import CaptionTable, Sidecars, find_photos
+from capsteer.train.settings import STARTER, WEIGHTS, model_folder
+
+if TYPE_CHECKING:
+    from capsteer.train.inference.captioner import PhotoCaption
 
 
 def caption(
-    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Name one or more photos.")],
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Name photos, or folders of them.")],
     model: Annotated[
-        str, Option(metavar="DIR|STAGE", help="Use this model folder or training stage, not the recipe's.")
+        str,
+        Option(
+            metavar="DIR|STAGE", help="Use starter, a model folder or a training stage, not the recipe's."
+        ),
     ] = "",
     length: Annotated[
         int | None, Option(metavar="WORDS", help="Aim at the length level that holds so many words.")
@@ -46,52 +59,146 @@ def caption(
     work: Work = DEFAULT_WORK,
     overrides: Overrides = None,
     device: Device = "auto",
+    words: Annotated[
+        str | None, Option(metavar="N|N-M", help="Write a whole sentence of exactly N words, or of N to M.")
+    ] = None,
+    max_chars: Annotated[
+        int | None, Option(metavar="N", min=1, help="Write a whole sentence of at most N characters.")
+    ] = None,
+    no_repeats: Annotated[
+        bool | None,
+        Option(
+            "--no-repeats/--repeats",
+            help="Forbid or allow the same three words twice. A size or a pretrained model forbids them.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="FILE", help="Write to this .csv or .jsonl file, or continue it."),
+    ] = None,
+    sidecar: Annotated[
+        bool, Option("--sidecar", help="Write a .txt file beside each photo that has none.")
+    ] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing .txt files, and FILE.")] = False,
 ) -> None:
     """Caption new photos, at a chosen length and tense, or by chosen regions."""
     regions = [parse_entity(text, f"--box {text}") for text in box or ()]
-    if len(images) > 1 and (box or draw):
+    word_range = None if words is None else _parse_words(words)
+    photos = find_photos(images)
+    if len(photos) > 1 and (box or draw):
         raise UserError(
-            f"--box and --draw are for one photo, and {len(images)} were given. Give one at a time."
+            f"--box and --draw are for one photo, and {len(photos)} were given. Give one at a time."
         )
-    from_folder = model not in ("", *MODEL_STAGES)
-    if from_folder:
-        folder = Path(model).expanduser()
-        if not folder.is_dir():
-            raise UserError(f"--model {model} is no folder and no stage. {suggest(model, MODEL_STAGES)}")
-    else:
-        job = make_job(recipe, data, work, overrides)
-        folder = building.finished_folder(job, model or job.recipe.predict.model)
+    job = make_job(recipe, data, work, overrides) if model in ("", *MODEL_STAGES) else None
+    folder = _model_folder(model, job)
     request: dict[str, str | int] = {item.partition("=")[0]: item.partition("=")[2] for item in level or ()}
     request |= {name: value for name, value in (("length", length), ("tense", tense)) if value is not None}
 
     from capsteer.extract import draw as drawing
     from capsteer.extract.photos import open_photo
-    from capsteer.train.checkpoint import ModelCard
-    from capsteer.train.inference.captioner import PhotoCaptioner, check_photos
+    from capsteer.train.inference.captioner import Failure, PhotoCaptioner, check_photos
+    from capsteer.train.model_card import ModelCard
 
     if draw:
-        drawing.check_drawing_path(draw, images[0])
-    if from_folder:
-        features = override_features(ModelCard.load(folder).features, overrides) if overrides else None
-    else:
-        features = job.recipe.features  # the same weights as the model's, wherever they are now
-    check_photos(images)
-    captioner = PhotoCaptioner(folder, device, features)
-    results = []
-    for image in images:
-        result = captioner.caption(image, request, regions, beam, strict)
-        results.append(asdict(result))
-        if not as_json:
-            print(f"{result.image}\t{result.caption}" if len(images) > 1 else result.caption)
-        for name in result.asked if strict else request:
-            if result.produced[name] != result.asked[name]:
-                searched = f"no beam met the {name} '{result.asked[name]}'; " if strict else ""
-                say(f"note: {result.image}: {searched}the {name} came out as {result.produced[name]}.")
-        for number, chunk in enumerate(result.chunks, 1):
-            if not chunk.text:
-                say(f"note: {result.image}: region {number} got no word.")
-        if draw:
-            chunks = [(chunk.text, chunk.boxes) for chunk in result.chunks] or [(result.caption, [])]
-            drawing.save_drawing(drawing.draw_caption(open_photo(images[0]), chunks), draw)
-    if as_json:
-        print_json(results)
+        drawing.check_drawing_path(draw, photos[0])
+    features = job.recipe.features if job else None  # the model's own weights, wherever they are now
+    if overrides and not job:
+        features = override_features(ModelCard.load(folder).features, overrides)
+    if not any(photo.is_file() for photo in photos):
+        check_photos(photos)
+
+    files: list[CaptionTable | Sidecars] = []
+    failures = []
+    if out:
+        ModelCard.load(folder)  # which refuses a folder without weights to name
+        asked = {"words": words, "max-chars": max_chars, "box": box, "beam": beam, "strict": strict or None}
+        files.append(
+            CaptionTable(out, _describe(folder, request | asked | {"no-repeats": no_repeats}), overwrite)
+        )
+    if sidecar:
+        files.append(sidecars := Sidecars(photos, overwrite))
+        failures = list(filter(None, map(sidecars.clash, photos)))
+        photos = [photo for photo in photos if not sidecars.clash(photo)]
+    pending = [p for p in dict.fromkeys(photos) if not all(f.holds(p) for f in files)] if files else photos
+    if done := len(set(photos)) - len(set(pending)):
+        say(f"{done:,} of the photos have a caption already. --overwrite would write it again.")
+
+    results: Iterable[PhotoCaption | Failure] = ()
+    if pending:
+        results = PhotoCaptioner(folder, device, features).caption_many(
+            pending,
+            request,
+            regions,
+            beam,
+            strict,
+            words=word_range,
+            max_chars=max_chars,
+            no_repeats=no_repeats,
+        )
+    records = []
+    prints = not (as_json or files)
+    # Captions that are printed to a terminal are their own sign of progress.
+    is_quiet = len(pending) < 2 or (prints and sys.stdout.isatty())
+    with nullcontext(lambda _: None) if is_quiet else progress("captioning", len(pending)) as advance:
+        for photo, result in zip(pending, results, strict=True):
+            advance(1)
+            if isinstance(result, Failure):
+                failures.append(result.reason)
+                continue
+            records.append(asdict(result))
+            for file in files:
+                if not file.holds(photo):
+                    file.add(photo, records[-1])
+            if prints:
+                named = len(images) > 1 or images[0].is_dir()
+                print(f"{result.image}\t{result.caption}" if named else result.caption, flush=True)
+            _note_misses(result, request, strict, is_sized=bool(words or max_chars))
+            if draw:
+                chunks = [(chunk.text, chunk.boxes) for chunk in result.chunks] or [(result.caption, [])]
+                drawing.save_drawing(drawing.draw_caption(open_photo(photo), chunks), draw)
+    if files:
+        say(f"Captioned {len(records):,} of {len(pending):,} photos.")
+    if as_json and (records or not failures):
+        print_json(records)
+    if len(failures) > 1 or (failures and len(photos) > 1):
+        raise UserError("\n  ".join([f"{len(failures):,} of the photos got no caption:", *failures]))
+    if failures:
+        raise UserError(failures[0])
+
+
+def _parse_words(text: str) -> tuple[int, int]:
+    """The fewest and the most words of --words."""
+    match = re.fullmatch(r"\s*([0-9]{1,6})\s*(?:[-–]\s*([0-9]{1,6})\s*)?", text)
+    if not match:
+        raise UserError(f"--words {text} is no number and no range. Write --words 15 or --words 8-12.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _model_folder(model: str, job: Job | None) -> Path:
+    """The folder of the job's training stage, or else the one that --model names."""
+    if job:
+        try:
+            return building.finished_folder(job, model or job.recipe.predict.model)
+        except UserError as error:
+            raise UserError(f"{error} To caption without training, add --model {STARTER}.") from None
+    if not model_folder(model).is_dir():
+        advice = suggest(model, [*MODEL_STAGES, STARTER])
+        raise UserError(f"--model {model} is no folder and no stage. {advice}")
+    return model_folder(model)
+
+
+def _describe(folder: Path, options: Mapping[str, object]) -> str:
+    """The model, by the start of its weights' digest, and the options that decide its captions."""
+    given = {"model": file_digest(folder / WEIGHTS)[:8], **options}
+    return " ".join(f"{name}={value}" for name, value in given.items() if value is not None)
+
+
+def _note_misses(result: "PhotoCaption", request: Mapping[str, object], strict: bool, is_sized: bool) -> None:
+    """Say which levels a caption missed, and which regions got no word."""
+    for name in result.asked if strict else request:
+        if result.produced[name] != result.asked[name] and not (is_sized and name == "length"):
+            searched = f"no beam met the {name} '{result.asked[name]}'; " if strict else ""
+            say(f"note: {result.image}: {searched}the {name} came out as {result.produced[name]}.")
+    for number, chunk in enumerate(result.chunks, 1):
+        if not chunk.text:
+            say(f"note: {result.image}: region {number} got no word.")

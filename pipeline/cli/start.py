@@ -21,6 +21,7 @@ from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.download import missing_names, obtain
 from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, built_in_recipes, load_recipe
+from capsteer.train.data.preflight import FEW_PHOTOS, small_corpus_advice
 
 FEW_CAPTIONS = 2_000  # below this, most words would be too rare for the vocabulary
 
@@ -70,6 +71,9 @@ def _sections(corpus: dict[str, Any], data: Path) -> str:
     )
     for reason, count in outcome.skipped.items():
         say(f"Left out: {count:,} {reason}")
+
+    if (photos := int(outcome.counts["train photos"])) < FEW_PHOTOS:
+        say(f'note: {small_corpus_advice(photos)} To use it, make the first line extends = "pretrained".')
 
     sections = {"corpus": corpus}
     if folders := photo_folders(data, files):

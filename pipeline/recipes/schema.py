@@ -96,6 +96,22 @@ class Recipe(Settings):
         )
 
     @model_validator(mode="after")
+    def _one_base_model(self) -> Self:
+        """Let either `model.base` or `features.weights` name the model whose two halves they are."""
+        if not (self.model.pretrained and self.features.detector_entry.gives_vision_tokens):
+            return self
+        features = self.features
+        if self.model.base or self.model.revision:
+            named = self.model.model_copy(update={"base": self.model.base or features.weights_or_default})
+            values = features.model_dump(exclude_unset=True) | {"weights": named.pinned_base}
+            features = FeatureSettings.model_validate(values)
+            if self.features.weights not in ("", named.base, features.weights):
+                raise ValueError("model.base and features.weights name two models. Set only model.base")
+        model = self.model.model_copy(update={"base": features.weights_or_default, "revision": ""})
+        self.__dict__.update(model=model, features=features)  # the recipe is frozen once it is validated
+        return self
+
+    @model_validator(mode="after")
     def _controls_are_annotated(self) -> Self:
         known = ["length", "tense", *self.annotate.extra_signals]
         for model in (self.model, self.pointer):

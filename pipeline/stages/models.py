@@ -16,8 +16,16 @@ from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage, all_sett
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipes.schema import Recipe
 from capsteer.pipeline.stages.features import BOX_FEATURES, FROM_CORPUS
-from capsteer.train.data.preflight import check_trainable
-from capsteer.train.settings import MODEL_CARD, WEIGHTS, ModelSettings, ModelStage, PointerSettings
+from capsteer.train.data.preflight import check_trainable, warn_if_small
+from capsteer.train.settings import (
+    MODEL_CARD,
+    WEIGHTS,
+    LoopSettings,
+    ModelSettings,
+    ModelStage,
+    PointerSettings,
+    PolicySettings,
+)
 
 MODEL_STAGES: tuple[str, ...] = get_args(ModelStage)
 PER_MODEL_STAGES = ("predict", "evaluate")
@@ -30,8 +38,8 @@ def per_model(stage: str, model: str) -> str:
 
 def lineage(recipe: Recipe, model: str) -> list[str]:
     """The training stages that lead to a model, and lastly its own."""
-    start = getattr(recipe.section(model), "start", None)
-    return [*lineage(recipe, start), model] if start else [model]
+    start = recipe.section(model).start
+    return [*lineage(recipe, start), model] if start in MODEL_STAGES else [model]
 
 
 def training_nodes(model: str, job: Job, _: Graph) -> Graph:
@@ -76,9 +84,9 @@ class ModelStages:
         return graph
 
     def train(self, model: str) -> Stage:
-        """The stage that trains a new model with cross-entropy, or continues one on its own samples."""
-        is_new = lineage(self.recipe, model) == [model]
-        return self._cross_entropy(model) if is_new else self._on_samples(model)
+        """The stage that trains a model with cross-entropy, or on its own samples."""
+        on_samples = isinstance(self.recipe.section(model), PolicySettings)
+        return self._on_samples(model) if on_samples else self._cross_entropy(model)
 
     def predict(self, model: str) -> Stage:
         """The stage that captions a split with the model."""
@@ -93,7 +101,10 @@ class ModelStages:
             return predict_split(settings, *inputs, build.out, self.job.device)
 
         reads = {"annotate": [ANNOTATIONS], features: files, trained: [WEIGHTS, MODEL_CARD]}
-        return Stage("predict", 2, run, {"predict": settings}, all_settings_but("model", settings), reads)
+        version = 3 if settings.strict else 2  # only a strict search reads the rule for bad endings
+        return Stage(
+            "predict", version, run, {"predict": settings}, all_settings_but("model", settings), reads
+        )
 
     def evaluate(self, model: str) -> Stage:
         """The stage that scores the model's predictions."""
@@ -111,12 +122,26 @@ class ModelStages:
             return {"the Java metrics": " ".join(installed_java_metrics(settings))}
 
         reads = {"corpus": [CAPTIONS], "annotate": [ANNOTATIONS], predict: [PREDICTIONS, VARIATIONS, REQUEST]}
-        return Stage("evaluate", 2, run, {"evaluate": settings}, ["metrics", "tokenizer"], reads, outside)
+        return Stage("evaluate", 3, run, {"evaluate": settings}, ["metrics", "tokenizer"], reads, outside)
 
     def _captioner(self, model: str) -> ModelSettings | PointerSettings:
         """The settings of the captioner that a training stage makes or continues."""
         first = lineage(self.recipe, model)[0]
-        return self.recipe.pointer if first == "train-pointer" else self.recipe.model
+        settings = self.recipe.section(first)
+        named = self.recipe.pointer if first == "train-pointer" else self.recipe.model
+        if not (folder := settings.start_folder):
+            return named
+        from capsteer.train.model_card import ModelCard, continued_settings
+
+        is_unchanged = isinstance(settings, PolicySettings)
+        return ModelCard.load(folder).model if is_unchanged else continued_settings(named, folder)
+
+    def _start_digests(self, settings: LoopSettings, _: Folders) -> dict[str, str]:
+        """The digests of the model folder that a stage starts from, which counts by content."""
+        folder = settings.start_folder
+        if not folder:
+            return {}
+        return {f"the start's {name}": self.job.digests.of(folder / name) for name in (WEIGHTS, MODEL_CARD)}
 
     def _features(self, model: str) -> tuple[str, list[str]]:
         """The label of the features that a model reads, and the files of them that decide its result."""
@@ -131,33 +156,41 @@ class ModelStages:
         captioner = self._captioner(name)
         settings = self.recipe.section(name)
         features, files = self._features(name)
+        texts = {"corpus": [CAPTIONS]} if captioner.pretrained else {}
 
         def run(build: Build) -> Outcome:
             from capsteer.train.stages import train_cross_entropy
 
+            if not (self.recipe.scenes or settings.start):  # generated scenes are easy to learn
+                warn_if_small(captioner, build.inputs["annotate"])
             inputs = build.inputs["annotate"], build.inputs[features]
-            return self._run(partial(train_cross_entropy, captioner, settings, *inputs, build.out), build)
+            task = partial(train_cross_entropy, captioner, settings, *inputs, build.out)
+            return self._run(partial(task, corpus=build.inputs["corpus"]) if texts else task, build)
 
         return Stage(
             name,
             2,
             run,
             {captioner.section: captioner, name: settings},
-            keyed=all_settings_but("save_seconds", captioner, settings),
-            reads={"annotate": [ANNOTATIONS, VOCABULARY, SCHEME], features: files},
+            # The base model counts through its features, and a start through its files.
+            keyed=all_settings_but("save_seconds", captioner, settings) - {"base", "start"},
+            reads={"annotate": [ANNOTATIONS, VOCABULARY, SCHEME], features: files, **texts},
+            outside=partial(self._start_digests, settings),
             checks={"annotate": partial(check_trainable, captioner)},
             resumes=True,
         )
 
     def _on_samples(self, name: str) -> Stage:
         settings = self.recipe.section(name)
-        start = self.label(settings.start)
+        folder = settings.start_folder
+        earlier = {} if folder else {self.label(settings.start): [WEIGHTS, MODEL_CARD]}
         features, files = self._features(name)
 
         def run(build: Build) -> Outcome:
             from capsteer.train.stages import train_on_samples
 
-            inputs = build.inputs[start], build.inputs["annotate"], build.inputs[features]
+            start = folder or build.inputs[self.label(settings.start)]
+            inputs = start, build.inputs["annotate"], build.inputs[features]
             return self._run(partial(train_on_samples, settings, *inputs, build.out), build)
 
         return Stage(
@@ -165,8 +198,9 @@ class ModelStages:
             3,
             run,
             {name: settings},
-            keyed=all_settings_but("save_seconds", settings),
-            reads={"annotate": [ANNOTATIONS, FREQUENCIES], features: files, start: [WEIGHTS, MODEL_CARD]},
+            keyed=all_settings_but("save_seconds", settings) - ({"start"} if folder else set()),
+            reads={"annotate": [ANNOTATIONS, FREQUENCIES], features: files, **earlier},
+            outside=partial(self._start_digests, settings),
             resumes=True,
         )
 

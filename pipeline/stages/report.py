@@ -54,7 +54,7 @@ def ablation_rows(recipe: Recipe) -> list[RowRecipe]:
     steps = {"batch_photos": sat.batch_photos, "samples": sat.samples}
     alone = {"start": sat.start, "epochs": sat.epochs + recipe.finetune.epochs, **steps}
     return [
-        RowRecipe("XE", sat.start, recipe),
+        *([] if sat.start_folder else [RowRecipe("XE", sat.start, recipe)]),
         RowRecipe("RL", "train-rl", recipe.changed("train-rl", **alone)),
         RowRecipe("RL + fine-tuning", "finetune", recipe.changed("finetune", **alone)),
         RowRecipe("SAT", "train-sat", recipe.changed("train-sat", **alone)),
@@ -110,7 +110,7 @@ def report_stages(
             "the rows": value_digest([job.recipe.description, list(runs.items())]),
         }
 
-    return added | {name: Stage(name, 2, run, {"report": settings}, ["photos"], reads, outside)}
+    return added | {name: Stage(name, 3, run, {"report": settings}, ["photos"], reads, outside)}
 
 
 def _seeded(row: RowRecipe, seed: int) -> Recipe:

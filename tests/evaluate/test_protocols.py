@@ -67,7 +67,7 @@ def test_reference_protocols_and_control_precision_by_hand(evaluate, tmp_path):
     assert metrics["ROUGE-L"] == pytest.approx(100 * (3 + PARTIAL) / 4)
     assert metrics["one_reference"]["ROUGE-L"] == pytest.approx(100 * (2 + PARTIAL) / 4)
     assert metrics["fixed_levels"] == {
-        "length=4+": {"ROUGE-L": 50, "bad_endings": 0, "control_precision": 50}
+        "length=4+": {"ROUGE-L": 50, "bad_endings": 0, "repeated_trigrams": 0, "control_precision": 50}
     }
     figures = [metrics[name] for name in ("bad_endings", "diversity", "novelty", "vocabulary", "length")]
     assert figures == [25, 75, 75, 5, 2]

@@ -78,7 +78,13 @@ def test_make_targets_remain(release):
 def test_recipes_keep_their_keys_and_values(release):
     pinned, today = release.pin("recipes"), snapshots.recipes()
     assert pinned.pop("defaults").items() <= today["defaults"].items()
-    assert pinned == {name: today[name] for name in pinned}
+    # A recipe for two cores may use a setting that the release lacked. A paper's recipe may not.
+    known = release.pin("recipes")["defaults"]
+    for name, changes in pinned.items():
+        is_papers = name.startswith(("coco", "flickr30k"))
+        assert changes == {key: value for key, value in today[name].items() if is_papers or key in known}, (
+            name
+        )
 
 
 def test_python_names_import_and_take_the_same_arguments(release):

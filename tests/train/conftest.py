@@ -33,7 +33,7 @@ def build():
     return network
 
 
-@pytest.fixture(params=list(CAPTIONERS))
+@pytest.fixture(params=[name for name, entry in CAPTIONERS.items() if not entry.pretrained])
 def model(request, build):
     return build(request.param)
 

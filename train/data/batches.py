@@ -13,6 +13,7 @@ from torch import Tensor
 
 from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.annotate.text.vocabulary import PAD, Vocabulary
+from capsteer.train.data.codec import Codec, WordCodec
 from capsteer.train.models.context import Requests, send
 
 
@@ -67,12 +68,14 @@ def make_batch(
     vocabulary: Vocabulary,
     max_words: int,
     device: torch.device,
+    codec: Codec | None = None,
 ) -> Batch:
     """The batch of these photos.
 
     Captions over `max_words` are left out rather than cut, which would falsify their levels. They still serve
-    as references.
+    as references. Those are in the vocabulary's ids, and the targets in the codec's if one is given.
     """
+    codec = codec or WordCodec(vocabulary)
     references: list[list[list[int]]] = []
     kept = []
     for row, photo in enumerate(photos):
@@ -82,7 +85,7 @@ def make_batch(
             references.append([vocabulary.encode(photo.tokens[caption]) for caption in group])
         for caption, words in enumerate(photo.tokens):
             if len(words) <= max_words:
-                targets = _targets(photo, caption, vocabulary)
+                targets = codec.encode(photo, caption)
                 kept.append((row, request_of(photo, caption), targets, group_of[caption]))
     rows, asked, tokens, groups = zip(*kept, strict=True)
     features, mask = pad_regions([store[photo.image_id] for photo in photos], device)
@@ -91,14 +94,10 @@ def make_batch(
 
 def log_frequencies(photos: Sequence[AnnotatedPhoto], vocabulary: Vocabulary) -> Tensor:
     """The logarithm of each token's share of the captions, with one added to every count."""
-    ids = [_targets(photo, caption, vocabulary) for photo in photos for caption in range(len(photo.tokens))]
+    codec = WordCodec(vocabulary)
+    ids = [codec.encode(photo, caption) for photo in photos for caption in range(len(photo.tokens))]
     counts = 1 + np.bincount(np.concatenate(ids), minlength=len(vocabulary))
     return torch.from_numpy(np.log(counts / counts.sum())).float()
-
-
-def _targets(photo: AnnotatedPhoto, caption: int, vocabulary: Vocabulary) -> list[int]:
-    """The ids that a model should write for a caption: its words, any NEXT after each chunk, and END."""
-    return vocabulary.encode(photo.tokens[caption], photo.chunk_ends[caption] if photo.regions else ())
 
 
 def request_of(photo: AnnotatedPhoto, caption: int) -> Request:

@@ -4,8 +4,11 @@ from pathlib import Path
 
 from capsteer.annotate.annotations import read_scheme
 from capsteer.annotate.summary.statistics import read_statistics
+from capsteer.common.console import say
 from capsteer.common.errors import UserError
 from capsteer.train.settings import CaptionerSettings
+
+FEW_PHOTOS = 2_000
 
 
 def check_trainable(model: CaptionerSettings, annotations: Path) -> None:
@@ -22,6 +25,21 @@ def check_trainable(model: CaptionerSettings, annotations: Path) -> None:
             f"{model.section}.max_words is {model.max_words}, so no caption can reach the length level "
             f"above {scheme.length_edges[-1]}. Raise it, or change annotate.length_edges."
         )
+
+
+def warn_if_small(model: CaptionerSettings, annotations: Path) -> None:
+    """Warn of a corpus from which a new model cannot learn to write, and name the recipe that can."""
+    photos = read_statistics(annotations)["splits"]["train"]["photos"]
+    if photos < FEW_PHOTOS and not (model.pretrained or model.points):
+        say(f"warning: {small_corpus_advice(photos)}")
+
+
+def small_corpus_advice(photos: int) -> str:
+    """What to do about so few training photos."""
+    return (
+        f"{photos:,} training photos are too few for a model that starts from nothing, which needs a few "
+        "thousand. The recipe `pretrained` writes good captions from 200."
+    )
 
 
 def check_split_size(split: str, photos: int) -> None:

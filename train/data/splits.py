@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capsteer.annotate.annotations import AnnotatedPhoto, read_scheme, read_split
+from capsteer.annotate.corpus.records import CAPTIONS
 from capsteer.annotate.signals.controls import Controls
+from capsteer.common.io.tables import read_columns
 from capsteer.common.settings import Split
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train.data.batches import Features
@@ -30,3 +32,10 @@ def load_photos(
     photos = [photo for photo in annotated if photo.image_id in store]
     check_split_size(split, len(photos))
     return SplitPhotos(photos, EntityStore(store, photos) if model.points else store)
+
+
+def add_texts(photos: SplitPhotos, corpus: Path) -> None:
+    """Give the photos their captions as the corpus has them, with capitals and punctuation."""
+    texts = dict(zip(*read_columns(corpus / CAPTIONS, "caption_id", "text"), strict=True))
+    for photo in photos.annotated:
+        photo.texts = [texts[caption_id] for caption_id in photo.caption_ids]

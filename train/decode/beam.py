@@ -17,11 +17,18 @@ from capsteer.train.models.context import Context, Reading, pick
 
 # From caption numbers and finished token rows, how much to take off the score of each.
 Penalty = Callable[[list[int], list[list[int]]], list[float]]
+# From the tokens of an open hypothesis, those that it may not write next.
+Ban = Callable[[list[int]], list[int]]
 
 
 @torch.no_grad()
 def beam_search(
-    model: Captioner, context: Context, rules: Rules, beam: int, judge: Penalty | None = None
+    model: Captioner,
+    context: Context,
+    rules: Rules,
+    beam: int,
+    judge: Penalty | None = None,
+    ban: Ban | None = None,
 ) -> Tensor:
     """The best tokens (N, T) by summed log-probability. A beam of 1 is greedy search.
 
@@ -46,6 +53,12 @@ def beam_search(
         log_probabilities = model.log_probabilities(output)
         rules.block(log_probabilities, reading)
         rules.bound(log_probabilities, reading)
+        for row, banned in enumerate(map(ban, tokens.tolist()) if ban else ()):
+            if banned:
+                log_probabilities[row, banned] = -math.inf
+        if step == rules.steps - 1 and rules.word_counts is not None:
+            # Pieces can use up the steps before the words, and the caption is then cut.
+            log_probabilities.fill_(-math.inf)[:, END] = 0
         scores, parents, chosen = _extend(scores, log_probabilities, beam)
         tokens = torch.cat([tokens[parents], chosen.view(-1, 1)], 1)
         if not step:
@@ -74,7 +87,7 @@ def beam_search(
         if not len(live):
             break
         state = pick(state, parents)
-        reading = reading.pick(parents).then(chosen)
+        reading = reading.pick(parents).then(chosen, rules.word_counts)
     return best
 
 

@@ -2,7 +2,7 @@
 
 They read no value from their device, so that sampling never waits for a GPU.
 
-Shapes: N captions, V words.
+Shapes: N captions, V token ids.
 """
 
 import math
@@ -14,10 +14,12 @@ import torch
 from torch import Tensor
 
 from capsteer.annotate.text.vocabulary import END, NEXT, PAD, START, UNKNOWN
-from capsteer.train.models.context import Context, Reading
+from capsteer.train.models.base import Captioner
+from capsteer.train.models.context import Context, Reading, send
 
 NEVER_WRITTEN = (PAD, START, UNKNOWN)
 SURPLUS_NEXTS = 5  # they rest on the zero region; without a limit, a caption might never end
+PIECES_A_WORD = 4  # the most that a caption may use on average; English needs about 1.1
 
 Merge = Callable[[Tensor, Tensor], Tensor]
 
@@ -33,6 +35,20 @@ class Rules:
     # (V,), true on words that cannot end a caption or a chunk. With it the rules are strict: every region
     # gets a word, and a caption at its limit pays for its END instead of being cut.
     unfinished: Tensor | None = None
+    word_counts: Tensor | None = None  # (V,), how many words each id begins, if ids are pieces of words
+    forbidden: Tensor | None = None  # (V,), true on further ids that are never written
+
+    @classmethod
+    def of(cls, model: Captioner, context: Context, max_words: int) -> Self:
+        """The open rules of a model, in its own ids."""
+        rules = cls.open(context, max_words, model.points)
+        if not model.codec:
+            return rules
+        counts, unwritten = (
+            None if table is None else send(table, context.device)
+            for table in (model.codec.word_counts, model.codec.unwritten)
+        )
+        return replace(rules, steps=PIECES_A_WORD * rules.steps, word_counts=counts, forbidden=unwritten)
 
     @classmethod
     def open(cls, context: Context, max_words: int, points: bool = False) -> Self:
@@ -64,6 +80,8 @@ class Rules:
         """
         for token in NEVER_WRITTEN:
             scores[:, token] = -math.inf
+        if self.forbidden is not None:
+            scores.masked_fill_(self.forbidden, -math.inf)
         if self.regions is None:
             scores[:, NEXT] = -math.inf
             return
@@ -75,6 +93,9 @@ class Rules:
 
     def bound(self, scores: Tensor, reading: Reading) -> None:
         """Make captions end within their limits. It comes after `block`."""
+        if self.word_counts is not None:
+            self._bound_pieces(scores, reading, self.word_counts)
+            return
         owed = torch.zeros_like(self.most) if self.regions is None else self.regions - reading.pointer
         room = self.most - reading.words
         end, move = scores[:, END], scores[:, NEXT]
@@ -92,3 +113,13 @@ class Rules:
         scores.masked_fill_((room <= 0)[:, None], -math.inf)
         scores[:, END] = end.masked_fill(reading.words < self.fewest, -math.inf)
         scores[:, NEXT] = move
+
+    def _bound_pieces(self, scores: Tensor, reading: Reading, word_counts: Tensor) -> None:
+        """The bounds for pieces of words. A full caption begins no further word, but may finish its last."""
+        room = (self.most - reading.words)[:, None]
+        too_short = reading.words < self.fewest
+        if self.unfinished is not None:
+            word_counts = word_counts + self.unfinished  # such a piece needs room for one more word
+            too_short = too_short | self.unfinished[reading.token]
+        scores.masked_fill_(word_counts > room.clamp(min=0), -math.inf)
+        scores[:, END] = scores[:, END].masked_fill(too_short, -math.inf)

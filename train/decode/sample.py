@@ -68,7 +68,7 @@ def sample(
             rules.restrict_sampling(logits, reading)
             drawn = _draw(logits.softmax(-1), uniforms[step].index_select(0, live))
             ended = (reading.token == END) | (reading.token == PAD)
-            reading = reading.then(drawn.masked_fill(ended, PAD))
+            reading = reading.then(drawn.masked_fill(ended, PAD), rules.word_counts)
             tokens.append(reading.token)
             outputs.append(output)
             places.append(live * rules.steps + step)

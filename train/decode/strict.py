@@ -5,7 +5,8 @@ It also avoids captions that stop in mid-phrase, which a forced length would oth
 Shapes: N captions, S control signals, T steps.
 """
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,33 +14,65 @@ from torch import Tensor
 
 from capsteer.annotate.signals.controls import Controls, Inspection
 from capsteer.annotate.signals.length import Length
-from capsteer.annotate.text.endings import UNFINISHED, ends_badly
+from capsteer.annotate.text.endings import ends_badly
+from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.train.checkpoint import Checkpoint
-from capsteer.train.decode.beam import beam_search
+from capsteer.train.decode.beam import Ban, beam_search
 from capsteer.train.decode.rules import Rules
 from capsteer.train.models.context import Context
 
 WIDER_BEAMS = (8, 32)  # tried in turn for the captions that still have a fault
-# The penalties of faults. Both are far beyond any log-probability, and a whole phrase matters more.
+# The penalties of faults. All are far beyond any log-probability, and each matters more than the one before.
 MISSED_LEVEL = 1e3
 BAD_ENDING = 1e4
+WRONG_SIZE = 3e4
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A user's own limits on a caption's size. They take the place of the length level's bounds."""
+
+    fewest_words: int
+    most_words: int
+    most_characters: float = math.inf
+
+    def met_by(self, caption: Chunked) -> bool:
+        """Whether the caption fits, both by the tokeniser's count of words and by its spaces."""
+        counts = len(caption.words), len(caption.text.split())
+        fits = self.fewest_words <= min(counts) and max(counts) <= self.most_words
+        return fits and len(caption.text) <= self.most_characters
 
 
 def strict_search(
-    checkpoint: Checkpoint, context: Context, rules: Rules, levels: Tensor, beam: int, use_tagger: bool = True
+    checkpoint: Checkpoint,
+    context: Context,
+    rules: Rules,
+    levels: Tensor,
+    beam: int,
+    use_tagger: bool = True,
+    *,
+    limits: Limits | None = None,
+    meet_levels: bool = True,
+    ban: Ban | None = None,
 ) -> Tensor:
     """The best tokens (N, T) among those with the fewest faults, given the levels (N, S) asked for.
 
     Without `use_tagger`, endings are checked by word lists alone. These know "with a" and "a red", but no
-    other adjective than colours.
+    other adjective than colours. Without `meet_levels`, only the size and the ending count.
     """
-    rules = _tightened(rules, checkpoint, levels)
+    rules = _tightened(rules, checkpoint, levels, limits)
+    if limits and context.bounds is not None:
+        # The model counts down to where its level and the limits overlap.
+        context = replace(context, bounds=context.bounds.clamp(limits.fewest_words, limits.most_words))
     asked = levels.numpy()
+    counted = [meet_levels and not (limits and isinstance(s, Length)) for s in checkpoint.controls.signals]
 
     def penalties(tokens: list[list[int]], rows: np.ndarray) -> np.ndarray:
-        captions = list(map(checkpoint.vocabulary.decode, tokens))
-        found = _inspect(checkpoint.controls, captions, use_tagger)
-        return MISSED_LEVEL * (found.levels != asked[rows]).sum(1) + BAD_ENDING * found.bad_endings
+        captions = list(map(checkpoint.codec.decode, tokens))
+        found = _inspect(checkpoint.controls, [caption.words for caption in captions], use_tagger)
+        missed = ((found.levels != asked[rows]) & np.array(counted, bool)).sum(1)
+        misfit = np.array([bool(limits and not limits.met_by(caption)) for caption in captions])
+        return MISSED_LEVEL * missed + BAD_ENDING * found.bad_endings + WRONG_SIZE * misfit
 
     def search(rows: np.ndarray, width: int) -> tuple[Tensor, np.ndarray]:
         chosen = torch.from_numpy(rows).to(context.device)
@@ -49,6 +82,7 @@ def strict_search(
             rules.pick(chosen),
             width,
             lambda captions, tokens: penalties(tokens, rows[captions]).tolist(),
+            ban,
         )
         return found, penalties(found.tolist(), rows)
 
@@ -63,15 +97,22 @@ def strict_search(
     return best
 
 
-def _tightened(rules: Rules, checkpoint: Checkpoint, levels: Tensor) -> Rules:
-    """The rules with the bounds of each caption's length level, and with the words that cannot come last."""
+def _tightened(rules: Rules, checkpoint: Checkpoint, levels: Tensor, limits: Limits | None) -> Rules:
+    """The rules with the limits or else the length levels' bounds, and with the words that cannot be last."""
     device = rules.most.device
-    unfinished = torch.tensor([word in UNFINISHED for word in checkpoint.card.words], device=device)
-    rules = replace(rules, unfinished=unfinished)
-    for signal, column in zip(checkpoint.controls.signals, levels.T, strict=True):
-        if isinstance(signal, Length):
-            edges = torch.tensor([0, *signal.edges, checkpoint.card.model.max_words])
-            rules = replace(rules, fewest=(edges[column] + 1).to(device), most=edges[column + 1].to(device))
+    rules = replace(rules, unfinished=checkpoint.codec.unfinished.to(device))
+    if limits:
+        ones = torch.ones_like(rules.most)
+        rules = replace(rules, fewest=ones * limits.fewest_words, most=ones * limits.most_words)
+        if limits.fewest_words == 1:
+            return rules
+        # "man's" is two words to the tokeniser and one to a reader, so it would leave the caption short.
+        clitics = checkpoint.codec.clitics.to(device)
+        return replace(rules, forbidden=clitics if rules.forbidden is None else clitics | rules.forbidden)
+    if checkpoint.model.length_levels:
+        column, spans = checkpoint.model.length_levels
+        fewest, most = torch.tensor(spans)[levels[:, column]].to(device).unbind(1)
+        return replace(rules, fewest=fewest, most=most)
     return rules
 
 

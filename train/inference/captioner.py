@@ -1,39 +1,37 @@
 """Captioning new photos, from a model folder alone."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL.Image import Image
-from torchvision.ops import nms
 
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.tokenizers import join_words
-from capsteer.common.console import say
+from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.devices import pick_device
 from capsteer.common.errors import UserError
-from capsteer.extract.boxes import Box, GivenBoxes
+from capsteer.extract.boxes import Box
 from capsteer.extract.detectors import registry
 from capsteer.extract.photos import open_photo
 from capsteer.extract.regions import Detector
 from capsteer.extract.settings import FeatureSettings
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
-from capsteer.train.data.entities import entity_features
+from capsteer.train.decode.strict import Limits
 from capsteer.train.inference.generate import Search, generate
+from capsteer.train.inference.photo_inputs import Entity, model_inputs, most_confident_regions
+from capsteer.train.inference.sizes import Words, fit_characters, parse_limits
+from capsteer.train.model_card import ModelCard
 
 MOST_REGIONS = 20
-# A pointer model that is given no regions takes the detector's most confident boxes.
-DETECTED_REGIONS = 3  # at most
-SURE_ENOUGH = 0.5  # the least score of such a box
-SAME_OBJECT = 0.5  # the intersection over union above which two boxes count as one
 WORDS_A_REGION = 4  # about the mean of Flickr30k Entities
+PHOTOS_PER_BATCH = 8
 
-Entity = Sequence[Box]
 Levels = Mapping[str, str | int]
 
 
@@ -56,6 +54,21 @@ class PhotoCaption:
     chunks: list[Chunk] = field(default_factory=list)  # from a pointer model
 
 
+class Failure(NamedTuple):
+    """A photo that got no caption, and a message that says why."""
+
+    image: str
+    reason: str
+
+
+class OpenedPhoto(NamedTuple):
+    """A photo as the model reads it."""
+
+    path: Path
+    features: np.ndarray
+    regions: Sequence[Entity]
+
+
 class PhotoCaptioner:
     """A loaded model folder, which captions photos.
 
@@ -66,8 +79,11 @@ class PhotoCaptioner:
     def __init__(self, model: Path, device: str = "auto", features: FeatureSettings | None = None) -> None:
         self.folder = model
         self.device = device
-        self.checkpoint = Checkpoint.load(model, pick_device(device))
-        self.features = features or self.checkpoint.card.features
+        chosen = pick_device(device)
+        card = ModelCard.load(model)
+        card = card.with_features(features or card.features)
+        self.checkpoint = Checkpoint.load(model, chosen, card)
+        self.features = card.features
 
     @cached_property
     def detector(self) -> Detector:
@@ -81,36 +97,135 @@ class PhotoCaptioner:
         regions: Sequence[Entity] = (),
         beam: int = 2,
         strict: bool = False,
+        *,
+        words: Words = None,
+        max_chars: int | None = None,
+        no_repeats: bool | None = None,
     ) -> PhotoCaption:
         """Caption a photo. `levels` are by signal, such as {"length": 10, "tense": "ing"}.
 
         `regions` are what a pointer model describes, in order, each a list of boxes. Without them it takes
-        the detector's most confident ones.
+        the detector's most confident ones. `words` is a number, or the fewest and the most. `no_repeats`
+        forbids a repeated trigram; it is on for a pretrained captioner, and where a size is given.
         """
-        checkpoint = self.checkpoint
-        controls = checkpoint.controls
-        path = Path(photo)
-        request = levels or {}
-        check_photos([path])
-        if regions and not checkpoint.model.points:
+        check_photos([Path(photo)])
+        [result] = self.caption_many(
+            [photo], levels, regions, beam, strict, words=words, max_chars=max_chars, no_repeats=no_repeats
+        )
+        if isinstance(result, Failure):
+            raise UserError(result.reason)
+        return result
+
+    def caption_many(
+        self,
+        photos: Sequence[Path | str],
+        levels: Levels | None = None,
+        regions: Sequence[Entity] = (),
+        beam: int = 2,
+        strict: bool = False,
+        *,
+        words: Words = None,
+        max_chars: int | None = None,
+        no_repeats: bool | None = None,
+    ) -> Iterator[PhotoCaption | Failure]:
+        """Caption photos in batches, as `caption` does. Each gives one result, in order."""
+        levels = levels or {}
+        if words is not None and "length" in levels:
+            raise UserError("Both a length level and a number of words are asked for. Give one of them.")
+        limits = parse_limits(words, max_chars, self.checkpoint.card.model.max_words)
+        request = dict(levels)
+        if limits and words is not None:
+            middle = (limits.fewest_words + limits.most_words) // 2
+            request["length"] = max(middle, min(len(regions), limits.most_words))
+        search = self._search(beam, strict, True if limits and no_repeats is None else no_repeats)
+        self._request(request, regions, sized=words is not None)  # refuse before the detector is loaded
+
+        for start in range(0, len(photos), PHOTOS_PER_BATCH):
+            paths = map(Path, photos[start : start + PHOTOS_PER_BATCH])
+            opened = [self._try_to_open(path, request, regions) for path in paths]
+            good = [photo for photo in opened if isinstance(photo, OpenedPhoto)]
+            asked = [self._request(request, photo.regions, sized=words is not None) for photo in good]
+            results = self._write(good, asked, search, limits, sized=words is not None)
+            yield from (next(results) if isinstance(photo, OpenedPhoto) else photo for photo in opened)
+
+    def variations(
+        self, photo: Path | str, levels: Iterable[Levels], beam: int = 2, strict: bool = False
+    ) -> list[PhotoCaption]:
+        """A photo's caption at each of the levels. It is encoded once, and all are searched together."""
+        levels = list(levels)
+        opened = self._open(Path(photo), {}, ())
+        asked = [self._request(each, opened.regions) for each in levels]
+        written = generate(self.checkpoint, [opened.features], [asked], self._search(beam, strict, None))
+        return [self._result(opened, *pair) for pair in zip(asked, written, strict=True)]
+
+    def _search(self, beam: int, strict: bool, no_repeats: bool | None) -> Search:
+        if no_repeats is None:
+            no_repeats = self.checkpoint.card.model.pretrained
+        # A model whose signals read no tags must caption where no tagger is installed.
+        return Search(beam, "auto", strict, self.checkpoint.controls.reads_tags, no_repeats)
+
+    def _request(self, levels: Levels, regions: Sequence[Entity], sized: bool = False) -> Request:
+        """The request for these levels and regions. With `sized`, the length comes from a number of words."""
+        if regions and not self.checkpoint.model.points:
             raise UserError(
                 f"{self.folder} is not steered by regions. Leave --box out, or use --model train-pointer."
             )
-        _levels(checkpoint, request, len(regions))  # refuse before the detector is loaded
+        return Request(
+            _levels(self.checkpoint, levels, len(regions), sized), tuple(range(1, len(regions) + 1))
+        )
 
-        image = open_photo(path)
-        if checkpoint.model.points and not regions:
-            regions = _most_confident_regions(self.detector, image, path, _most_words(checkpoint, request))
-        inputs = _inputs(checkpoint, self.detector, image, path, regions)
-        asked = Request(_levels(checkpoint, request, len(regions)), tuple(range(1, len(regions) + 1)))
-        # A model whose signals read no tags must caption where no tagger is installed.
-        search = Search(beam, "auto", strict, use_tagger=controls.reads_tags)
-        [written] = generate(checkpoint, [inputs], [[asked]], search)
-        described = written._replace(chunk_ends=written.chunk_ends[: len(regions)]).chunks()
-        chunks = zip(described, [*regions, []], strict=True) if checkpoint.model.points else ()
+    def _try_to_open(self, path: Path, levels: Levels, regions: Sequence[Entity]) -> OpenedPhoto | Failure:
+        """The opened photo, or its own fault. A fault of the detector concerns all photos, and is raised."""
+        try:
+            check_photos([path])
+            image = open_photo(path)
+        except UserError as error:
+            return Failure(str(path), str(error))
+        return self._open(path, levels, regions, image)
+
+    def _open(
+        self, path: Path, levels: Levels, regions: Sequence[Entity], image: Image | None = None
+    ) -> OpenedPhoto:
+        image = image or open_photo(path)
+        if self.checkpoint.model.points and not regions:
+            regions = most_confident_regions(self.detector, image, path, _most_words(self.checkpoint, levels))
+        return OpenedPhoto(path, model_inputs(self.checkpoint, self.detector, image, path, regions), regions)
+
+    def _write(
+        self,
+        photos: Sequence[OpenedPhoto],
+        asked: Sequence[Request],
+        search: Search,
+        limits: Limits | None,
+        sized: bool,
+    ) -> Iterator[PhotoCaption | Failure]:
+        """The photos' captions. Without `sized`, the limits are on characters alone."""
+        if not photos:
+            return
+        first = replace(search, limits=limits and replace(limits, most_characters=math.inf))
+        if limits and not sized and search.strict:
+            first = search  # the length level holds for as long as the caption fits
+        written = generate(self.checkpoint, [p.features for p in photos], [[each] for each in asked], first)
+        for photo, request, caption in zip(photos, asked, written, strict=True):
+            if limits:
+                request, caption = fit_characters(
+                    self.checkpoint, photo.features, request, caption, search, limits
+                )
+            if limits and not limits.met_by(caption):
+                reason = (
+                    f"{photo.path}: no caption of that size was found. Allow more characters or other words."
+                )
+                yield Failure(str(photo.path), reason)
+            else:
+                yield self._result(photo, request, caption)
+
+    def _result(self, photo: OpenedPhoto, asked: Request, written: Chunked) -> PhotoCaption:
+        controls = self.checkpoint.controls
+        described = Chunked(written.words, written.chunk_ends[: len(photo.regions)]).chunks()
+        chunks = zip(described, [*photo.regions, []], strict=True) if self.checkpoint.model.points else ()
         return PhotoCaption(
-            str(path),
-            join_words(written.words),
+            str(photo.path),
+            written.text,
             controls.describe(asked.levels),
             controls.describe(controls.label([written.words])[0].tolist()),
             [Chunk(join_words(words), list(boxes)) for words, boxes in chunks if words or boxes],
@@ -134,12 +249,14 @@ def _most_words(checkpoint: Checkpoint, request: Levels) -> int:
     return length if isinstance(length, int) else limit
 
 
-def _levels(checkpoint: Checkpoint, request: Levels, regions: int) -> tuple[int, ...]:
+def _levels(checkpoint: Checkpoint, request: Levels, regions: int, sized: bool) -> tuple[int, ...]:
     """The levels to write at: those asked for, and defaults for the rest. It refuses what cannot fit."""
     controls = checkpoint.controls
     card = checkpoint.card
     open_length = {"length": WORDS_A_REGION * regions} if regions and "length" in controls.names else {}
-    levels = controls.parse({**open_length, **request}, card.commonest_levels)
+    # A number of words can be asked of a model that no length steers.
+    steering = {k: v for k, v in request.items() if not (sized and k == "length" and k not in controls.names)}
+    levels = controls.parse({**open_length, **steering}, card.commonest_levels)
     most_words = _most_words(checkpoint, request)
     if not 1 <= most_words <= card.model.max_words:
         raise UserError(
@@ -153,32 +270,3 @@ def _levels(checkpoint: Checkpoint, request: Levels, regions: int) -> tuple[int,
             f"most take about {WORDS_A_REGION}. Ask for more words, or give fewer boxes."
         )
     return tuple(levels)
-
-
-def _most_confident_regions(detector: Detector, photo: Image, path: Path, most_words: int) -> list[Entity]:
-    """The regions for a pointer model that was given none: the detector's best distinct boxes."""
-    found = registry.detect_one(detector, photo)
-    scores = found.objects.scores
-    ranked = nms(torch.tensor(found.boxes).float(), torch.tensor(scores).float(), SAME_OBJECT).tolist()
-    rows = [row for row in ranked if scores[row] >= SURE_ENOUGH] or ranked[:1]
-    boxes = [tuple(found.boxes[row].tolist()) for row in rows[: min(DETECTED_REGIONS, most_words)]]
-    shown = " ".join("--box " + ",".join(f"{value:.0f}" for value in box) for box in boxes)
-    say(f"note: {path}: no --box was given, so the detector's most confident boxes are used: {shown}")
-    return [[box] for box in boxes]
-
-
-def _inputs(
-    checkpoint: Checkpoint, detector: Detector, photo: Image, path: Path, entities: Sequence[Entity]
-) -> np.ndarray:
-    """The features that the model reads: the detector's regions, or else the given entities."""
-    given = GivenBoxes([box for entity in entities for box in entity])
-    found = registry.detect_one(detector, photo, given.on_photo(photo.size, path) if entities else None)
-    if found.features.shape[1] != checkpoint.card.feature_size:
-        raise UserError(
-            f"The detector gives {found.features.shape[1]:,} values a region, and the model reads "
-            f"{checkpoint.card.feature_size:,}. Use the detector that it was trained on."
-        )
-    if not entities:
-        return found.features
-    rows = [range(*span) for span in pairwise(accumulate(map(len, entities), initial=1))]
-    return entity_features(found.features, found.boxes, rows)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
 from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.text.repeats import words_that_would_repeat
 from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.console import progress
 from capsteer.common.devices import autocast
@@ -14,12 +16,13 @@ from capsteer.common.settings import Precision
 from capsteer.common.threads import adapt_spinning
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request, pad_regions, request_of, stack_requests
+from capsteer.train.data.codec import Codec
 from capsteer.train.data.splits import SplitPhotos
 from capsteer.train.decode.beam import beam_search
 from capsteer.train.decode.rules import Rules
-from capsteer.train.decode.strict import strict_search
+from capsteer.train.decode.strict import Limits, strict_search
 
-BEAMS_PER_BATCH = 100  # photos times beam width
+BEAMS_PER_BATCH = 100  # photos times beam width; a large model asks for fewer
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Search:
     precision: Precision = "auto"
     strict: bool = False
     use_tagger: bool = True  # whether a strict search checks endings with a tagger, or by word lists alone
+    no_repeats: bool = False  # never write the same three words twice
+    limits: Limits | None = None  # with these, a caption is always searched for as a whole sentence
 
 
 @torch.no_grad()
@@ -48,20 +53,36 @@ def generate(
     stacked = stack_requests(*zip(*distinct, strict=True))
     with autocast(device, search.precision):
         context = model.condition(model.encode(*pad_regions(features, device)), stacked)
-        rules = Rules.open(context, checkpoint.card.model.max_words, model.points)
-        if search.strict:
-            found = strict_search(checkpoint, context, rules, stacked.levels, search.beam, search.use_tagger)
+        rules = Rules.of(model, context, checkpoint.card.model.max_words)
+        ban = partial(_repeating_ids, checkpoint.codec) if search.no_repeats else None
+        if search.strict or search.limits:
+            found = strict_search(
+                checkpoint,
+                context,
+                rules,
+                stacked.levels,
+                search.beam,
+                search.use_tagger,
+                limits=search.limits,
+                meet_levels=search.strict,
+                ban=ban,
+            )
         else:
-            found = beam_search(model, context, rules, search.beam)
-    captions = dict(zip(distinct, map(checkpoint.vocabulary.decode_chunks, found.tolist()), strict=True))
+            found = beam_search(model, context, rules, search.beam, ban=ban)
+    captions = dict(zip(distinct, map(checkpoint.codec.decode, found.tolist()), strict=True))
     return [captions[request] for request in asked]
+
+
+def _repeating_ids(codec: Codec, written: list[int]) -> list[int]:
+    """The ids that would begin a word with which the caption repeats a trigram."""
+    return list(map(codec.first_id, words_that_would_repeat(codec.decode(written).words)))
 
 
 def generate_for_photos(
     checkpoint: Checkpoint, photos: SplitPhotos, requests: Sequence[Sequence[Request]], search: Search
 ) -> list[Chunked]:
     """A caption for every request of every photo of a split, generated in batches."""
-    size = max(1, BEAMS_PER_BATCH // search.beam)
+    size = max(1, min(BEAMS_PER_BATCH, checkpoint.model.beams_per_batch) // search.beam)
     captions = []
     with progress("writing captions", len(requests)) as advance:
         for start in range(0, len(requests), size):

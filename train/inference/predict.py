@@ -10,7 +10,6 @@ import pyarrow as pa
 import torch
 
 from capsteer.annotate.annotations import AnnotatedPhoto
-from capsteer.annotate.text.tokenizers import join_words
 from capsteer.annotate.text.vocabulary import NEXT, PAD, Chunked
 from capsteer.common.devices import autocast, pick_device
 from capsteer.common.io.files import write_document, write_json
@@ -44,8 +43,12 @@ def predict_split(
     """Caption a split with the model in the folder `model`, and write the predictions to `out`."""
     checkpoint = Checkpoint.load(model, pick_device(device))
     photos = load_photos(annotations, settings.split, checkpoint.card.model, FeatureStore(features))
-    by_photo = [list(_questions(checkpoint, photo)) for photo in photos.annotated]
-    search = Search(settings.beam, settings.precision, settings.strict)
+    varied_photos = max(2, settings.variation_photos or len(photos.annotated))  # CIDEr-D needs two
+    by_photo = [
+        list(_questions(checkpoint, photo, place < varied_photos))
+        for place, photo in enumerate(photos.annotated)
+    ]
+    search = Search(settings.beam, settings.precision, settings.strict, no_repeats=settings.no_repeats)
     written = generate_for_photos(checkpoint, photos, [[a.request for a in row] for row in by_photo], search)
     answers = list(zip((asked for row in by_photo for asked in row), written, strict=True))
     main = [(asked, caption) for asked, caption in answers if not asked.variation]
@@ -78,14 +81,16 @@ def _request(checkpoint: Checkpoint, settings: PredictSettings) -> dict[str, Any
     return request
 
 
-def _questions(checkpoint: Checkpoint, photo: AnnotatedPhoto) -> Iterator[Asked]:
+def _questions(checkpoint: Checkpoint, photo: AnnotatedPhoto, varied: bool) -> Iterator[Asked]:
     """The captions to write for a photo.
 
-    There is one for each example, and one for each level of each signal, with the other signals at their
-    commonest. A model that points also gets each example's regions in another order.
+    There is one for each example. If it is `varied`, there is also one for each level of each signal, with
+    the others at their commonest, and a model that points gets each example's regions in another order.
     """
     for caption in photo.examples():
         yield Asked(photo, caption, request_of(photo, caption))
+    if not varied:
+        return
     usual = checkpoint.card.commonest_levels
     for position, signal in enumerate(checkpoint.controls.signals):
         for level, name in enumerate(signal.levels):
@@ -112,7 +117,7 @@ def _table(answers: Sequence[tuple[Asked, Chunked]]) -> dict[str, Any]:
         "levels": pa.array([asked.request.levels for asked, _ in answers], NUMBERS),
         "tokens": pa.array([written.words for _, written in answers], pa.list_(pa.string())),
         "chunk_ends": pa.array([written.chunk_ends for _, written in answers], NUMBERS),
-        "caption": _texts([join_words(written.words) for _, written in answers]),
+        "caption": _texts([written.text for _, written in answers]),
     }
 
 
@@ -160,9 +165,9 @@ def _missed_levels(checkpoint: Checkpoint, answers: Sequence[tuple[Asked, Chunke
 
 def _coco_results(answers: Sequence[tuple[Asked, Chunked]]) -> list[dict[str, object]]:
     """The results in COCO's format. It takes one caption a photo: the one for its first reference."""
-    firsts = {asked.photo.image_id: written.words for asked, written in answers if asked.caption == 0}
+    firsts = {asked.photo.image_id: written.text for asked, written in answers if asked.caption == 0}
     numeric = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", image_id) for image_id in firsts)
     return [
-        {"image_id": int(image_id) if numeric else image_id, "caption": join_words(words)}
-        for image_id, words in firsts.items()
+        {"image_id": int(image_id) if numeric else image_id, "caption": text}
+        for image_id, text in firsts.items()
     ]

@@ -158,7 +158,9 @@ class _Run:
         own = self.update.world.share(group) or group[:1]
         photos = [self.photos.annotated[place] for place in own]
         limit = checkpoint.card.model.max_words
-        batch = make_batch(photos, self.photos.features, checkpoint.vocabulary, limit, checkpoint.device)
+        batch = make_batch(
+            photos, self.photos.features, checkpoint.vocabulary, limit, checkpoint.device, checkpoint.codec
+        )
         return replace(batch, seeds=[_seed(self.update.settings.seed, self.state.epoch, p) for p in own])
 
     def _add_up(self, steps: Sequence[dict[str, Any]], groups: Sequence[Group], seconds: float) -> None:

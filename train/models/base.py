@@ -6,6 +6,7 @@ Shapes: B photos, N captions, R regions, F values a region, T steps, M tokens, D
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,9 @@ from torch import Tensor, nn
 from capsteer.annotate.text.vocabulary import PAD
 from capsteer.train.models.context import Context, Reading, Requests, Rows, assign_slots, send, spread
 from capsteer.train.models.layers import ControlEmbedding
+
+if TYPE_CHECKING:
+    from capsteer.train.data.codec import Codec
 
 # From the previous outputs (N, D) and the tokens (N,) that would be read next, the tokens to read instead.
 ScheduledSampler = Callable[[Tensor, Tensor], Tensor]
@@ -26,6 +30,12 @@ class Captioner(nn.Module, ABC):
     """
 
     points = False  # whether it writes NEXT to move on through the regions asked for; its entry sets this
+    codec: "Codec | None" = None  # its own, unless it writes the words of its corpus's vocabulary
+    # The place of the length among its signals, and each level's fewest and most words. A checkpoint sets it.
+    length_levels: tuple[int, list[tuple[int, int]]] | None = None
+    beams_per_batch = 100  # photos times beam width, in a search
+    # If not, samples are scored again in one pass, which costs a deep model less than gradients at each step.
+    samples_with_gradients = True
 
     def __init__(self, width: int, words: int, levels: Sequence[int]) -> None:
         super().__init__()
@@ -33,6 +43,11 @@ class Captioner(nn.Module, ABC):
         self.output = nn.Linear(width, words)
         # Every loop over time steps runs inside `with model.time_loop(model)`. Speed-ups may replace it.
         self.time_loop: Callable[[nn.Module], AbstractContextManager[object]] = nullcontext
+
+    @property
+    def word_counts(self) -> Tensor | None:
+        """How many words each id (V,) begins, on the host, or None if every id is one word."""
+        return self.codec.word_counts if self.codec else None
 
     @abstractmethod
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
@@ -56,6 +71,10 @@ class Captioner(nn.Module, ABC):
         slot, photo, levels, regions = (send(tensor, memory[0].device) for tensor in (slot, *requests))
         return Context(memory, slots, slot, photo, self.embed_levels(levels), regions)
 
+    def for_references(self, context: Context, tokens: Tensor) -> Context:
+        """The context in which the host's reference tokens (N, T) are learned, with any hints added."""
+        return context
+
     def step(self, context: Context, state: Rows, reading: Reading) -> tuple[Tensor, Rows]:
         """Read one token of each caption, and return the output (N, D) and the new state."""
         return self.advance(context, state, self.read(context, reading))
@@ -73,7 +92,7 @@ class Captioner(nn.Module, ABC):
         captions = order[rows]
         places = captions * tokens.shape[1] + steps
         counts = steps.bincount().tolist()  # of the captions that have a token at each step
-        reading = Reading.at(tokens, places, device)
+        reading = Reading.at(tokens, places, device, self.word_counts)
         readings = [
             Reading(*part) for part in zip(*(column.split(counts) for column in reading), strict=True)
         ]

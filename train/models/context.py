@@ -59,16 +59,24 @@ class Reading(NamedTuple):
         return cls(zeros + START, zeros, zeros)
 
     @classmethod
-    def at(cls, tokens: Tensor, places: Tensor, device: torch.device) -> "Reading":
-        """The tokens at the flat `places` (M,) of rows (N, T) that open with START."""
+    def at(
+        cls, tokens: Tensor, places: Tensor, device: torch.device, word_counts: Tensor | None = None
+    ) -> "Reading":
+        """The tokens at the flat `places` (M,) of rows (N, T) that open with START.
+
+        `word_counts` are those of a codec whose ids are pieces of words.
+        """
         pointer = (tokens == NEXT).cumsum(1)
-        words = torch.arange(tokens.shape[1]) - pointer
+        words = (
+            torch.arange(tokens.shape[1]) - pointer if word_counts is None else word_counts[tokens].cumsum(1)
+        )
         return cls(*(send(grid.flatten()[places], device) for grid in (tokens, words, pointer)))
 
-    def then(self, token: Tensor) -> "Reading":
+    def then(self, token: Tensor, word_counts: Tensor | None = None) -> "Reading":
         """The reading of the next step, after each caption has written `token`."""
         moves = token == NEXT
-        return Reading(token, self.words + ~moves, self.pointer + moves)
+        begun = ~moves if word_counts is None else word_counts[token]
+        return Reading(token, self.words + begun, self.pointer + moves)
 
     def pick(self, rows: Tensor) -> "Reading":
         return Reading(*pick(self, rows))
@@ -88,6 +96,7 @@ class Context:
     photo: Tensor  # (N,), each caption's row among the B photos
     control: Tensor  # (N, D), the embedding of each caption's levels
     regions: Tensor  # (N, K), as in Requests
+    bounds: Tensor | None = None  # (N, 2), the fewest and the most words, for a model that counts down
 
     def __len__(self) -> int:
         return len(self.seat)
@@ -103,7 +112,8 @@ class Context:
         for that.
         """
         slot, photo, control, regions = pick((self.seat, self.photo, self.control, self.regions), rows)
-        return replace(self, seat=slot, photo=photo, control=control, regions=regions)
+        bounds = None if self.bounds is None else self.bounds.index_select(0, rows)
+        return replace(self, seat=slot, photo=photo, control=control, regions=regions, bounds=bounds)
 
     def repeat(self, times: int) -> Self:
         """The context with each caption repeated in slots of its own, as the beams of a search need."""

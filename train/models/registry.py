@@ -26,6 +26,7 @@ class CaptionerEntry:
     settings: type[ModelSettings] | type[PointerSettings] = ModelSettings
     points: bool = False  # it is given a sequence of regions, and writes NEXT to move on through them
     uses_heads: bool = False  # it splits its width among `heads` attention heads
+    pretrained: bool = False  # it adapts `model.base`, reads that model's vision tokens, and writes text
 
     def load_class(self) -> CaptionerClass:
         """The captioner's class, imported if need be."""
@@ -44,6 +45,7 @@ CAPTIONERS = {
     "aoanet": CaptionerEntry("capsteer.train.models.aoanet:AoANet", uses_heads=True),
     "updown": CaptionerEntry("capsteer.train.models.updown:UpDown"),
     "transformer": CaptionerEntry("capsteer.train.models.transformer:Transformer", uses_heads=True),
+    "pretrained": CaptionerEntry("capsteer.train.models.pretrained:PretrainedCaptioner", pretrained=True),
     "pointer": CaptionerEntry("capsteer.train.models.pointer:RegionPointer", PointerSettings, points=True),
 }
 

@@ -25,6 +25,7 @@ class CrossEntropy:
 
     def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepFigures]:
         context = model.condition(model.encode(batch.features, batch.mask), batch.requests)
+        context = model.for_references(context, batch.tokens)
         outputs = teacher_force(model, context, batch.tokens, scheduled_sampling_share(self.settings, epoch))
         real = batch.tokens != PAD
         log_p = model.log_probabilities(outputs_at(outputs, real))

@@ -3,17 +3,19 @@
 Equations are those of Zhu, Wang and Qu, Self-Annotated Training. Shapes: N captions, T steps, D width.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from capsteer.annotate.text.vocabulary import PAD
 from capsteer.train.data.batches import Batch
 from capsteer.train.decode.rules import Rules
 from capsteer.train.decode.sample import inputs_of, sample, teacher_force
 from capsteer.train.models.base import Captioner
-from capsteer.train.models.context import Reading, Rows, send
+from capsteer.train.models.context import Reading, Requests, Rows, send
 from capsteer.train.models.layers import FeatureDropout
 from capsteer.train.objectives.base import TOKENS, StepFigures, outputs_at, token_log_probabilities
 from capsteer.train.objectives.rewards import Assessment, Assessor, advantages, alignment_reward
@@ -48,9 +50,12 @@ class PolicyGradient:
                 layer.training = isinstance(layer, FeatureDropout)
         memory = model.encode(batch.features, batch.mask)
         context = model.condition(memory, batch.requests)
-        rules = Rules.open(context, self.max_words, model.points)
+        rules = Rules.of(model, context, self.max_words)
         uniforms = batch.random_numbers(rules.steps)
-        tokens, outputs = sample(model, context, rules, self.temperature, chances=uniforms)
+        with nullcontext() if model.samples_with_gradients else torch.no_grad():
+            tokens, outputs = sample(model, context, rules, self.temperature, chances=uniforms)
+        if not model.samples_with_gradients:
+            torch.clear_autocast_cache()  # the weights that it holds have no gradient
         tokens = tokens.cpu()  # the one wait for a GPU: rewards and tags are computed on the host
         assessment = self.assess(tokens, batch)
         missed = (assessment.levels != batch.requests.levels).any(1)
@@ -65,7 +70,7 @@ class PolicyGradient:
         captions = send(places // tokens.shape[1], device)
         logits = model.logits(outputs_at(samples.outputs, counted)).float() / self.temperature
         # Scored as it was sampled, or training collapses: it avoids bad samples by favouring UNKNOWN.
-        reading = Reading.at(inputs_of(tokens), places, device)
+        reading = Reading.at(inputs_of(tokens), places, device, model.word_counts)
         samples.rules.pick(captions).restrict_sampling(logits, reading)
         written = token_log_probabilities(logits.log_softmax(-1), tokens[counted])
         return -(send(advantage, device)[captions] * written).sum() / int((tokens != PAD).sum())
@@ -97,7 +102,7 @@ class Reinforce(PolicyGradient):
         batch = batch.repeat(self.samples)
         device = batch.features.device
         samples = self.draw(model, batch)
-        reward = send(torch.from_numpy(samples.assessment.cider).float(), device)
+        reward = send(samples.assessment.reward, device)
         extra: StepFigures = {}
         if self.alignment_weight:
             asked = model.embed_levels.each(send(batch.requests.levels, device))
@@ -106,7 +111,10 @@ class Reinforce(PolicyGradient):
             reward = reward + self.alignment_weight * alignment
             extra["alignment_reward"] = 100 * alignment.mean()
         advantage = advantages(reward, send(torch.from_numpy(batch.group), device))
-        loss = self.loss(model, samples, advantage, torch.ones_like(samples.missed))
+        every = torch.ones_like(samples.missed)
+        if not model.samples_with_gradients:
+            samples = _scored_again(model, samples, batch.requests, every)
+        loss = self.loss(model, samples, advantage, every)
         return loss, self.figures(samples, advantage, 0.0) | extra
 
 
@@ -117,20 +125,32 @@ class SelfAnnotated(PolicyGradient):
     def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepFigures]:
         batch = batch.repeat(self.samples)
         samples = self.draw(model, batch)
-        reward = torch.from_numpy(samples.assessment.cider).float()
-        advantage = advantages(reward, torch.from_numpy(batch.group))
+        advantage = advantages(samples.assessment.reward, torch.from_numpy(batch.group))
         better = advantage > 0  # equation 8
 
         # Equation 7. Samples without an advantage have no gradient, so they need no second pass.
         relabelled = samples.missed & better
-        if relabelled.any():
-            rows = relabelled.nonzero().squeeze(1)
-            requests = batch.requests._replace(levels=samples.assessment.levels).pick(rows)
-            rescored = teacher_force(model, model.condition(samples.memory, requests), samples.tokens[rows])
-            outputs = samples.outputs.index_copy(0, send(rows, rescored.device), rescored)
-            samples = replace(samples, outputs=outputs)
+        again = relabelled
+        if not model.samples_with_gradients:
+            again = better.clone()
+            again[advantage.argmax()] = True  # even a batch without an advantage must reach every weight
+        if again.any():
+            requests = batch.requests._replace(levels=samples.assessment.levels)
+            samples = _scored_again(model, samples, requests, again)
         loss = self.loss(model, samples, advantage, better)
         return loss, self.figures(samples, advantage, _percent(relabelled))
+
+
+def _scored_again(model: Captioner, samples: Samples, requests: Requests, chosen: Tensor) -> Samples:
+    """The samples, with the chosen ones' outputs from teacher forcing under these requests."""
+    rows = chosen.nonzero().squeeze(1)
+    context = model.condition(samples.memory, requests.pick(rows))
+    tokens = samples.tokens[rows]
+    steps = int((tokens != PAD).sum(1).max())
+    outputs = functional.pad(
+        teacher_force(model, context, tokens[:, :steps]), (0, 0, 0, tokens.shape[1] - steps)
+    )
+    return replace(samples, outputs=samples.outputs.index_copy(0, send(rows, outputs.device), outputs))
 
 
 def _percent(flags: Tensor) -> float:

@@ -12,9 +12,11 @@ from torch import Tensor
 
 from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.text.ngrams import DocumentFrequencies
-from capsteer.annotate.text.vocabulary import NEXT, PAD, Vocabulary
+from capsteer.annotate.text.repeats import repeats_trigram
+from capsteer.annotate.text.vocabulary import NEXT, PAD, UNKNOWN, Vocabulary
 from capsteer.evaluate.metrics.cider import cider_d
 from capsteer.train.data.batches import Batch
+from capsteer.train.data.codec import Codec
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,12 @@ class Assessment:
     cider: np.ndarray  # (N,)
     levels: Tensor  # (N, S), on the host
     bad_ending: np.ndarray  # (N,)
+    penalty: np.ndarray | float = 0.0  # (N,), for a bad ending and for a repeated phrase
+
+    @property
+    def reward(self) -> Tensor:
+        """Each sample's reward (N,), on the host."""
+        return torch.from_numpy(self.cider - self.penalty).float()
 
 
 @dataclass(frozen=True)
@@ -35,21 +43,34 @@ class Assessor:
     frequencies: DocumentFrequencies
     length_term: bool = True  # whether CIDEr-D penalises a difference in length
     own_reference: bool = False  # score a sample against the caption that gave its levels alone
+    fluency_weight: float = 0.0  # the charge for a bad ending, and again for a repeated trigram
+    codec: Codec | None = None  # the model's, if its ids are not the vocabulary's
 
     def __call__(self, tokens: Tensor, batch: Batch) -> Assessment:
-        samples = _without_markers(tokens)
+        captions, samples = self._read(tokens)
         if self.own_reference:
-            references = [[ids] for ids in _without_markers(batch.tokens)]
+            references = [[ids] for ids in self._read(batch.tokens)[1]]
             groups = None
         else:
             references, groups = batch.references, batch.group
         cider = cider_d(samples, references, self.frequencies, groups, self.length_term)
-        levels, bad_ending = self.inspect(samples)
-        return Assessment(cider, torch.from_numpy(levels), bad_ending)
+        levels, bad_ending = self.controls.inspect(captions) if self.codec else self.inspect(samples)
+        faults = bad_ending.astype(float) + list(map(repeats_trigram, captions))
+        return Assessment(cider, torch.from_numpy(levels), bad_ending, self.fluency_weight * faults)
 
     def inspect(self, samples: list[list[int]]) -> tuple[np.ndarray, np.ndarray]:
         """The levels (N, S) of captions given as ids, and whether each ends badly."""
         return self.controls.inspect([self.vocabulary.decode(ids) for ids in samples])
+
+    def _read(self, tokens: Tensor) -> tuple[list[list[str]], list[list[int]]]:
+        """The words of the model's tokens (N, T), and their ids in the vocabulary, which CIDEr-D compares."""
+        if not self.codec:
+            rows = _without_markers(tokens)
+            return list(map(self.vocabulary.decode, rows)), rows
+        captions = [self.codec.decode(row).words for row in tokens.tolist()]
+        # A word outside the vocabulary must not match a reference's rare word, which is UNKNOWN too.
+        rows = [[PAD if i == UNKNOWN else i for i in self.vocabulary.encode(words)] for words in captions]
+        return captions, rows
 
 
 def _without_markers(tokens: Tensor) -> list[list[int]]:

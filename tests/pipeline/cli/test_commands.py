@@ -54,10 +54,12 @@ def test_recipes_and_doctor(cli):
         "flickr8k",
         "flickr8k-entities",
         "flickr8k-joint",
+        "flickr8k-pretrained",
         "flickr8k-small",
         "flickr8k-transformer",
         "flickr8k-updown",
         "photos",
+        "pretrained",
         "sample",
     ]
     assert "textblob tagger" in cli("doctor").out

@@ -263,3 +263,16 @@ def test_a_step_reads_nothing_from_its_device_but_the_samples(model, real_batch,
     batch = replace(real_batch, features=real_batch.features.to("meta"), mask=real_batch.mask.to("meta"))
     OBJECTIVES[objective](accelerate(model).to("meta"), batch, 2)[0].backward()
     assert model.output.weight.grad.is_meta
+
+
+def test_the_fluency_weight_charges_for_a_bad_ending_and_for_a_repeat():
+    vocabulary = Vocabulary([*SPECIAL_WORDS, "dog", "the", "runs"])
+    the = CAT
+    rows = [[DOG, RUNS], [DOG, the], [DOG] * 4, [DOG] * 4 + [the]]
+    tokens = torch.tensor([[*row, END, *[PAD] * (5 - len(row))] for row in rows])
+    batch = batch_of([LONG] * 4, [GOOD] * 4)
+    assessment = replace(ASSESSOR, vocabulary=vocabulary, fluency_weight=0.5)(tokens, batch)
+    assert (assessment.cider - assessment.reward.numpy()).tolist() == pytest.approx(
+        [0, 0.5, 0.5, 1], abs=1e-5
+    )
+    assert ASSESSOR(tokens, batch).reward.tolist() == pytest.approx(assessment.cider.tolist())

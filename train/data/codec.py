@@ -1,0 +1,151 @@
+"""Codecs, which turn captions into a model's token ids and back.
+
+A model trained from scratch has one id for each word, and a pretrained one writes pieces of words. Lengths,
+tags and rewards count words in both, so a codec also says how many words each id begins.
+
+Shapes: V token ids.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.text.endings import UNFINISHED
+from capsteer.annotate.text.sentences import as_sentence, with_full_stop
+from capsteer.annotate.text.tokenizers import join_words, words
+from capsteer.annotate.text.vocabulary import END, SPECIAL_WORDS, Chunked, Sentence, Vocabulary
+
+FIRST_PIECE = len(SPECIAL_WORDS)  # the id of a tokeniser's piece 0
+CLITIC = re.compile(r"n't|['’](?:[stmd]|re|ve|ll)")
+# A piece whose space begins a word, although the word's letters or digits are in later pieces.
+OPENER = re.compile(r" [\"'“‘(\[$#\ufffd]*")
+NEEDS_MORE = re.compile(r".*[,;:(\[/&\-–—]|\s+")
+
+
+class Codec(Protocol):
+    """The interface of a codec. Ids close with END, and the first ones are those of the special tokens."""
+
+    @property
+    def word_counts(self) -> Tensor | None:
+        """How many words each id (V,) begins, or None if every id is one word."""
+
+    @property
+    def unwritten(self) -> Tensor | None:
+        """True on the ids (V,) that are no part of any caption, if there are any beside the special ones."""
+
+    @property
+    def unfinished(self) -> Tensor:
+        """True on the ids (V,) that cannot end a caption."""
+
+    @property
+    def clitics(self) -> Tensor:
+        """True on the ids (V,), such as that of 's, which count as words although no space precedes them."""
+
+    def encode(self, photo: AnnotatedPhoto, caption: int) -> list[int]:
+        """The ids that a model should write for one of the photo's captions."""
+
+    def decode(self, ids: Sequence[int]) -> Chunked:
+        """The caption that the ids spell."""
+
+    def first_id(self, word: str) -> int:
+        """The id with which a word begins inside a caption."""
+
+
+class WordCodec:
+    """The codec that has an id for each word of a vocabulary."""
+
+    word_counts = None
+    unwritten = None
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+
+    @cached_property
+    def unfinished(self) -> Tensor:
+        return torch.tensor([word in UNFINISHED for word in self.vocabulary.words])
+
+    @cached_property
+    def clitics(self) -> Tensor:
+        return torch.tensor([bool(CLITIC.fullmatch(word)) for word in self.vocabulary.words])
+
+    def encode(self, photo: AnnotatedPhoto, caption: int) -> list[int]:
+        return self.vocabulary.encode(
+            photo.tokens[caption], photo.chunk_ends[caption] if photo.regions else ()
+        )
+
+    def decode(self, ids: Sequence[int]) -> Chunked:
+        return self.vocabulary.decode_chunks(ids)
+
+    def first_id(self, word: str) -> int:
+        return self.vocabulary.encode([word])[0]
+
+
+class PieceCodec:
+    """The codec of a pretrained tokeniser. It writes sentences, and END is their last full stop.
+
+    The word counts guide a search, and are right for all but odd spellings such as "cat,dog". Whatever is
+    scored or checked counts the words of the decoded text.
+    """
+
+    def __init__(self, tokenizer: Any, size: int) -> None:
+        """`tokenizer` is a `tokenizers.Tokenizer`, and `size` the number of pieces that the model has."""
+        self.tokenizer = tokenizer
+        tokenizer.encode_special_tokens = True  # in a user's caption, "<image>" is text
+        # The tokeniser's own special tokens decode to nothing.
+        self._texts = [""] * FIRST_PIECE + tokenizer.decode_batch([[piece] for piece in range(size)])
+
+    @cached_property
+    def word_counts(self) -> Tensor:
+        return torch.tensor(list(map(_words_begun, self._texts)))
+
+    @cached_property
+    def unwritten(self) -> Tensor:
+        unwritten = torch.tensor([not text or not text.isprintable() or "  " in text for text in self._texts])
+        unwritten[END] = False
+        return unwritten
+
+    @cached_property
+    def unfinished(self) -> Tensor:
+        return torch.tensor(list(map(_cannot_end, self._texts)))
+
+    @cached_property
+    def clitics(self) -> Tensor:
+        return torch.tensor([bool(CLITIC.fullmatch(text)) for text in self._texts])
+
+    def encode(self, photo: AnnotatedPhoto, caption: int) -> list[int]:
+        text = photo.texts[caption] if photo.texts else join_words(photo.tokens[caption])
+        return [*self._ids(as_sentence(text).removesuffix(".")), END]
+
+    def decode(self, ids: Sequence[int]) -> Chunked:
+        text = self.tokenizer.decode([index - FIRST_PIECE for index in ids if index >= FIRST_PIECE])
+        text = with_full_stop(text.strip())
+        sentence = Sentence(words(text), [])
+        sentence.text = text
+        return sentence
+
+    def first_id(self, word: str) -> int:
+        return self._ids(word)[0]
+
+    def _ids(self, text: str) -> list[int]:
+        """The ids of text that follows a space."""
+        return [
+            FIRST_PIECE + piece for piece in self.tokenizer.encode(f" {text}", add_special_tokens=False).ids
+        ]
+
+
+def _words_begun(piece: str) -> int:
+    if CLITIC.fullmatch(piece) or OPENER.fullmatch(piece):
+        return 1
+    if not piece.startswith(" "):
+        return 0
+    return int(any(map(str.isalnum, piece)) or piece == " &") + (piece.lower() == " cannot")
+
+
+def _cannot_end(piece: str) -> bool:
+    is_word = piece.startswith(" ") and piece[1:].lower() in UNFINISHED
+    return is_word or bool(OPENER.fullmatch(piece) or NEEDS_MORE.fullmatch(piece))

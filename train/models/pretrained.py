@@ -1,0 +1,237 @@
+"""The pretrained captioner: a SmolVLM's language model, adapted with LoRA and steered by control embeddings.
+
+It reads a prefix, which is the model's chat prompt around a photo's vision tokens, and then writes a caption.
+The adapters act on the caption alone. So the prefix needs no gradient, and its keys and values are a photo's
+memory, which all captions of the photo share. Transformers' own layers would copy them for each caption, so
+this module runs those layers' weights itself.
+
+The paper adds control embeddings to the input words. A frozen model is slow to notice that, so here they are
+added at several depths, together with the number of words that are left to write.
+
+Shapes: B photos, N captions, P prefix tokens, T steps, M tokens, D width, H heads, J heads of keys and
+values, E a head's width, I sites where control is added, V token ids.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from peft import LoraConfig, inject_adapter_in_model
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+from torch.nn import functional
+
+from capsteer.annotate.text.vocabulary import END, PAD, START
+from capsteer.extract.detectors import hub
+from capsteer.extract.detectors.smolvlm import load_smolvlm
+from capsteer.train.data.codec import FIRST_PIECE, PieceCodec
+from capsteer.train.models.base import Captioner, ScheduledSampler
+from capsteer.train.models.context import Context, Reading, Requests, Rows, send, spread
+from capsteer.train.models.layers import ControlEmbedding
+from capsteer.train.models.shared_prefix import attend_after_prefix, rotate
+from capsteer.train.settings import ModelSettings
+
+BEFORE_PHOTO = "<|im_start|>User:<fake_token_around_image><global-img>"
+AFTER_PHOTO = "<fake_token_around_image>Caption this image.<end_of_utterance>\nAssistant:"
+ADAPTED = ["q_proj", "v_proj", "o_proj", "down_proj"]
+
+SITES = 6  # the input, four evenly spaced layers, and the output
+LEVEL_WIDTH = 64
+COUNTDOWN = 16  # more words left than this look alike
+# Adam moves every weight at about the same rate. These factors let control learn five times as fast as LoRA.
+LEVEL_GAIN = 0.1
+COUNTDOWN_GAIN = 5.0
+STOP_GAIN = 0.1
+INNER_STOP_BIAS = -3.0  # at first, a full stop is the caption's last
+NO_CHANCE = -30.0  # the logit of the special tokens that are never written
+
+Attend = Callable[[Tensor, Tensor], Tensor]  # from queries (M, H, E) and keys with values (M, 2, J, E)
+
+
+class PretrainedCaptioner(Captioner):
+    """The captioner that adapts `settings.base`. Its parameters are only those that are trained."""
+
+    codec: PieceCodec
+    beams_per_batch = 32
+    samples_with_gradients = False
+
+    def __init__(self, settings: ModelSettings, feature_size: int, words: int, levels: Sequence[int]) -> None:
+        whole = load_smolvlm("features.weights", settings.pinned_base)
+        width = whole.config.text_config.hidden_size
+        super().__init__(width, 2, [])  # its own logits are those of a last and of an inner full stop
+        self.embed_levels = ControlEmbedding(levels, LEVEL_WIDTH)
+        self.steer = nn.Linear(LEVEL_WIDTH, SITES * width, bias=False)
+        self.until_fewest = nn.Embedding(COUNTDOWN + 1, SITES * width)
+        self.until_most = nn.Embedding(COUNTDOWN + 1, SITES * width)
+        for layer in (self.output, self.steer, self.until_fewest, self.until_most):
+            for weight in layer.parameters():
+                nn.init.zeros_(weight)  # so that an untrained captioner is the base model
+
+        self.decoder: Any = whole.model.text_model
+        self.head = whole.lm_head
+        inject_adapter_in_model(
+            LoraConfig(r=settings.rank, lora_alpha=settings.rank, target_modules=ADAPTED), self.decoder
+        )
+        _make_frozen_weights_buffers(self)
+        layers = len(self.decoder.layers)
+        self._site_layers = [site * layers // (SITES - 1) for site in range(SITES - 1)]
+
+        tokenizer = load_tokenizer(settings.pinned_base)
+        ids = partial(tokenizer.encode, add_special_tokens=False)
+        self._before, (*self._after, self._start) = ids(BEFORE_PHOTO).ids, ids(AFTER_PHOTO).ids
+        [self._stop] = ids(".").ids
+        self.codec = PieceCodec(tokenizer, self.head.out_features)
+        self._max_words = settings.max_words
+
+    @torch.no_grad()
+    def encode(self, features: Tensor, mask: Tensor) -> Rows:
+        """Each layer's keys and values (B, 2, J, P, E) of the prefix."""
+        count = len(features)
+        before, after = (
+            self.decoder.embed_tokens(send(torch.tensor(ids), features.device)).expand(count, -1, -1)
+            for ids in (self._before, self._after)
+        )
+        hidden = torch.cat([before, features.float(), after], 1)
+        length = hidden.shape[1]
+        memory = []
+
+        def attend(queries: Tensor, entries: Tensor) -> Tensor:
+            memory.append(entries.unflatten(0, (count, length)).permute(0, 2, 3, 1, 4).contiguous())
+            queries = queries.unflatten(0, (count, length)).transpose(1, 2)
+            keys, values = memory[-1].unbind(1)
+            found = functional.scaled_dot_product_attention(
+                queries, keys, values, is_causal=True, enable_gqa=True
+            )
+            return found.transpose(1, 2).flatten(0, 1)
+
+        hidden = hidden.flatten(0, 1)
+        angles = self._angles(torch.arange(length, device=hidden.device).repeat(count))
+        for layer in self.decoder.layers:
+            hidden = _run_layer(layer, hidden, angles, attend, adapted=False)
+        return tuple(memory)
+
+    def condition(self, memory: Rows, requests: Requests) -> Context:
+        """The context, with the word bounds of each caption's length level."""
+        bounds = torch.tensor([1, self._max_words]).expand(len(requests.photo), 2)
+        if self.length_levels:
+            column, spans = self.length_levels
+            bounds = torch.tensor(spans)[requests.levels[:, column]]
+        return replace(super().condition(memory, requests), bounds=send(bounds, memory[0].device))
+
+    def for_references(self, context: Context, tokens: Tensor) -> Context:
+        """The context with each bound, half of the time, at the reference's own number of words.
+
+        That teaches the model to write any number of words, and not only the levels' ranges.
+        """
+        assert context.bounds is not None
+        counts = send(self.codec.word_counts[tokens].sum(1, keepdim=True), context.device)
+        exact = send(torch.rand(len(tokens), 2) < 0.5, context.device)
+        return replace(context, bounds=torch.where(exact, counts, context.bounds))
+
+    def initial_state(self, context: Context) -> Rows:
+        """Each layer's keys and values (N, 2, J, 0, E) of the captions, which have no token yet."""
+        first = context.memory[0]
+        return (first.new_empty(len(context), *first.shape[1:3], 0, first.shape[4]),) * len(context.memory)
+
+    def read(self, context: Context, reading: Reading) -> Tensor:
+        """The tokens' embeddings, followed by what control adds at each site: (M, 1 + I, D)."""
+        assert context.bounds is not None
+        pieces = (reading.token - FIRST_PIECE).masked_fill(reading.token < FIRST_PIECE, self._stop)
+        embedded = self.decoder.embed_tokens(pieces.masked_fill(reading.token == START, self._start))
+        fewest, most = (context.bounds - reading.words[:, None]).clamp(0, COUNTDOWN).unbind(1)
+        countdown = self.until_fewest(fewest) + self.until_most(most)
+        control = LEVEL_GAIN * self.steer(context.control) + COUNTDOWN_GAIN * countdown
+        return torch.cat([embedded, control], 1).unflatten(1, (1 + SITES, -1))
+
+    def advance(self, context: Context, state: Rows, inputs: Tensor) -> tuple[Tensor, Rows]:
+        position = context.memory[0].shape[3] + state[0].shape[3]
+        new_state = []
+
+        def attend(layer: int, queries: Tensor, entries: Tensor) -> Tensor:
+            new_state.append(torch.cat([state[layer], entries[:, :, :, None]], 3))
+            return attend_after_prefix(context, layer, queries[:, None], new_state[-1])[:, 0]
+
+        return self._decode(inputs, torch.full_like(context.photo, position), attend), tuple(new_state)
+
+    def forward(self, context: Context, tokens: Tensor, redraw: ScheduledSampler | None = None) -> Tensor:
+        """Teacher forcing, in one pass over all tokens but the padding."""
+        if redraw:
+            return super().forward(context, tokens, redraw)
+        places = (tokens != PAD).flatten().nonzero().squeeze(1)
+        reading = Reading.at(tokens, places, context.device, self.word_counts)
+        places = send(places, context.device)
+        steps = tokens.shape[1]
+
+        def attend(layer: int, queries: Tensor, entries: Tensor) -> Tensor:
+            queries, entries = (spread(values, places, *tokens.shape) for values in (queries, entries))
+            found = attend_after_prefix(context, layer, queries, entries.permute(0, 2, 3, 1, 4))
+            return found.flatten(0, 1).index_select(0, places)
+
+        inputs = self.read(context.pick(places // steps), reading)
+        outputs = self._decode(inputs, context.memory[0].shape[3] + places % steps, attend)
+        return spread(outputs, places, *tokens.shape)
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """The base model's logits, with its full stop divided into the last one, END, and an inner one."""
+        logits = functional.pad(self.head(outputs).float(), (FIRST_PIECE, 0), value=NO_CHANCE)
+        last, inner = (STOP_GAIN * self.output(outputs).float()).unbind(-1)
+        stop = logits[..., FIRST_PIECE + self._stop].clone()
+        logits[..., END] = stop + last
+        logits[..., FIRST_PIECE + self._stop] = stop + inner + INNER_STOP_BIAS
+        return logits
+
+    def _decode(self, inputs: Tensor, positions: Tensor, attend: Callable[..., Tensor]) -> Tensor:
+        """The outputs (M, D) of tokens that were read. `attend` is also given the layer's number."""
+        hidden, *controls = inputs.unbind(1)
+        angles = self._angles(positions)
+        for number, layer in enumerate(self.decoder.layers):
+            for site, before_layer in enumerate(self._site_layers):
+                if before_layer == number:
+                    hidden = _steered(hidden, controls[site])
+            hidden = _run_layer(layer, hidden, angles, partial(attend, number), adapted=True)
+        return _steered(self.decoder.norm(hidden), controls[-1])
+
+    def _angles(self, positions: Tensor) -> Rows:
+        """The cosines and sines (M, 1, E) of the rotary position embedding."""
+        return self.decoder.rotary_emb(self.decoder.norm.weight, positions[:, None])
+
+
+def load_tokenizer(source: str) -> Tokenizer:
+    """The tokeniser of a base model."""
+    with hub.loading("features.weights", source):
+        return Tokenizer.from_file(str(hub.model_file(source, "tokenizer.json")))
+
+
+def _run_layer(layer: Any, hidden: Tensor, angles: Rows, attend: Attend, adapted: bool) -> Tensor:
+    """One Llama layer on the tokens (M, D), with or without its adapters."""
+
+    def project(linear: Any, values: Tensor) -> Tensor:
+        return (linear if adapted else getattr(linear, "base_layer", linear))(values)
+
+    attention, mlp = layer.self_attn, layer.mlp
+    normed = layer.input_layernorm(hidden)
+    queries, keys, values = (
+        project(linear, normed).unflatten(1, (-1, attention.head_dim))
+        for linear in (attention.q_proj, attention.k_proj, attention.v_proj)
+    )
+    found = attend(rotate(queries, *angles), torch.stack([rotate(keys, *angles), values], 1))
+    hidden = hidden + project(attention.o_proj, found.flatten(1))
+    normed = layer.post_attention_layernorm(hidden)
+    return hidden + project(mlp.down_proj, mlp.act_fn(mlp.gate_proj(normed)) * mlp.up_proj(normed))
+
+
+def _steered(hidden: Tensor, control: Tensor) -> Tensor:
+    """The hidden states plus the control, scaled to their size, which grows a hundredfold with depth."""
+    return hidden + control * (hidden.detach().norm(dim=1, keepdim=True) / math.sqrt(hidden.shape[1]))
+
+
+def _make_frozen_weights_buffers(model: nn.Module) -> None:
+    """Turn frozen parameters into unsaved buffers, so that neither the optimiser nor a file gets them."""
+    for layer in model.modules():
+        for name, weight in list(layer.named_parameters(recurse=False)):
+            if not weight.requires_grad:
+                delattr(layer, name)
+                layer.register_buffer(name, weight.data, persistent=False)

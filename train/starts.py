@@ -1,0 +1,96 @@
+"""The model that cross-entropy training starts from: a new one, or a trained one fitted to the corpus."""
+
+from collections import Counter
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from capsteer.annotate.annotations import read_scheme, read_vocabulary
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import read_document
+from capsteer.extract.detectors import hub
+from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.store.files import EXTRACTOR
+from capsteer.extract.store.index import FeatureStore
+from capsteer.train.checkpoint import Checkpoint
+from capsteer.train.data.splits import SplitPhotos
+from capsteer.train.model_card import ModelCard
+from capsteer.train.models.registry import CAPTIONERS
+from capsteer.train.settings import ModelSettings, PointerSettings
+
+LEVEL_TABLE = "embed_levels.table.weight"
+
+
+def new_card(
+    model: ModelSettings | PointerSettings, annotations: Path, store: FeatureStore, photos: SplitPhotos
+) -> ModelCard:
+    """The card of a model that is trained on these annotations and features."""
+    features = FeatureSettings(**read_document(store.folder / EXTRACTOR)["settings"])
+    levels = Counter(levels for photo in photos.annotated for levels in photo.levels)
+    return ModelCard(
+        model=_with_base(model, features) if isinstance(model, ModelSettings) and model.pretrained else model,
+        feature_size=store.feature_size,
+        features=features,
+        annotate=read_scheme(annotations),
+        commonest_levels=list(levels.most_common(1)[0][0]),
+        words=read_vocabulary(annotations).words,
+    )
+
+
+def _with_base(model: ModelSettings, features: FeatureSettings) -> ModelSettings:
+    """The settings with the name of the base model, and the revision of it that is at hand."""
+    if not features.detector_entry.gives_vision_tokens or features.boxes:
+        raise UserError(
+            "The pretrained captioner reads its base model's own vision tokens. Start from the recipe "
+            "pretrained, or set features.detector=smolvlm and leave features.boxes empty."
+        )
+    base = model.base or features.weights_or_default
+    if Path(base).is_dir():
+        return model.model_copy(update={"base": base, "revision": ""})
+    name, _, revision = base.partition("@")
+    model = model.model_copy(update={"base": name, "revision": model.revision or revision})
+    with hub.loading("model.base", model.pinned_base):
+        return model.model_copy(
+            update={"revision": hub.model_file(model.pinned_base, hub.CONFIG).parent.name}
+        )
+
+
+def take_weights(checkpoint: Checkpoint, trained: Checkpoint) -> None:
+    """Give a new model the weights of a trained one of its architecture.
+
+    Rows that stand for words or levels go by name. Those that only the new model has keep their start.
+    """
+    own = checkpoint.model.state_dict()
+    by_word = _weights_by_word(checkpoint)
+    for name, weight in trained.model.state_dict().items():
+        if name == LEVEL_TABLE:
+            _copy_rows(own[name], _level_names(checkpoint), weight, _level_names(trained))
+        elif name in by_word:
+            _copy_rows(own[name], checkpoint.card.words, weight, trained.card.words)
+        else:
+            own[name].copy_(weight)
+
+
+def _weights_by_word(checkpoint: Checkpoint) -> set[str]:
+    """The names of the weights that have a row for each word: those that grow with the vocabulary."""
+    card = checkpoint.card
+    if checkpoint.model.codec:
+        return set()
+    levels = [len(signal.levels) for signal in checkpoint.controls.signals]
+    with torch.device("meta"):
+        larger = CAPTIONERS[card.model.architecture].build(
+            card.model, card.feature_size, len(card.words) + 1, levels
+        )
+    own = checkpoint.model.state_dict()
+    return {name for name, weight in larger.state_dict().items() if weight.shape != own[name].shape}
+
+
+def _level_names(checkpoint: Checkpoint) -> list[str]:
+    return [f"{signal.name}={level}" for signal in checkpoint.controls.signals for level in signal.levels]
+
+
+def _copy_rows(target: Tensor, names: list[str], source: Tensor, source_names: list[str]) -> None:
+    row_of = {name: row for row, name in enumerate(source_names)}
+    shared = [row for row, name in enumerate(names) if name in row_of]
+    target[shared] = source[[row_of[names[row]] for row in shared]]
