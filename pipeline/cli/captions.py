@@ -20,7 +20,7 @@ from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK, Job, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, override_features
 from capsteer.pipeline.stages.models import MODEL_STAGES
-from capsteer.train.inference.caption_files import CaptionTable, Sidecars, find_photos
+from capsteer.train.inference.caption_files import CaptionTable, Sidecars, find_photos, still_to_caption
 from capsteer.train.settings import STARTER, WEIGHTS, model_folder
 
 if TYPE_CHECKING:
@@ -107,21 +107,13 @@ def caption(
     if not any(photo.is_file() for photo in photos):
         check_photos(photos)
 
-    files: list[CaptionTable | Sidecars] = []
-    failures = []
+    files: list[CaptionTable | Sidecars] = [Sidecars(photos, overwrite)] if sidecar else []
     if out:
         ModelCard.load(folder)  # which refuses a folder without weights to name
         asked = {"words": words, "max-chars": max_chars, "box": box, "beam": beam, "strict": strict or None}
-        files.append(
-            CaptionTable(out, _describe(folder, request | asked | {"no-repeats": no_repeats}), overwrite)
-        )
-    if sidecar:
-        files.append(sidecars := Sidecars(photos, overwrite))
-        failures = list(filter(None, map(sidecars.clash, photos)))
-        photos = [photo for photo in photos if not sidecars.clash(photo)]
-    pending = [p for p in dict.fromkeys(photos) if not all(f.holds(p) for f in files)] if files else photos
-    if done := len(set(photos)) - len(set(pending)):
-        say(f"{done:,} of the photos have a caption already. --overwrite would write it again.")
+        options = _describe(folder, request | asked | {"no-repeats": no_repeats})
+        files.append(CaptionTable(out, options, overwrite))
+    pending, failures = still_to_caption(photos, files)
 
     results: Iterable[PhotoCaption | Failure] = ()
     if pending:
@@ -160,10 +152,9 @@ def caption(
         say(f"Captioned {len(records):,} of {len(pending):,} photos.")
     if as_json and (records or not failures):
         print_json(records)
-    if len(failures) > 1 or (failures and len(photos) > 1):
-        raise UserError("\n  ".join([f"{len(failures):,} of the photos got no caption:", *failures]))
     if failures:
-        raise UserError(failures[0])
+        heading = [f"{len(failures):,} of the photos got no caption:"] if len(photos) > 1 else []
+        raise UserError("\n  ".join([*heading, *failures]))
 
 
 def _parse_words(text: str) -> tuple[int, int]:

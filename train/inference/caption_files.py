@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from capsteer.common.console import say
 from capsteer.common.errors import UserError
 from capsteer.common.io.delimited import FORMULA_STARTS, as_text_cell
 from capsteer.common.io.files import atomic_path
@@ -87,7 +88,8 @@ class CaptionTable:
             rows = list(self._rows(content))
         except (ValueError, KeyError, TypeError, csv.Error):
             raise UserError(
-                f"{self.path} exists, and `capsteer caption` did not write it. {OVERWRITE}"
+                f"{self.path} exists, and rows cannot be added to it: another program wrote it, or saved it "
+                f"with other separators or fields than {','.join(COLUMNS)}. {OVERWRITE}"
             ) from None
         for _, options in rows:
             if options != self.options:
@@ -135,6 +137,21 @@ class Sidecars:
     def add(self, photo: Path, record: Mapping[str, Any]) -> None:
         with atomic_path(_sidecar(photo)) as temporary:
             temporary.write_text(record["caption"] + "\n", encoding="utf-8")
+
+
+def still_to_caption(
+    photos: Sequence[Path], files: Sequence[CaptionTable | Sidecars]
+) -> tuple[list[Path], list[str]]:
+    """The photos that some file lacks, and a message for each one that cannot have a file of its own."""
+    if not files:
+        return list(photos), []
+    sidecars = [file for file in files if isinstance(file, Sidecars)]
+    clashes = {photo: reason for file in sidecars for photo in photos if (reason := file.clash(photo))}
+    wanted = [photo for photo in dict.fromkeys(photos) if photo not in clashes]
+    pending = [photo for photo in wanted if not all(file.holds(photo) for file in files)]
+    if done := len(wanted) - len(pending):
+        say(f"{done:,} of the photos have a caption already. --overwrite would write it again.")
+    return pending, list(clashes.values())
 
 
 def _sidecar(photo: Path) -> Path:
