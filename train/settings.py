@@ -123,6 +123,7 @@ class LoopSettings(Settings):
     learning_rate: float = Field(default=2e-4, gt=0, le=10)
     decay: float = Field(default=0.8, gt=0, le=1)
     decay_every: int = Field(default=3, ge=1)
+    epoch_photos: int = Field(default=0, ge=0)  # an epoch takes so many photos, drawn anew; 0 means all
     warmup_steps: int = Field(default=0, ge=0)  # of Noam's schedule; 0 turns it off
     # The epochs without a new best after which the rate is halved; 0 turns it off.
     patience: int = Field(default=0, ge=0)

@@ -15,6 +15,10 @@ from capsteer.train.decode.rules import Rules
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, pick
 
+# A caption of pieces can grow without gaining words, so a search for one without a penalty might go on for
+# long. It is given up when its hypotheses' log-probabilities are this far below a finished caption's.
+PATIENCE = 12.0
+
 # From caption numbers and finished token rows, how much to take off the score of each.
 Penalty = Callable[[list[int], list[list[int]]], list[float]]
 # From the tokens of an open hypothesis, those that it may not write next.
@@ -38,6 +42,9 @@ def beam_search(
     device = context.device
     best = torch.full((count, rules.steps), PAD, device=device)
     best_score = torch.full((count,), -math.inf, device=device)
+
+    likeliest = best_score.clone()  # of the finished captions, before their penalties
+    patience = math.inf if rules.word_counts is None else PATIENCE
 
     live = torch.arange(count, device=device)  # the captions still being searched
     # All of a caption's beams would read the start token alike, so the first step has one.
@@ -67,6 +74,7 @@ def beam_search(
         # Record the hypotheses that ended, and free their slots.
         rows = torch.arange(len(live) * beam, device=device).view(-1, beam)
         final = scores.masked_fill(chosen != END, -math.inf)
+        likeliest[live] = torch.maximum(likeliest[live], final.max(1).values)
         if judge and (ended := final.isfinite()).any():
             captions = live[ended.nonzero()[:, 0]]
             final[ended] -= final.new_tensor(judge(captions.tolist(), tokens[rows[ended]].tolist()))
@@ -78,7 +86,7 @@ def beam_search(
         chosen = chosen.flatten()
 
         # Scores only fall, so a search is over once no open hypothesis leads.
-        still_open = scores.max(1).values > best_score[live]
+        still_open = scores.max(1).values > torch.maximum(best_score, likeliest - patience)[live]
         if not still_open.all():
             kept = rows[still_open].flatten()
             live, scores = live[still_open], scores[still_open]

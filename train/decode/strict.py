@@ -78,7 +78,7 @@ def strict_search(
         chosen = torch.from_numpy(rows).to(context.device)
         found = beam_search(
             checkpoint.model,
-            context.pick(chosen),
+            context.pick(chosen).compact(),
             rules.pick(chosen),
             width,
             lambda captions, tokens: penalties(tokens, rows[captions]).tolist(),
@@ -88,7 +88,9 @@ def strict_search(
 
     best, best_penalties = search(np.arange(len(context)), beam)
     for width in WIDER_BEAMS:
-        faulty = np.flatnonzero(best_penalties)
+        # The widest search takes a pretrained model seconds, which a missed level is not worth.
+        is_costly = checkpoint.card.model.pretrained and width == WIDER_BEAMS[-1]
+        faulty = np.flatnonzero(best_penalties >= (BAD_ENDING if is_costly else MISSED_LEVEL))
         if width > beam and len(faulty):
             found, found_penalties = search(faulty, width)
             better = found_penalties < best_penalties[faulty]

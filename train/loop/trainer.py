@@ -105,6 +105,7 @@ class _Run:
         world = self.update.world
         state = self.state
         order = np.random.default_rng([settings.seed, state.epoch]).permutation(len(self.photos.annotated))
+        order = order[: settings.epoch_photos or None]
         groups = [
             order[start : start + settings.batch_photos].tolist()
             for start in range(0, len(order), settings.batch_photos)

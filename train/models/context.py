@@ -115,6 +115,14 @@ class Context:
         bounds = None if self.bounds is None else self.bounds.index_select(0, rows)
         return replace(self, seat=slot, photo=photo, control=control, regions=regions, bounds=bounds)
 
+    def compact(self) -> Self:
+        """The context without the photos and the slots that no caption uses. It waits for its device."""
+        photos, photo = self.photo.unique(return_inverse=True)
+        slots, slot = assign_slots(photo.cpu())
+        return replace(
+            self, memory=pick(self.memory, photos), seats=slots, seat=slot.to(self.device), photo=photo
+        )
+
     def repeat(self, times: int) -> Self:
         """The context with each caption repeated in slots of its own, as the beams of a search need."""
         copies = torch.arange(len(self) * times, device=self.device)

@@ -134,3 +134,13 @@ def test_a_model_trained_on_cuda_captions_on_the_cpu(cli, project):
     precision = [f"--set={stage}.precision=auto" for stage in ("train-xe", "train-sat", "finetune")]
     model = train(cli, project, "finetune", "--device", "cuda", *precision)
     assert cli("caption", project.data / "images/0.png", "--model", model, "--device", "cpu").out.strip()
+
+
+def test_an_epoch_may_take_a_part_of_the_photos(cli, project, monkeypatch):
+    sizes = []
+    make_batch = trainer.make_batch
+    monkeypatch.setattr(
+        trainer, "make_batch", lambda *given: sizes.append(len(given[0])) or make_batch(*given)
+    )
+    cli("train-xe", *project.options, "--set=train-xe.epoch_photos=5")
+    assert sizes == [4, 1, 4, 1]

@@ -257,3 +257,28 @@ def test_limits_reach_the_countdown(checkpoint, monkeypatch):
     )
     generate(checkpoint, [FEATURES["0"]], [[Request((2, 0))]], Search(1, "float32", limits=Limits(3, 6)))
     assert seen[0] == [5, 6]
+
+
+def test_a_search_for_a_caption_without_a_penalty_is_given_up(checkpoint):
+    model, batch = checkpoint.model, batch_for(checkpoint)
+    model.output.bias.data[0] += 1000  # a caption ends as soon as it may
+    context = context_of(model, batch)
+    judged = []
+
+    def judge(captions, tokens):
+        judged.extend(map(len, tokens))
+        return [1e3] * len(captions)
+
+    rules = Rules.of(model, context, MAX_WORDS)
+    beam_search(model, context, replace(rules, fewest=0 * rules.fewest), 4, judge)
+    assert judged == [1] * len(context)
+
+
+def test_a_compact_context_gives_the_same_outputs(checkpoint):
+    model, batch = checkpoint.model, batch_for(checkpoint)
+    rows = torch.tensor([4, 1])
+    context = context_of(model, batch).pick(rows)
+    assert (len(context.compact().memory[0]), context.compact().seats) == (2, 1)
+    torch.testing.assert_close(
+        *(teacher_force(model, c, batch.tokens[rows]) for c in (context, context.compact()))
+    )
