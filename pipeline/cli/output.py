@@ -12,6 +12,7 @@ from capsteer.common.console import aligned, say
 from capsteer.common.io.tables import read_table
 from capsteer.evaluate.artifacts import PREDICTIONS, REPORT, SHUFFLED, VARIATIONS, read_metrics, read_request
 from capsteer.pipeline.cache.runner import Step
+from capsteer.pipeline.stages.showcase import SHOWCASE, read_showcase
 
 SCORE_COLUMNS = (
     "BLEU-1",
@@ -22,6 +23,7 @@ SCORE_COLUMNS = (
     "SPICE",
     "control_precision",
     "bad_endings",
+    "repeated_trigrams",
 )
 POINTER_COLUMNS = ("next_precision", "next_recall", "adherence", "diversity")
 
@@ -55,6 +57,8 @@ def result_records(command: str, steps: Mapping[str, Step], targets: Sequence[st
             record["models"] = {model: read_metrics(path) for model, path in evaluations.items()}
         if command == "demo":
             record["examples"] = [_examples(*shown) for shown in _most_trained(folders)]
+        if SHOWCASE in folders:
+            record["starter"] = read_showcase(folders[SHOWCASE])
         records.append(record)
     return records
 
@@ -76,12 +80,23 @@ def result_lines(command: str, folders: Mapping[str, Path], targets: Sequence[st
         yield f"\nThe report is {folders['report'] / REPORT}"
         if "scenes" in folders:
             yield f"The scenes and their captions are generated; they are in {folders['scenes']}"
+        if SHOWCASE in folders:
+            yield from _showcase_lines(folders[SHOWCASE])
     elif command == "evaluate":
         yield format_scores(evaluations)
     elif command in ("report", "ablation"):
         yield str(folders[command] / REPORT)
     else:
         yield from (str(folders[target]) for target in targets)
+
+
+def _showcase_lines(folder: Path) -> Iterator[str]:
+    for photo in read_showcase(folder):
+        yield f"\nThe starter on scikit-image's {photo['image']} ({photo['credit']}):"
+        yield aligned(
+            [[f"length={c['length']}", f"tense={c['tense']}", c["caption"]] for c in photo["captions"]]
+        )
+    yield "\nTry your own: capsteer caption photo.jpg --model starter --words 12"
 
 
 def _by_model(stage: str, folders: Mapping[str, Path]) -> dict[str, Path]:

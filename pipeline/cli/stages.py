@@ -28,12 +28,13 @@ from capsteer.pipeline.cli.output import print_json, result_lines, result_record
 from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 from capsteer.pipeline.stages.registry import DECLARATIONS, Uses
+from capsteer.pipeline.stages.showcase import SHOWCASE
 
-# The demo builds the report, and differs only in what it prints.
+# The demo builds the report, prints more, and ends with the showcase.
 DEMO = replace(
     next(stage for stage in DECLARATIONS if stage.name == "report"),
     name="demo",
-    summary="Run the whole pipeline, then show one photo's captions and the scores.",
+    summary="Run the whole pipeline on a sample, then caption real photos with the starter.",
     group="Get started",
 )
 STAGE_HELP = {stage.name: stage.summary for stage in (*DECLARATIONS, DEMO) if stage.summary}
@@ -72,11 +73,12 @@ def stage_command(name: str) -> Callable[..., None]:
         job = building.with_report_of(make_job(recipe, data, work, overrides, device, strict), models or ())
         job = replace(job, cluster=Cluster(workers, scheduler), devices=devices)
         targets = building.targets_of(job, "report" if name == "demo" else name, models or ())
+        needed = [*targets, SHOWCASE] if name == "demo" and job.recipe.scenes else targets
         if dry_run:
-            _print_steps(building.plan(job, targets, force).values(), as_json)
+            _print_steps(building.plan(job, needed, force).values(), as_json)
             return
         with building.on_rank_zero(job):
-            steps = building.build(job, targets, force)
+            steps = building.build(job, needed, force)
         if as_json:
             print_json(result_records(name, steps, targets))
             return

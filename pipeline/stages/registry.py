@@ -10,7 +10,7 @@ from functools import partial
 
 from capsteer.pipeline.cache.stage import Graph, Stage
 from capsteer.pipeline.job import Job
-from capsteer.pipeline.stages import features, models, report, text
+from capsteer.pipeline.stages import features, models, report, showcase, text
 
 
 class Uses(Flag):
@@ -114,6 +114,7 @@ DECLARATIONS = [
         EVALUATE,
         TRAINING | Uses.SEARCH,
     ),
+    Declaration(showcase.SHOWCASE, showcase.nodes),
 ]
 STAGE_NAMES = tuple(declaration.name for declaration in DECLARATIONS)
 

@@ -53,6 +53,7 @@ def metrics_of(cli, demo, model):
 def test_the_demo_learns_to_steer(cli, demo, tmp_path):
     assert "Captions for 10001 from train-sat" in demo.out
     assert "CIDEr-D" in demo.out
+    assert " cat" in demo.out.partition("The starter on scikit-image's chelsea.png")[2]
     assert metrics_of(cli, demo, "train-sat")["control_precision"] >= 90  # chance is 4
 
     again = make(*demo.arguments)

@@ -1,0 +1,54 @@
+"""The stage with which the demo ends: the starter's captions of real photos."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from capsteer.common.io.files import read_document, write_document
+from capsteer.common.settings import Outcome
+from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage
+from capsteer.pipeline.job import Job
+from capsteer.train.settings import MODEL_CARD, STARTER, WEIGHTS, model_folder
+
+SHOWCASE = "showcase"
+SHOWN = "showcase.json"
+# The photos that come with scikit-image, and their credits.
+PHOTOS = {
+    "chelsea.png": "Stefan van der Walt, CC0",
+    "astronaut.png": "NASA, public domain",
+    "coffee.png": "Rachel Michetti, CC0",
+}
+LEVELS = [
+    {"length": "1-8", "tense": "none"},
+    {"length": "1-8", "tense": "verb"},
+    {"length": "10", "tense": "be"},
+    {"length": "12+", "tense": "ing"},
+]
+
+
+def nodes(job: Job, _: Graph) -> Graph:
+    """The showcase, if the recipe's own photos are generated and so show no real caption."""
+    if not job.recipe.scenes:
+        return {}
+    starter = model_folder(STARTER)
+
+    def run(build: Build) -> Outcome:
+        from capsteer.train.inference.captioner import PhotoCaptioner
+
+        captioner = PhotoCaptioner(starter, job.device)
+        shown = []
+        for name, credit in PHOTOS.items():
+            written = captioner.variations(Path(str(files("skimage.data") / name)), LEVELS, strict=True)
+            captions = [{**each.asked, "caption": each.caption} for each in written]
+            shown.append({"image": name, "credit": credit, "captions": captions})
+        write_document(build.out / SHOWN, {"photos": shown})
+        return Outcome({"photos": len(shown)})
+
+    def outside(_: Folders) -> dict[str, str]:
+        return {f"the starter's {name}": job.digests.of(starter / name) for name in (WEIGHTS, MODEL_CARD)}
+
+    return {SHOWCASE: Stage(SHOWCASE, 1, run, outside=outside)}
+
+
+def read_showcase(folder: Path) -> list[dict]:
+    """Each photo's name, credit and captions."""
+    return read_document(folder / SHOWN)["photos"]
