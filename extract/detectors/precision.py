@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
+from capsteer.common.attention import Float32Attention
 from capsteer.common.devices import has_fast_bfloat16
 
 
@@ -28,5 +29,9 @@ def exact_float32() -> Iterator[None]:
 def computing_in(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
     """Run a float32 network in that format: exactly if it is float32, and otherwise under autocast."""
     half = dtype != torch.float32
-    with exact_float32(), torch.autocast(device.type, dtype if half else None, enabled=half):
+    with (
+        exact_float32(),
+        torch.autocast(device.type, dtype if half else None, enabled=half),
+        Float32Attention(),
+    ):
         yield

@@ -25,6 +25,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from capsteer.annotate.text.vocabulary import END, PAD, START
+from capsteer.common.attention import Float32Attention
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.smolvlm import load_smolvlm
 from capsteer.train.data.codec import FIRST_PIECE, PieceCodec
@@ -102,9 +103,10 @@ class PretrainedCaptioner(Captioner):
             memory.append(entries.unflatten(0, (count, length)).permute(0, 2, 3, 1, 4).contiguous())
             queries = queries.unflatten(0, (count, length)).transpose(1, 2)
             keys, values = memory[-1].unbind(1)
-            found = functional.scaled_dot_product_attention(
-                queries, keys, values, is_causal=True, enable_gqa=True
-            )
+            with Float32Attention():
+                found = functional.scaled_dot_product_attention(
+                    queries, keys, values, is_causal=True, enable_gqa=True
+                )
             return found.transpose(1, 2).flatten(0, 1)
 
         hidden = hidden.flatten(0, 1)
