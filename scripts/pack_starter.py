@@ -4,14 +4,14 @@ python scripts/pack_starter.py "$(capsteer path train-sat --recipe flickr8k-pret
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
+import torch
 
 from capsteer.annotate.text.vocabulary import SPECIAL_WORDS
-from capsteer.common.io.files import FORMAT_VERSION
-from capsteer.train.model_card import ModelCard
-from capsteer.train.settings import STARTER, WEIGHTS, model_folder
+from capsteer.train.checkpoint import Checkpoint
+from capsteer.train.settings import STARTER, model_folder
 
 DATA = (
     "2,000 training photos of Flickr8k, with their 10,000 captions (Hodosh, Young and Hockenmaier 2013), "
@@ -21,14 +21,11 @@ DATA = (
 
 
 def main(trained: Path) -> None:
-    folder = model_folder(STARTER)
-    folder.mkdir(exist_ok=True)
-    weights = {name: weight.half() for name, weight in load_file(trained / WEIGHTS).items()}
-    save_file(weights, folder / WEIGHTS, {"format_version": str(FORMAT_VERSION)})
-    (folder / WEIGHTS).chmod(0o644)
+    checkpoint = Checkpoint.load(trained, torch.device("cpu"))
+    weights = {name: weight.half() for name, weight in checkpoint.model.state_dict().items()}
     # The vocabulary serves only the rewards, which take that of the corpus that they are computed on.
-    update = {"words": list(SPECIAL_WORDS), "trained_on": DATA}
-    ModelCard.load(trained).model_copy(update=update).save(folder)
+    card = checkpoint.card.model_copy(update={"words": list(SPECIAL_WORDS), "trained_on": DATA})
+    replace(checkpoint, card=card).save(model_folder(STARTER), weights)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,10 @@ Both sides start from cached vision tokens, in float32, with the starter's adapt
 beams. The plain side writes as many tokens as ours did. Run it with nothing else busy.
 """
 
+import gc
 import resource
 import sys
-import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -38,13 +39,8 @@ BEAM = 2
 TEN = [Request((length, tense)) for length in range(5) for tense in (2, 3)]
 
 
-def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    seconds = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - started)
-    return min(seconds)
+def best_seconds(work: Callable[[], object]) -> float:
+    return min(timeit.repeat(work, setup=gc.enable, repeat=3, number=1))
 
 
 class Plain:
