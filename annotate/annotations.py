@@ -1,8 +1,9 @@
 """The files of an annotation result, and reading them back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -19,6 +20,8 @@ VOCABULARY = "vocabulary.json"
 SCHEME = "scheme.json"
 FREQUENCIES = "document_frequencies.parquet"
 STATISTICS = "statistics.json"
+
+Value = TypeVar("Value")
 
 
 def column_of(signal: Signal) -> str:
@@ -64,6 +67,14 @@ class AnnotatedPhoto:
         [group] = [group for group in self.reference_groups() if caption in group]
         return group
 
+    def among_peers(self, captions: Sequence[Value]) -> list[list[Value]]:
+        """For each caption, those of `captions` that belong to its peers. Peers share one list."""
+        found: dict[int, list[Value]] = {}
+        for group in self.reference_groups():
+            shared = [captions[peer] for peer in group]
+            found |= dict.fromkeys(group, shared)
+        return [found[caption] for caption in range(len(captions))]
+
     def examples(self) -> list[int]:
         """The captions that are asked for in evaluation: all, or the first with each region sequence."""
         groups = self.reference_groups()
@@ -89,7 +100,10 @@ def read_split(
     levels = []
     for signal in controls.signals:
         if column_of(signal) not in table.column_names:
-            raise UserError(f"The annotations lack '{signal.name}'. Add it to annotate.extra_signals.")
+            raise UserError(
+                f"The annotations lack '{signal.name}'. "
+                "Add it to annotate.extra_signals or corpus.signal_columns."
+            )
         levels.append(list(map(values_of(signal).index, table[column_of(signal)].to_pylist())))
 
     photos: dict[str, AnnotatedPhoto] = {}

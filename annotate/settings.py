@@ -7,9 +7,11 @@ from pydantic import Field, field_validator, model_validator
 
 from capsteer.annotate.corpus.caption_file import Fields
 from capsteer.annotate.readers.registry import DEFAULT_FORMAT, READERS
+from capsteer.annotate.signals.custom import RESERVED, checked_signal
 from capsteer.annotate.text.languages import ENGLISH, language_code
 from capsteer.common.errors import UserError, suggest
 from capsteer.common.io.text import codec_name
+from capsteer.common.io.user_code import is_pinned, load_class
 from capsteer.common.photos.names import NameRule
 from capsteer.common.settings import Settings
 
@@ -47,6 +49,8 @@ class CorpusSettings(Settings):
     test_list: str = ""
     splits: list[str] = []  # the first that exists: a folder of the three lists, or Karpathy's JSON
     exclude: str = ""
+    corrections: str = ""  # a table of captions to change or drop, and of labels to change
+    signal_columns: list[str] = []  # columns of the caption file that are control signals
     photo_folders: list[str] = Field(default=["images", "Images", "."], min_length=1)
     # The rules that match names which are not exact: the captions' to files, and the lists' to photos.
     photo_names: NameRule = "auto"
@@ -70,7 +74,16 @@ class CorpusSettings(Settings):
             self.header,
             NAMED_DELIMITERS.get(self.delimiter, self.delimiter),
             reads_splits=self.split_from in ("auto", "column"),
+            signals=tuple(self.signal_columns),
         )
+
+    @field_validator("signal_columns")
+    @classmethod
+    def _free_signal_names(cls, names: list[str]) -> list[str]:
+        for name in names:
+            if name.lower() in RESERVED or names.count(name) > 1 or not name or "=" in name:
+                raise ValueError(f"A signal cannot be named '{name}'. Rename that column, and give it once")
+        return names
 
     @field_validator("image_column", "split_column", "caption_column", mode="before")
     @classmethod
@@ -129,9 +142,13 @@ class AnnotateSettings(Settings):
     # The last length of each level but the open one: <=8, 9, 10, 11, >=12. With "auto", the annotate stage
     # chooses levels of about equal size, and stores their edges.
     length_edges: list[int] | Literal["auto"] = [8, 9, 10, 11]
-    extra_signals: list[str] = []
+    extra_signals: list[str] = []  # entry points, or pinned classes
     chunks: Literal["markup", "pos"] = "markup"
     language: str = ENGLISH  # the captions' ISO 639 code; only English has tags, tenses and chunks
+    # The levels of the corpus's signal columns and of the extra signals, by name. The annotate stage finds
+    # and stores them, so that a model is never read with other levels than it was trained on.
+    column_levels: dict[str, list[str]] = {}
+    signal_levels: dict[str, list[str]] = {}
 
     @property
     def is_english(self) -> bool:
@@ -147,11 +164,20 @@ class AnnotateSettings(Settings):
     @property
     def signal_names(self) -> list[str]:
         """The signals with which captions are labelled."""
-        return ["length", *(["tense"] if self.is_english else []), *self.extra_signals]
+        return ["length", *(["tense"] if self.is_english else []), *self.extra_sources, *self.column_levels]
+
+    @property
+    def extra_sources(self) -> dict[str, str]:
+        """Each of the extra signals, by the name that it steers under. A class says its own."""
+        return {
+            checked_signal(load_class(source), source).name if is_pinned(source) else source: source
+            for source in self.extra_signals
+        }
 
     def stored(self) -> dict[str, Any]:
-        """The values for scheme.json. Later stages are keyed by its bytes, so English is left unsaid."""
-        return self.model_dump(exclude={"language"} if self.is_english else None)
+        """The values for scheme.json. Later stages are keyed by its bytes, so newer defaults are left out."""
+        newer = {"language", "column_levels", "signal_levels"}
+        return self.model_dump(exclude=newer - self.model_dump(exclude_defaults=True).keys())
 
     @field_validator("language")
     @classmethod

@@ -1,11 +1,18 @@
 """The error that users see, and helpers to word it."""
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class UserError(Exception):
     """A mistake that the user can fix. The message names the place and the remedy."""
+
+
+class InputsChangedError(UserError):
+    """A file changed while a stage was reading it, so the result would not be what its key says."""
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
@@ -25,3 +32,36 @@ def some_of(items: Iterable[object], limit: int = 5) -> str:
 def first_line(error: Exception) -> str:
     """The first line of a library's error, without a full stop, to be quoted inside a message."""
     return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+@contextmanager
+def plain_failures() -> Iterator[None]:
+    """Turn a lack of memory, or a file name that is not UTF-8, into a `UserError`.
+
+    Either can come up inside almost any library, so they are caught once, around a whole command.
+    """
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        if not "\udc80" <= error.object[error.start] <= "\udcff":  # how Python holds a name's stray byte
+            raise
+        before = re.split(r'["\n]', error.object[: error.start])[-1]
+        after = re.split(r'["\n]', error.object[error.start :])[0]
+        name = os.fsencode(before[-200:] + after[:200]).decode(errors="backslashreplace")
+        raise UserError(
+            f"The name {name} is not UTF-8. Rename it, for example with `convmv -f latin1 -t utf8`."
+        ) from None
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(
+            "The memory ran out; finished work is kept. Close other programs, or lower the stage's "
+            "batch_photos, predict.beam or model.width."
+        ) from None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an error means that memory ran out. On a CPU, PyTorch says so only in a message."""
+    by_name = type(error).__name__ == "OutOfMemoryError"  # PyTorch's class, which need not be imported
+    by_message = re.search("can't allocate memory|bad_alloc|out of memory", str(error))
+    return isinstance(error, MemoryError) or by_name or bool(by_message)

@@ -1,7 +1,7 @@
 """What every stage takes and returns: its settings, and its outcome."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -25,4 +25,4 @@ class Outcome:
 
     counts: dict[str, float] = field(default_factory=dict)
     skipped: dict[str, int] = field(default_factory=dict)
-    details: dict[str, str] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)

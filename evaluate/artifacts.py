@@ -1,5 +1,6 @@
 """The files that pass from prediction to evaluation and on to the report, and their typed content."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -15,6 +16,7 @@ METRICS_FILE = "metrics.json"
 SCORES = "scores.parquet"
 REPORT = "report.html"
 TABLES = "tables"
+WARNINGS = "warnings.json"
 
 SHUFFLED = "shuffled"  # the variation with the regions in another order; the others are named SIGNAL=LEVEL
 # The metrics that have intervals, each with its column in scores.parquet and the scale of that column.
@@ -52,6 +54,13 @@ class Metrics(TypedDict):
     fixed_levels: NotRequired[dict[str, dict[str, float]]]
     shuffled: NotRequired[dict[str, float]]
     level_matrices: NotRequired[dict[str, LevelMatrix]]
+    unlabelled_signals: NotRequired[list[str]]  # those from columns, which control precision leaves out
+
+
+def unlabelled_note(signals: Iterable[str]) -> str:
+    """The sentence that says what control precision cannot measure, or nothing."""
+    names = " or ".join(dict.fromkeys(signals))
+    return names and f"Nothing can label a caption's {names}, so control precision does not measure that."
 
 
 def read_request(predictions: Path) -> PredictionRequest:

@@ -1,6 +1,7 @@
 """The evaluate stage: every protocol of both papers, from one set of predictions."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ from capsteer.evaluate.artifacts import (
     read_request,
 )
 from capsteer.evaluate.metrics.control import control_figures
-from capsteer.evaluate.metrics.pointing import diversity_figures, named_regions, next_figures
+from capsteer.evaluate.metrics.pointing import diversity_figures, head_nouns, named_regions, next_figures
 from capsteer.evaluate.metrics.scorer import Scorer, Scores
 from capsteer.evaluate.settings import EvaluateSettings
 from capsteer.evaluate.uncertainty import bootstrap_interval
@@ -55,10 +56,10 @@ def evaluate_predictions(
         evaluator = Evaluator.of(photos, corpus, controls, scorer)
         metrics, per_example = evaluator.figures(main)
         advance(len(main))
-        if is_pointing(request):
+        if "next_wanted" in main.column_names:
             columns = ("next_wanted", "next_predicted", "next_agreed")
             metrics |= next_figures(*(main[column].to_pylist() for column in columns))
-        else:
+        if not is_pointing(request):
             metrics["one_reference"] = evaluator.score(main, own=True).overall
         advance(len(main))
         for name in varied["variation"].unique().to_pylist():
@@ -85,6 +86,8 @@ def evaluate_predictions(
         "strict": request["strict"],
         **counts,
     }
+    if controls.unlabelled_names:
+        metrics["unlabelled_signals"] = controls.unlabelled_names
     write_document(out / METRICS_FILE, metrics)
     write_table(out / SCORES, {"caption_id": main["caption_id"], "image_id": image_ids, **per_example})
     return Outcome(counts)
@@ -111,10 +114,8 @@ class Evaluator:
 
     def score(self, rows: pa.Table, own: bool = False) -> Scores:
         """The scores of each row against its caption's peers, or with `own` against that caption alone."""
-        references = [
-            [self.references[photo.caption_ids[peer]] for peer in ([index] if own else photo.peers(index))]
-            for photo, index in self._places(rows)
-        ]
+        ids = rows["caption_id"].to_pylist()
+        references = [[self.references[name]] if own else self._peers[name] for name in ids]
         return self.scorer.score(rows["tokens"].to_pylist(), references)
 
     def figures(self, rows: pa.Table) -> tuple[Measures, dict[str, np.ndarray]]:
@@ -129,20 +130,35 @@ class Evaluator:
             figures["bad_endings"] = 100 * float(bad_endings.mean())
         per_example["repeated_trigram"] = np.array(list(map(repeats_trigram, tokens)))
         figures["repeated_trigrams"] = 100 * float(per_example["repeated_trigram"].mean())
-        if self.controls.signals:
-            asked = np.array(rows["levels"].to_pylist())
-            figures |= control_figures(self.controls.signals, asked, produced)
+        if labelled := self.controls.labelled:
+            asked, produced = np.array(rows["levels"].to_pylist())[:, labelled], produced[:, labelled]
+            figures |= control_figures([self.controls.signals[place] for place in labelled], asked, produced)
             per_example["control_met"] = (asked == produced).all(1)
         written = map(Chunked, tokens, rows["chunk_ends"].to_pylist())
         named = [
             hit
             for (photo, index), caption in zip(self._places(rows), written, strict=True)
             if photo.regions
-            for hit in named_regions(photo, index, caption)
+            for hit in named_regions(photo, index, caption, self._heads[photo.image_id])
         ]
         if named:
             figures["adherence"] = 100 * float(np.mean(named))
         return figures, per_example
+
+    @cached_property
+    def _peers(self) -> dict[str, list[list[str]]]:
+        """The references of each caption's peers, by caption id."""
+        found: dict[str, list[list[str]]] = {}
+        for photo, index in self.places.values():
+            if index == 0:
+                peers = photo.among_peers([self.references[name] for name in photo.caption_ids])
+                found |= zip(photo.caption_ids, peers, strict=True)
+        return found
+
+    @cached_property
+    def _heads(self) -> dict[str, dict[int, set[str]]]:
+        """The head nouns of each photo's entities, by image id."""
+        return {photo.image_id: head_nouns(photo) for photo, index in self.places.values() if index == 0}
 
     def _places(self, rows: pa.Table) -> list[tuple[AnnotatedPhoto, int]]:
         return [self.places[caption_id] for caption_id in rows["caption_id"].to_pylist()]

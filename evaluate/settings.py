@@ -16,4 +16,4 @@ class EvaluateSettings(Settings):
     tokenizer: Literal["python", "java"] = "python"
     java_timeout: float = Field(default=300, gt=0, le=1e6)  # seconds to wait for one answer
     corenlp: str = ""  # the folder of CoreNLP 3.6.0, for SPICE
-    spice_java: str = ""  # the `java` of a Java 8, for SPICE
+    spice_java: str = ""  # the `java` that runs SPICE, if not the usual one

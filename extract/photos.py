@@ -21,8 +21,10 @@ def open_photo(path: Photo, content: bytes | None = None) -> Image.Image:
     """A photo upright, in 8-bit RGB, and with any transparency on white. Its `content` may be at hand."""
     register_photo_formats()
     source: Path | io.BytesIO
-    if isinstance(path, PackedPhoto):
-        source = io.BytesIO(path.read_bytes() if content is None else content)
+    if content is not None:
+        source = io.BytesIO(content)
+    elif isinstance(path, PackedPhoto):
+        source = io.BytesIO(path.read_bytes())
     else:
         source = path
     too_large = UserError(f"{path} has over {MAX_PIXELS:,} pixels. Scale it down.")

@@ -3,13 +3,13 @@
 They are one flat table for all detectors. A detector's entry in the registry says which of them it reads.
 """
 
-from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from capsteer.common.errors import suggest
 from capsteer.common.io.download import is_address
+from capsteer.common.io.files import expand_home
 from capsteer.common.photos.names import NameRule
 from capsteer.common.settings import Settings
 from capsteer.extract.detectors.backbone_config import DEFAULT_BACKBONE
@@ -69,7 +69,7 @@ class FeatureSettings(Settings):
             return source
         if "://" in source:
             raise ValueError("Give an address that starts with http:// or https://, or download the file")
-        path = Path(source).expanduser()
+        path = expand_home(source)
         # Links are kept: the hub's cache links files by name, and a file's suffix gives its format.
         return str(path.absolute()) if source and path.exists() else source
 

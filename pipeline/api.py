@@ -1,15 +1,17 @@
 """capsteer from Python: run a stage, open a feature store, load a captioner."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from capsteer.common.cluster.pools import Cluster
 from capsteer.common.errors import UserError
-from capsteer.pipeline import building
-from capsteer.pipeline.job import DEFAULT_WORK, make_job
-from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
+from capsteer.common.io.files import expand_home
+from capsteer.pipeline.job import DEFAULT_WORK, JobOptions
+from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, as_override
+from capsteer.pipeline.runs.jobs import features_of
+from capsteer.pipeline.runs.locate import find_model
+from capsteer.pipeline.runs.targets import build_stage
 from capsteer.train.settings import model_folder
 
 if TYPE_CHECKING:
@@ -26,38 +28,36 @@ def run(
     data: str | Path | None = None,
     work: str | Path = DEFAULT_WORK,
     settings: Mapping[str, object] | None = None,
-    model: str | None = None,
+    model: str | Path | None = None,
     force: bool = False,
     device: str = "auto",
     workers: int = 0,
     scheduler: str = "",
     devices: int = 1,
+    name: str = "",
 ) -> Path:
     """Build a stage and whatever it lacks, and return its folder. The arguments are the command line's."""
-    overrides = [f"{key}={_as_text(value)}" for key, value in (settings or {}).items()]
-    models = [model] if model else []
-    job = make_job(str(recipe), Path(data) if data else None, Path(work), overrides, device)
-    job = replace(building.with_report_of(job, models), cluster=Cluster(workers, scheduler), devices=devices)
-    [target] = building.targets_of(job, stage, models)
-    with building.on_rank_zero(job):
-        folder = building.build(job, [target], force)[target].folder
-    assert folder
-    return folder
+    overrides = [as_override(key, value) for key, value in (settings or {}).items()]
+    places = recipe if isinstance(recipe, str) else str(recipe), Path(data) if data else None, Path(work)
+    options = JobOptions(*places, overrides, device, cluster=Cluster(workers, scheduler), devices=devices)
+    walked = build_stage(options, stage, [str(model)] if model else [], force, name)
+    [target] = walked.targets
+    return walked.folders[target]
 
 
 def open_features(folder: str | Path) -> "FeatureDataset":
     """The feature store in a `features` folder, as a memory-mapped PyTorch dataset."""
     from capsteer.extract.store.dataset import FeatureDataset
 
-    return FeatureDataset(Path(folder).expanduser())
+    return FeatureDataset(expand_home(folder))
 
 
-def load_captioner(folder: str | Path, device: str = "auto") -> "PhotoCaptioner":
-    """The model in a training stage's folder, or "starter", ready to caption new photos."""
+def load_captioner(
+    folder: str | Path, device: str = "auto", work: str | Path = DEFAULT_WORK
+) -> "PhotoCaptioner":
+    """A model, ready to caption new photos: a folder, "starter", a hub repository, or a run of `work`."""
     from capsteer.train.inference.captioner import PhotoCaptioner
 
-    return PhotoCaptioner(model_folder(folder), device)
-
-
-def _as_text(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    named = find_model(folder, expand_home(work)) if isinstance(folder, str) else None
+    found = named or model_folder(folder)
+    return PhotoCaptioner(found, device, features_of(found))

@@ -1,15 +1,29 @@
 """A recipe, and where to carry it out."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 from capsteer.common.cluster.pools import EMBEDDED, Cluster
 from capsteer.common.errors import UserError
+from capsteer.common.io.files import expand_home, real_path, value_digest
 from capsteer.pipeline.cache.digests import Digests
+from capsteer.pipeline.cache.origins import Origin
+from capsteer.pipeline.cache.revisions import as_keyed
 from capsteer.pipeline.cache.stage import Folders
-from capsteer.pipeline.recipes.loader import load_recipe
+from capsteer.pipeline.recipes.loader import (
+    DEFAULT_RECIPE,
+    Values,
+    built_in_recipes,
+    make_recipe,
+    recipe_identity,
+    recipe_values,
+    stored_values,
+)
 from capsteer.pipeline.recipes.schema import Recipe
+from capsteer.pipeline.runs.locate import find_model
+from capsteer.pipeline.runs.names import find_run
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,9 @@ class Job:
     device: str = "auto"
     cluster: Cluster = EMBEDDED  # extracts and annotates
     devices: int = 1  # processes that train
+    recipe_name: str = ""  # its `recipe_identity`, if it was loaded by name
+    # The folders of trained models that the job tests beside those of its own stages, by label.
+    given_models: Mapping[str, Path] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if self.recipe.scenes and self.data:
@@ -33,6 +50,19 @@ class Job:
             raise UserError("This recipe needs a data folder. Give it with --data DIR (DATA=DIR with make).")
         if self.work.exists() and not self.work.is_dir():
             raise UserError(f"The work folder {self.work} is a file. Choose another with --work DIR.")
+
+    @cached_property
+    def origin(self) -> Origin:
+        """What its results are recorded under. A recipe without a name goes by its settings."""
+        name = self.recipe_name or value_digest(self.recipe.resolved())[:16]
+        return Origin(name, str(real_path(self.data)) if self.data else "")
+
+    @property
+    def dataset(self) -> str:
+        """The data set's name."""
+        return self.recipe.report.dataset or (
+            Path(self.origin.data).name if self.data else "generated scenes"
+        )
 
     @cached_property
     def digests(self) -> Digests:
@@ -64,6 +94,58 @@ class Job:
 DEFAULT_WORK = Path("work")
 
 
+@dataclass(frozen=True)
+class JobOptions:
+    """A command's options. Where it names no recipe or no data, a run that it names may bring its own."""
+
+    recipe: str = DEFAULT_RECIPE  # a built-in name, a file, or the name of a run
+    data: Path | None = None
+    work: Path = DEFAULT_WORK
+    overrides: Sequence[str] = ()
+    device: str = "auto"
+    strict: bool = False
+    cluster: Cluster = EMBEDDED
+    devices: int = 1
+
+    @property
+    def names_recipe(self) -> bool:
+        return self.recipe is not DEFAULT_RECIPE
+
+    @property
+    def work_folder(self) -> Path:
+        return expand_home(self.work).absolute()  # Make passes a "~" on unexpanded
+
+    @cached_property
+    def job(self) -> Job:
+        """The job of the recipe that the options name."""
+        return self.job_of(*self.recipe_values())
+
+    def recipe_values(self) -> tuple[Values, Origin, bool]:
+        """The named recipe's values, its name with any data folder of its own, and whether it is a run's."""
+        name = self.recipe
+        is_recipe = name in built_in_recipes() or expand_home(name).is_file()
+        if not is_recipe and (run := find_run(self.work_folder, name)):
+            return stored_values(run.recipe, f"The run {name}"), run.origin, True
+        return recipe_values(name), Origin(recipe_identity(name)), False
+
+    def job_of(self, values: Values, origin: Origin, is_pinned: bool) -> Job:
+        """The job of these values and the options' overrides.
+
+        One that `is_pinned` keeps the hub's weights that the work folder has recorded, whichever are at hand.
+        """
+        work = self.work_folder
+        overrides = [*self.overrides, *["predict.strict=true"] * self.strict]
+        title = f"Recipe {self.recipe if self.names_recipe else origin.recipe}"
+        recipe = make_recipe(values, overrides, title, partial(find_model, work=work))
+        recipe = recipe.model_copy(update={"features": as_keyed(recipe.features, work, not is_pinned)})
+        data = expand_home(self.data) if self.data else Path(origin.data) if origin.data else None
+        return Job(recipe, data, work, self.device, self.cluster, self.devices, origin.recipe)
+
+    def changed(self, overrides: Sequence[str]) -> "JobOptions":
+        """The options with further overrides."""
+        return replace(self, overrides=[*self.overrides, *overrides])
+
+
 def make_job(
     recipe: str,
     data: Path | None,
@@ -73,9 +155,4 @@ def make_job(
     strict: bool = False,
 ) -> Job:
     """The job that the command line's options describe."""
-    changes = list(overrides or ())
-    if strict:
-        changes.append("predict.strict=true")
-    settings = load_recipe(recipe, changes)
-    # Make passes a "~" on unexpanded.
-    return Job(settings, data and data.expanduser(), work.expanduser().absolute(), device)
+    return JobOptions(recipe, data, work, overrides or (), device, strict).job

@@ -15,13 +15,13 @@ from safetensors.torch import load_file, save
 from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.vocabulary import Vocabulary
-from capsteer.common.io.files import FORMAT_VERSION, atomic_path, damaged
+from capsteer.common.errors import is_out_of_memory
+from capsteer.common.io.files import FORMAT_VERSION, DamagedFileError, atomic_path, damaged
 from capsteer.train.accelerate.apply import accelerate
 from capsteer.train.data.codec import Codec, WordCodec
 from capsteer.train.model_card import ModelCard
 from capsteer.train.models.base import Captioner
-from capsteer.train.models.registry import CAPTIONERS
-from capsteer.train.settings import WEIGHTS
+from capsteer.train.settings import MODEL_CARD, WEIGHTS
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,7 @@ class Checkpoint:
         """
         signals = Controls.from_settings(card.annotate, card.model.controls).signals
         levels = [len(signal.levels) for signal in signals]
-        entry = CAPTIONERS[card.model.architecture]
-        model = entry.build(card.model, card.feature_size, len(card.words), levels)
+        model = card.model.entry.build(card.model, card.feature_size, len(card.words), levels)
         for column, signal in enumerate(signals):
             if isinstance(signal, Length):
                 model.length_levels = column, signal.spans(card.model.max_words)
@@ -49,11 +48,25 @@ class Checkpoint:
     @classmethod
     def load(cls, folder: Path, device: torch.device, card: ModelCard | None = None) -> "Checkpoint":
         """The model of a folder, in evaluation mode. `card` replaces the folder's own."""
-        checkpoint = cls.untrained(card or ModelCard.load(folder), device)
+        card = card or ModelCard.load(folder)
+        signals = Controls.from_settings(card.annotate, card.model.controls).signals
+        if len(card.commonest_levels) != len(signals) or any(
+            level not in range(len(signal.levels))
+            for level, signal in zip(card.commonest_levels, signals, strict=True)
+        ):
+            raise damaged(folder / MODEL_CARD)
+        checkpoint = cls.untrained(card, device)
         try:
             checkpoint.model.load_state_dict(load_file(folder / WEIGHTS))
-        except (SafetensorError, RuntimeError):
+        except SafetensorError:
             raise damaged(folder / WEIGHTS) from None
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            raise DamagedFileError(
+                f"{folder / WEIGHTS} is damaged, or does not fit the {MODEL_CARD} beside it. Copy both "
+                "again, or rerun their stage with --force."
+            ) from None
         checkpoint.model.eval()
         return checkpoint
 

@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from capsteer.annotate.annotations import read_scheme, read_vocabulary
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import damaged, read_document, write_document
+from capsteer.common.io.user_code import copy_code, is_pinned
 from capsteer.common.settings import Settings
 from capsteer.extract.settings import DEFAULT_BACKBONE, FeatureSettings
 from capsteer.extract.store.files import EXTRACTOR
@@ -20,7 +23,7 @@ class ModelCard(Settings):
     """The content of model.json: how to build a model, and how its photos and captions were prepared."""
 
     model: ModelSettings | PointerSettings
-    feature_size: int  # values a region
+    feature_size: int = Field(ge=1, le=2**20)  # values a region
     features: FeatureSettings
     annotate: AnnotateSettings
     commonest_levels: list[int]  # used for a signal that the user leaves open
@@ -62,6 +65,7 @@ class ModelCard(Settings):
         }
         if self.trained_on:
             stored["trained_on"] = self.trained_on
+        copy_code([self.model.architecture, *self.annotate.extra_signals], folder)
         write_document(folder / MODEL_CARD, stored)
 
     def with_features(self, features: FeatureSettings) -> "ModelCard":
@@ -83,9 +87,10 @@ class ModelCard(Settings):
         remedy = "Train it on these annotations first, by naming it in train-xe.start."
         if not self.model.pretrained and self.words != read_vocabulary(annotations).words:
             raise UserError(f"{folder} has another vocabulary than {annotations}. {remedy}")
-        edges = read_scheme(annotations).length_edges
-        if "length" in self.model.controls and self.annotate.length_edges != edges:
-            raise UserError(f"{folder} has other length levels than {annotations}. {remedy}")
+        own, theirs = _levels(self.annotate), _levels(read_scheme(annotations))
+        for name in self.model.controls:
+            if name in own and own[name] != theirs.get(name):
+                raise UserError(f"{folder} has other {name} levels than {annotations}. {remedy}")
         self.check_reads(folder, store)
 
     def check_reads(self, folder: Path, store: FeatureStore) -> None:
@@ -120,8 +125,15 @@ def continued_settings(
     return own.model_copy(update={"controls": recipe.controls, "max_words": recipe.max_words})
 
 
+def _levels(scheme: AnnotateSettings) -> dict[str, Any]:
+    """What defines the levels of each signal whose levels can change."""
+    return {"length": scheme.length_edges, **scheme.column_levels, **scheme.signal_levels}
+
+
 def _model_settings(values: dict[str, Any], folder: Path) -> ModelSettings | PointerSettings:
     name = values["architecture"]
+    if is_pinned(name):  # only the pointer's settings have this key
+        return (PointerSettings if "average_pooled" in values else ModelSettings)(**values)
     if name not in CAPTIONERS:
         raise UserError(
             f"{folder} holds a model of the architecture '{name}', which this capsteer lacks. "

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self, get_args
 from pydantic import Field, field_validator, model_validator
 
 from capsteer.common.errors import suggest
+from capsteer.common.io.files import expand_home
+from capsteer.common.io.user_code import is_pinned
 from capsteer.common.settings import Precision, Settings, Split
 
 if TYPE_CHECKING:
@@ -21,7 +23,7 @@ STARTER = "starter"  # the name of the model that comes with the package
 
 def model_folder(name: str | Path) -> Path:
     """The folder that a name stands for: the starter's, or else the path that it is."""
-    return Path(__file__).with_name(STARTER) if name == STARTER else Path(name).expanduser()
+    return Path(__file__).with_name(STARTER) if name == STARTER else expand_home(name)
 
 
 def _captioners() -> dict[str, "CaptionerEntry"]:
@@ -54,21 +56,31 @@ class CaptionerSettings(Settings):
     @classmethod
     def _registered(cls, name: str) -> str:
         known = [each for each, entry in _captioners().items() if entry.settings.section == cls.section]
-        if name not in known:
+        if name not in known and not is_pinned(name):
             raise ValueError(f"No architecture of [{cls.section}] has that name. {suggest(name, known)}")
         return name
 
     @property
+    def entry(self) -> "CaptionerEntry":
+        """The chosen architecture's entry in the registry. A user's class points if it is in [pointer]."""
+        from capsteer.train.models.registry import CaptionerEntry
+
+        name = getattr(self, "architecture", "")
+        if name in _captioners():
+            return _captioners()[name]
+        if isinstance(self, PointerSettings):
+            return CaptionerEntry(name, PointerSettings, points=True)
+        return CaptionerEntry(name)
+
+    @property
     def points(self) -> bool:
         """Whether the chosen architecture is steered by a sequence of regions."""
-        entry = _captioners().get(getattr(self, "architecture", ""))
-        return entry is not None and entry.points
+        return self.entry.points
 
     @property
     def pretrained(self) -> bool:
         """Whether the chosen architecture adapts a pretrained model."""
-        entry = _captioners().get(getattr(self, "architecture", ""))
-        return entry is not None and entry.pretrained
+        return self.entry.pretrained
 
 
 class ModelSettings(CaptionerSettings):
@@ -76,7 +88,7 @@ class ModelSettings(CaptionerSettings):
 
     section = "model"
 
-    architecture: str = "aoanet"  # a name in the registry
+    architecture: str = "aoanet"  # a name in the registry, or a pinned class
     heads: int = Field(default=8, ge=1)
     refiner_layers: int = Field(default=6, ge=0, le=48)  # of self-attention among regions
     decoder_layers: int = Field(default=6, ge=1, le=48)  # of the Transformer
@@ -94,7 +106,7 @@ class ModelSettings(CaptionerSettings):
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
-        if _captioners()[self.architecture].uses_heads and self.width % self.heads:
+        if self.entry.uses_heads and self.width % self.heads:
             raise ValueError(f"Make width ({self.width}) a multiple of heads ({self.heads})")
         return self
 
@@ -104,7 +116,7 @@ class PointerSettings(CaptionerSettings):
 
     section = "pointer"
 
-    architecture: str = "pointer"  # a name in the registry
+    architecture: str = "pointer"  # a name in the registry, or a pinned class
     controls: list[str] = []
     dropout: float = Field(default=0.7, ge=0, lt=1)
     max_words: int = Field(default=80, ge=1, le=200)  # the longest caption of Flickr30k has 78
@@ -142,7 +154,7 @@ class LoopSettings(Settings):
         if name and name not in get_args(ModelStage) and model_folder(name).is_dir():
             return str(model_folder(name).absolute())
         choices = ", ".join([*filter(None, cls.start_stages), STARTER])
-        raise ValueError(f"Give a model folder, or one of: {choices}")
+        raise ValueError(f"Give a run's name, a model folder, or one of: {choices}")
 
     @property
     def start_folder(self) -> Path | None:
@@ -223,7 +235,7 @@ class FinetuneSettings(PolicySettings):
 class PredictSettings(Settings):
     """The [predict] table of a recipe: which model captions which split, and how it searches."""
 
-    model: ModelStage = "train-sat"
+    model: str = "train-sat"  # a training stage, or anything else that --model takes
     split: Split = "test"
     beam: int = Field(default=2, ge=1, le=100)
     strict: bool = False

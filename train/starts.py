@@ -16,7 +16,6 @@ from capsteer.extract.store.index import FeatureStore
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.splits import SplitPhotos
 from capsteer.train.model_card import ModelCard
-from capsteer.train.models.registry import CAPTIONERS
 from capsteer.train.settings import ModelSettings, PointerSettings
 
 LEVEL_TABLE = "embed_levels.table.weight"
@@ -79,9 +78,7 @@ def _weights_by_word(checkpoint: Checkpoint) -> set[str]:
         return set()
     levels = [len(signal.levels) for signal in checkpoint.controls.signals]
     with torch.device("meta"):
-        larger = CAPTIONERS[card.model.architecture].build(
-            card.model, card.feature_size, len(card.words) + 1, levels
-        )
+        larger = card.model.entry.build(card.model, card.feature_size, len(card.words) + 1, levels)
     own = checkpoint.model.state_dict()
     return {name for name, weight in larger.state_dict().items() if weight.shape != own[name].shape}
 

@@ -34,6 +34,7 @@ class Fields:
     reads_splits: bool = True  # false where another source of splits has been chosen
     of_results: bool = False  # whether the captions are a model's, which have other usual names
     beside_results: bool = False  # whether they are references in a file of results
+    signals: tuple[str, ...] = ()  # the columns that are control signals
 
     @property
     def are_named(self) -> bool:

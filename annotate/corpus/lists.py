@@ -132,7 +132,7 @@ def read_excluded(
     As in UNRELATED_CAPTIONS of Flickr30k Entities, a photo's first caption is number 1.
     """
     lines = [(number, line) for number, line in numbered_lines(path, encoding) if not line.startswith("#")]
-    parsed = [re.fullmatch(r"(.+?)[\s,;]+([0-9]{1,6})", line) for _, line in lines]
+    parsed = [re.fullmatch(r"(.*[^\s,;])[\s,;]++([0-9]{1,6})", line) for _, line in lines]
     names = [renamed.get(match[1], match[1]).strip('"') if match else "" for match in parsed]
     ids = names_of(captions).match(names, path, rule, SETTING).ids
     counts = Counter(caption.image_id for caption in captions)

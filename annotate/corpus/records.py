@@ -14,6 +14,7 @@ from capsteer.common.settings import Split
 IMAGES = "images.parquet"
 CAPTIONS = "captions.parquet"
 PACKED = "packed.parquet"  # only if photos lie inside the caption files
+LABELS = "labels.parquet"  # only with signal columns
 
 MAX_CAPTION_CHARACTERS = 20_000
 SPLIT_NAMES: dict[str, Split] = {
@@ -51,6 +52,7 @@ class Caption:
     packed: PackedPhoto | None = None  # where the photo's bytes are, if the caption file holds them
     imgid: str = ""  # the photo's number in Karpathy's JSON
     left_out: str = ""  # the reason, if the reader has one; the caption then only keeps its number
+    labels: tuple[str, ...] = ()  # its cells in the signal columns
 
     def __post_init__(self) -> None:
         if not self.image_id:

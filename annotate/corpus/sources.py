@@ -9,7 +9,7 @@ from pathlib import Path
 from capsteer.annotate.readers.registry import reader_for
 from capsteer.annotate.settings import CorpusFormat, CorpusSettings
 from capsteer.common.errors import UserError, some_of
-from capsteer.common.io.files import value_digest
+from capsteer.common.io.files import expand_home, value_digest
 from capsteer.common.settings import SPLITS, Split
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".txt"}
@@ -55,6 +55,8 @@ def find_sources(settings: CorpusSettings, data: Path) -> Sources:
     """The files that the settings name. Each is looked for in `data`, and then one level down."""
     check_data_folder(data)
     captions = _caption_files(settings, data)
+    if corrections := corrections_file(settings, data):  # a pattern such as *.csv finds it too
+        captions = [path for path in captions if not path.samefile(corrections)] or captions
 
     names = dict(zip(SPLITS, (settings.train_list, settings.val_list, settings.test_list), strict=True))
     lists = {split: _files(data, [name], f"corpus.{split}_list")[0] for split, name in names.items() if name}
@@ -67,6 +69,17 @@ def find_sources(settings: CorpusSettings, data: Path) -> Sources:
         _files(data, settings.photo_lists, "corpus.photo_lists", True) if settings.photo_lists else []
     )
     return Sources(captions, lists, splits, exclude, settings.format, photo_lists)
+
+
+def corrections_file(settings: CorpusSettings, data: Path) -> Path | None:
+    """The table that `corpus.corrections` names, in the data folder or else in the current one."""
+    if not settings.corrections:
+        return None
+    name = expand_home(settings.corrections)
+    for path in (data / name, name):
+        if path.is_file():
+            return path
+    raise UserError(f"corpus.corrections: {name} is not in {data}, and not here. Check the name.")
 
 
 def _caption_files(settings: CorpusSettings, data: Path) -> list[Path]:
@@ -122,11 +135,13 @@ def _searches(data: Path, patterns: list[str]) -> Iterator[list[Path]]:
 
 def _matches(data: Path, prefix: str, name: str) -> list[Path]:
     """The path of that very name if it exists, and otherwise the matches of the name as a pattern."""
-    path = data / Path(name).expanduser()
+    path = data / expand_home(name)
     if path.exists():
         return [path]
     if Path(name).is_absolute() or not name:
         return []
+    if any("**" in part and part != "**" for part in Path(name).parts):
+        raise UserError(f"The pattern {name} has ** inside a name. Write * there, or **/ for any folders.")
     return sorted(path for path in data.glob(prefix + name) if not path.name.startswith("._"))  # macOS's
 
 

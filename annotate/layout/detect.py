@@ -28,6 +28,7 @@ PREFERENCE: tuple[CorpusFormat, ...] = (
     *("entities", "karpathy", "coco", "flickr"),
     *("webdataset", "table", "sidecar", "lines"),
 )
+_CORRECTIONS = re.compile(r"(?i)corrections\.(?:csv|tsv|jsonl|xlsx)")
 _NEVER_CAPTIONS = re.compile(
     r"(?i)(?:^|/)(?:(?:readme|licen[sc]e|copying|citation|notice)[^/]*|thumbs\.db|desktop\.ini)$|\.(?:md|toml|py)$"
 )
@@ -54,6 +55,9 @@ def detect_layout(
     photos = {name.rpartition(".")[0] for name in everything if has_photo_suffix(name)}
     own_folders = {folder for name in READERS for folder in reader_for(name).folders}
     others = [name for name in everything if _may_hold_captions(name, photos, own_folders)]
+    if tables := [name for name in others if _CORRECTIONS.fullmatch(name) and name != chosen]:
+        stated.setdefault("corrections", tables[0])
+    others = [name for name in others if name != stated.get("corrections")]
     patterns = stated.pop("captions", [])
     if chosen:
         patterns = [chosen] if (data / chosen).exists() else chosen.split(",")

@@ -1,11 +1,12 @@
 """Karpathy's `dataset_*.json`: a list of `images`, each with its `split` and its `sentences`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from capsteer.annotate.corpus.caption_file import CaptionFile
 from capsteer.annotate.corpus.records import Caption, split_named
 from capsteer.annotate.readers.base import Reader
+from capsteer.annotate.tables.cells import labels_in
 from capsteer.annotate.tables.fields import field, id_field, list_field
 from capsteer.common.photos.names import photo_name
 
@@ -20,11 +21,14 @@ class KarpathyReader(Reader):
         return file.container == "json" and is_karpathy(file.document)
 
     def read(self, file: CaptionFile) -> Iterator[Caption]:
-        return karpathy_captions(file.document, file.path)
+        return karpathy_captions(file.document, file.path, file.fields.signals)
 
 
-def karpathy_captions(document: object, path: Path) -> Iterator[Caption]:
-    """The captions of a parsed file: each sentence's raw text, or its tokens if it has none."""
+def karpathy_captions(document: object, path: Path, signals: Sequence[str] = ()) -> Iterator[Caption]:
+    """The captions of a parsed file: each sentence's raw text, or its tokens if it has none.
+
+    `signals` are fields of a sentence or of its image.
+    """
     for number, image in enumerate(list_field(document, "images", str(path)), 1):
         place = f"{path}, image {number}"
         file = photo_name(id_field(image, "filename", place))
@@ -36,7 +40,8 @@ def karpathy_captions(document: object, path: Path) -> Iterator[Caption]:
                 text = " ".join(map(str, list_field(sentence, "tokens", place)))
             else:
                 text = field(sentence, "raw", f"{place}: a sentence")
-            yield Caption(image_id, file, text, place, split, imgid=imgid)
+            labels = labels_in([sentence, image], signals, place) if signals else ()
+            yield Caption(image_id, file, text, place, split, imgid=imgid, labels=labels)
 
 
 def is_karpathy(document: object) -> bool:

@@ -1,19 +1,24 @@
 """Control signals. One labeller serves the corpus, self-annotated training and control precision."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from itertools import starmap
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from capsteer.annotate.settings import AnnotateSettings, TaggerName
+from capsteer.annotate.signals.custom import NO_LEVEL, ColumnSignal, checked_signal
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.signals.tense import Tense
 from capsteer.annotate.text.endings import ends_badly
 from capsteer.annotate.text.taggers import Tokens, load_tagger, no_tags
-from capsteer.common.errors import UserError, suggest
+from capsteer.common.errors import UserError, some_of, suggest
+from capsteer.common.io.files import file_digest, value_digest
+from capsteer.common.io.user_code import is_pinned, load_class
 
 ENTRY_POINT_GROUP = "capsteer.signals"
 
@@ -59,15 +64,28 @@ class Controls:
         return [signal.name for signal in self.signals]
 
     @property
+    def labelled(self) -> list[int]:
+        """The places of the signals that can label any caption, and so can be checked."""
+        return [place for place, signal in enumerate(self.signals) if not isinstance(signal, ColumnSignal)]
+
+    @property
+    def unlabelled_names(self) -> list[str]:
+        """The names of the other signals, which come from columns."""
+        return [signal.name for signal in self.signals if isinstance(signal, ColumnSignal)]
+
+    @property
     def reads_tags(self) -> bool:
         """Whether labelling needs the tagger. A signal that does not say counts as reading tags."""
         return any(getattr(signal, "reads_tags", True) for signal in self.signals)
 
     def label(self, captions: Sequence[Tokens], tags: Sequence[Tokens] | None = None) -> np.ndarray:
-        """The captions' levels, as (captions, signals). A tagger is loaded only if a signal needs tags."""
+        """The captions' levels, as (captions, signals). A tagger is loaded only if a signal needs tags.
+
+        A signal that comes from a column cannot label a caption, and gives NO_LEVEL.
+        """
         if tags is None:
             tags = self._tags(captions) if self.reads_tags else [() for _ in captions]
-        columns = [list(starmap(signal.level, zip(captions, tags, strict=True))) for signal in self.signals]
+        columns = [_levels(signal, captions, tags) for signal in self.signals]
         return np.array(columns, dtype=np.int64).reshape(len(self.signals), len(captions)).T
 
     def inspect(self, captions: Sequence[Tokens]) -> Inspection:
@@ -90,8 +108,9 @@ class Controls:
         return (load_tagger(self.tagger) if self.is_english else no_tags)(captions)
 
     def describe(self, levels: Sequence[int]) -> dict[str, str]:
-        """The names of one caption's levels, by signal."""
-        return {s.name: s.levels[level] for s, level in zip(self.signals, levels, strict=True)}
+        """The names of one caption's levels, by signal. A signal that gave it none is left out."""
+        pairs = zip(self.signals, levels, strict=True)
+        return {signal.name: signal.levels[level] for signal, level in pairs if level != NO_LEVEL}
 
     def parse(self, request: Mapping[str, str | int], defaults: Sequence[int]) -> list[int]:
         """Levels from their names. A length may also be a number of words."""
@@ -110,16 +129,63 @@ class Controls:
         return list(levels.values())
 
 
+def or_asked(produced: np.ndarray, asked: np.ndarray) -> np.ndarray:
+    """The levels (captions, signals) that captions have, and those asked for where nothing can tell."""
+    return np.where(produced == NO_LEVEL, asked, produced)
+
+
+def installed_digests(settings: AnnotateSettings) -> dict[str, str]:
+    """The digest of the levels and the module of each extra signal that an installed package provides."""
+    digests = {}
+    for source in settings.extra_signals:
+        if not is_pinned(source):
+            signal = _extra_signal(source)
+            module = getattr(sys.modules.get(type(signal).__module__), "__file__", None)
+            code = file_digest(Path(module)) if module and Path(module).is_file() else ""
+            digests[f"the signal {source}"] = value_digest([list(map(str, signal.levels)), code])
+    return digests
+
+
+def _levels(signal: Signal, captions: Sequence[Tokens], tags: Sequence[Tokens]) -> list[int]:
+    """One signal's levels of the captions. A user's code may give anything, so they are checked."""
+    levels = list(starmap(signal.level, zip(captions, tags, strict=True)))
+    if not isinstance(signal, Length | Tense | ColumnSignal):
+        for tokens, level in zip(captions, levels, strict=True):
+            if level not in range(len(signal.levels)):
+                raise UserError(
+                    f"The signal '{signal.name}' gave {level!r:.40} for {' '.join(tokens)[:80]!r}. Make its "
+                    f"`level` return the place of one of its levels, from 0 to {len(signal.levels) - 1}."
+                )
+    return levels
+
+
 def _make_signal(name: str, settings: AnnotateSettings) -> Signal:
-    """The signal of that name: a built-in one, or one that an installed package provides."""
+    """The signal of that name: a built-in one, a column, or a user's class."""
     if name == "length":
         return Length(settings.edges)
     if name == "tense":
         return Tense()
-    installed = entry_points(group=ENTRY_POINT_GROUP)
-    if name not in installed.names:
+    if name in settings.column_levels:
+        return ColumnSignal(name, settings.column_levels[name])
+    signal = _extra_signal(settings.extra_sources.get(name, name))
+    levels = list(map(str, signal.levels))
+    if (stored := settings.signal_levels.get(name, levels)) != levels:
         raise UserError(
-            f"The signal '{name}' is not installed. {suggest(name, ['length', 'tense', *installed.names])} "
-            f"Your own signals are found through the '{ENTRY_POINT_GROUP}' entry points."
+            f"The signal '{name}' has the levels {some_of(levels)} now, and had {some_of(stored)} when this "
+            "model or these annotations were made. Install that version of it, or train again."
         )
-    return installed[name].load()()
+    return signal
+
+
+def _extra_signal(source: str) -> Signal:
+    if is_pinned(source):
+        return checked_signal(load_class(source), source)
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if source not in installed.names:
+        advice = suggest(source, ["length", "tense", *installed.names])
+        raise UserError(
+            f"The signal '{source}' is not installed. {advice} "
+            f"Name your own as file.py:Class, or through the '{ENTRY_POINT_GROUP}' entry points. For a "
+            "column of the caption file, use corpus.signal_columns."
+        )
+    return checked_signal(installed[source].load(), source)

@@ -15,15 +15,17 @@ from capsteer.annotate.corpus.lists import read_excluded, read_lists
 from capsteer.annotate.corpus.namesakes import separate_namesakes
 from capsteer.annotate.corpus.notes import Notes
 from capsteer.annotate.corpus.photos import photos_and_others, write_packed
-from capsteer.annotate.corpus.records import CAPTIONS, IMAGES, Caption, is_photo_or_address
+from capsteer.annotate.corpus.records import CAPTIONS, IMAGES, LABELS, Caption, is_photo_or_address
 from capsteer.annotate.corpus.sources import find_sources
 from capsteer.annotate.corpus.splits import choose_splits
 from capsteer.annotate.corpus.surroundings import Surroundings
+from capsteer.annotate.corrections.captions import edit_captions
+from capsteer.annotate.corrections.table import corrections_of
 from capsteer.annotate.readers.entities import flickr8k_names
 from capsteer.annotate.readers.registry import read_caption_file, reader_for
 from capsteer.annotate.settings import CorpusSettings
 from capsteer.common.console import progress
-from capsteer.common.errors import UserError, some_of
+from capsteer.common.errors import UserError, some_of, suggest
 from capsteer.common.io.tables import write_table
 from capsteer.common.resources import collector_paused
 from capsteer.common.settings import SPLITS, Outcome, Split
@@ -54,6 +56,7 @@ def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     if sources.exclude:
         excluded = read_excluded(sources.exclude, read, encoding, renamed, settings.list_names)
 
+    edit_captions(read, corrections_of(settings, data), settings.list_names, out)
     kept = dict(_usable(read, splits, excluded, notes))
     if not kept:
         reasons = "".join(f" Left out: {number:,} {reason}." for reason, number in notes.skipped.items())
@@ -76,6 +79,8 @@ def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     kept_splits = [splits[image_id] for image_id in files]
     write_table(out / IMAGES, {"image_id": list(files), "file": list(files.values()), "split": kept_splits})
     write_table(out / CAPTIONS, columns)
+    if settings.signal_columns:
+        write_table(out / LABELS, _labels(kept, settings.signal_columns, sources.captions, notes))
     if packed := {caption.image_id: caption.packed for caption in kept.values() if caption.packed}:
         write_packed(out, packed, sources.captions)
     notes.save(out)
@@ -92,6 +97,19 @@ def _details(split_source: str, notes: Notes) -> dict[str, str]:
     if notes.unused_columns:
         notes.remark(f"These columns are not used: {some_of(notes.unused_columns, 20)}.")
     return {SPLIT_SOURCE: split_source, REMARKS: "\n".join(notes.remarks)}
+
+
+def _labels(
+    captions: Mapping[str, Caption], names: Sequence[str], paths: Sequence[Path], notes: Notes
+) -> dict[str, list[str]]:
+    """The table of the captions' cells in the signal columns."""
+    columns = {"caption_id": list(captions)}
+    for place, name in enumerate(names):
+        columns[name] = [caption.labels[place] if caption.labels else "" for caption in captions.values()]
+        if not any(columns[name]):
+            advice = suggest(name, notes.unused_columns) if notes.unused_columns else "Check the name."
+            raise UserError(f"corpus.signal_columns: {some_of(paths)} has no values under '{name}'. {advice}")
+    return columns
 
 
 def _files(captions: Iterable[Caption]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The annotate stage: levels, chunks and statistics."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,12 @@ from capsteer.annotate.chunks.chunker import load_chunker
 from capsteer.annotate.chunks.end_tags import count_end_tags, write_end_tags
 from capsteer.annotate.chunks.mentions import region_box_column
 from capsteer.annotate.corpus.notes import Notes
-from capsteer.annotate.corpus.records import IMAGES
+from capsteer.annotate.corpus.records import IMAGES, LABELS
+from capsteer.annotate.corrections.labels import correct_labels
+from capsteer.annotate.corrections.table import Correction
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals.controls import Controls, Signal
+from capsteer.annotate.signals.custom import column_levels
 from capsteer.annotate.signals.length import even_edges
 from capsteer.annotate.stages.tag import POSITIONS, TAGS
 from capsteer.annotate.summary.statistics import (
@@ -33,12 +36,14 @@ from capsteer.common.console import progress
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import write_document
 from capsteer.common.io.tables import read_table, write_table
+from capsteer.common.photos.names import NameRule
 from capsteer.common.resources import collector_paused
 from capsteer.common.settings import SPLITS, Outcome
 
 # A level is too rare to learn when it has fewer training captions than both of these.
 RARE_SHARE = 0.01
 RARE_COUNT = 200
+STALE_ROWS_SHOWN = 10
 WORDLESS = "captions that the tokeniser leaves empty"
 
 
@@ -50,8 +55,13 @@ def annotate_corpus(
     counted: Path,
     out: Path,
     cluster: Cluster = EMBEDDED,
+    corrections: Sequence[Correction] = (),
+    names: NameRule = "auto",
 ) -> Outcome:
-    """Give the tagged captions their levels and chunks, and write them into `out` with their statistics."""
+    """Give the tagged captions their levels and chunks, and write them into `out` with their statistics.
+
+    `names` is the rule by which the photos of the `corrections` are matched.
+    """
     notes = Notes.load(corpus)
     vocabulary = stored.read_vocabulary(counted)
     table = _with_splits(read_table(tagged / TAGS), read_table(corpus / IMAGES), notes)
@@ -60,13 +70,22 @@ def annotate_corpus(
         settings = settings.model_copy(
             update={"length_edges": even_edges(lengths(training["tokens"]).tolist())}
         )
+    settings, from_columns = _with_own_levels(settings, table, corpus)
     controls = Controls.from_settings(settings)
     chunker_scores = _score_chunker(table, settings)  # before predicted chunks can replace the marked ones
     with cluster.open() as pool:
-        labels = _by_parts(pool, partial(_label, settings), table, "labelling captions")
-        table, histograms = _with_levels(table, np.concatenate(labels), controls, notes)
+        labels = np.concatenate(_by_parts(pool, partial(_label, settings), table, "labelling captions"))
+        for name, levels in from_columns.items():
+            labels[:, controls.names.index(name)] = levels
+        corrected = None
+        if corrections:
+            corrected = correct_labels(labels, table["caption_id"], controls, corrections, corpus, names)
+            _warn_of_stale_rows(corrected["stale_rows"], notes)
+        table, histograms = _with_levels(table, labels, controls, notes)
         table = _with_chunks(table, settings, corpus, pool)
     statistics = _statistics(table, vocabulary, histograms, chunker_scores, notes)
+    if corrected:
+        statistics["corrections"] = corrected
 
     write_table(out / stored.ANNOTATIONS, table)
     for name in (stored.VOCABULARY, stored.FREQUENCIES):  # so that one folder has all that training reads
@@ -77,6 +96,30 @@ def annotate_corpus(
     write_statistics(out, statistics)
     skipped = {WORDLESS: notes.skipped[WORDLESS]} if WORDLESS in notes.skipped else {}
     return Outcome({"captions": len(table)}, skipped)
+
+
+def _with_own_levels(
+    settings: AnnotateSettings, table: pa.Table, corpus: Path
+) -> tuple[AnnotateSettings, dict[str, list[int]]]:
+    """The settings with the levels of the user's own signals, and each caption's level in each column."""
+    levels, numbers = {}, {}
+    if (corpus / LABELS).exists():
+        cells = read_table(corpus / LABELS)
+        cells = cells.take(pc.index_in(table["caption_id"], cells["caption_id"]))
+        for name in cells.column_names[1:]:
+            fixed = settings.column_levels.get(name, ())
+            levels[name], numbers[name] = column_levels(name, cells[name].to_pylist(), fixed)
+    extra = list(settings.extra_sources)
+    signals = Controls.from_settings(settings, extra).signals
+    own = {name: list(map(str, signal.levels)) for name, signal in zip(extra, signals, strict=True)}
+    return settings.model_copy(update={"column_levels": levels, "signal_levels": own}), numbers
+
+
+def _warn_of_stale_rows(rows: Sequence[str], notes: Notes) -> None:
+    if rows:
+        rest = f"\n  {stored.STATISTICS} lists them all." if len(rows) > STALE_ROWS_SHOWN else ""
+        listed = "".join(f"\n  {row}" for row in rows[:STALE_ROWS_SHOWN])
+        notes.warn(f"These corrections no longer apply. Update or delete them.{listed}{rest}")
 
 
 def _score_chunker(table: pa.Table, settings: AnnotateSettings) -> dict[str, dict[str, float]] | None:

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypedDict
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from capsteer.annotate.annotations import ANNOTATIONS, read_scheme, read_vocabulary
 from capsteer.annotate.signals.length import Length
+from capsteer.annotate.summary.pairing import pair_captions
 from capsteer.common.console import aligned
 from capsteer.common.errors import UserError
 from capsteer.common.io.tables import read_table
@@ -65,19 +67,19 @@ class Difference(TypedDict):
 def compare(old: Path, new: Path, examples: int = 3) -> Difference:
     """The difference between two annotation results, with up to `examples` examples of each change.
 
-    Captions are paired by id. A length level counts as changed when its number does.
+    Captions are paired by their content, and named by their ids in `new`. A length level counts as changed
+    when its number does.
     """
     before, after = _read(old), _read(new)
-    partners = pc.index_in(after["caption_id"], before["caption_id"])
-    added = after["caption_id"].filter(partners.is_null()).to_pylist()
-    removed = (
-        before["caption_id"]
-        .filter(pc.invert(pc.is_in(before["caption_id"], after["caption_id"])))
-        .to_pylist()
-    )
+    partners = pair_captions(before, after)
+    is_shared = partners >= 0
+    added = after["caption_id"].filter(~is_shared).to_pylist()
+    removed = before["caption_id"].filter(~np.isin(np.arange(len(before)), partners)).to_pylist()
     # From here on, both tables hold the shared captions in the same order.
-    before = before.take(partners.drop_null())
-    after = after.filter(partners.is_valid())
+    after = after.filter(is_shared)
+    before, after = (
+        _with_examples_of(table, after["caption_id"]) for table in (before.take(partners[is_shared]), after)
+    )
     words_before, words_after = (set(read_vocabulary(folder).words) for folder in (old, new))
 
     def listed(items: list[str]) -> Listed:
@@ -137,6 +139,26 @@ def _read(folder: Path) -> pa.Table:
     return read_table(folder / ANNOTATIONS)
 
 
+def _with_examples_of(table: pa.Table, caption_ids: pa.ChunkedArray) -> pa.Table:
+    """The table with each example named after the first of these captions in it, since ids may have moved."""
+    if "example_id" not in table.column_names:
+        return table
+    firsts = pc.index_in(table["example_id"], table["example_id"])
+    _, places, groups = np.unique(firsts.to_numpy(), return_index=True, return_inverse=True)
+    return table.set_column(
+        table.column_names.index("example_id"), "example_id", caption_ids.take(places[groups])
+    )
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column of lists as texts. An entity's several boxes are joined by +."""
+    if pa.types.is_list(column.type.value_type):
+        return pa.chunked_array(
+            [[" ".join("+".join(map(str, each)) for each in row) for row in column.to_pylist()]], pa.string()
+        )
+    return pc.binary_join(column.cast(pa.list_(pa.string())), " ")
+
+
 def _value_names(folder: Path, column: str) -> Callable[[Any], str]:
     """A function that names a column's stored values. Length levels are named by that result's edges."""
     if column != "length_level":
@@ -155,10 +177,7 @@ def _compare_column(
 ) -> ColumnDifference:
     """The changes in one column of two tables that hold the same captions in the same order."""
     is_list = pa.types.is_list(after[name].type)
-    old, new = (
-        pc.binary_join(t[name].cast(pa.list_(pa.string())), " ") if is_list else t[name]
-        for t in (before, after)
-    )
+    old, new = (_as_text(table[name]) if is_list else table[name] for table in (before, after))
     changed = pc.not_equal(old, new)
     changes = list(
         zip(

@@ -40,6 +40,17 @@ def split_rows(statistics: Statistics) -> list[list[str]]:
     return rows
 
 
+def describe_corrections(statistics: Statistics) -> str:
+    """The sentence that counts the corrections, if there are any."""
+    if not (done := statistics.get("corrections")):
+        return ""
+    return (
+        f"Corrections: {done['labels_changed']:,} labels and {done['captions_changed']:,} captions changed, "
+        f"{done['captions_dropped']:,} captions dropped, {len(done['stale_rows']):,} rows that no longer "
+        "apply."
+    )
+
+
 def _sections(statistics: Statistics) -> Iterator[str]:
     """The summary's paragraphs. One with nothing to say is empty."""
     yield aligned(split_rows(statistics)) + f"\nThe vocabulary has {statistics['vocabulary']:,} words."
@@ -54,6 +65,7 @@ def _sections(statistics: Statistics) -> Iterator[str]:
         + ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
         for split, scores in statistics.get("chunker", {}).items()
     )
+    yield describe_corrections(statistics)
     yield "\n".join(
         f"Left out: {count:,} {reason}, such as {', '.join(statistics['examples'][reason][:3])}"
         for reason, count in statistics["skipped"].items()

@@ -31,6 +31,15 @@ class SplitFigures(TypedDict):
     examples: NotRequired[int]  # with markup: distinct pairs of a photo and a region sequence
 
 
+class Corrected(TypedDict):
+    """What a table of corrections has done."""
+
+    captions_changed: int
+    captions_dropped: int
+    labels_changed: int
+    stale_rows: list[str]  # those that no longer apply, each with its place and the reason
+
+
 class Statistics(TypedDict):
     """The content of statistics.json, in the order in which it is stored."""
 
@@ -39,6 +48,7 @@ class Statistics(TypedDict):
     levels: dict[str, dict[str, int]]  # the number of captions by signal, then by level
     splits: dict[str, SplitFigures]  # a split without captions is absent
     chunk_end_tags: NotRequired[list[EndTag]]  # with chunks
+    corrections: NotRequired[Corrected]  # with a table of them
     skipped: dict[str, int]  # this field and the next two are those of `Notes`
     examples: dict[str, list[str]]
     warnings: list[str]

@@ -6,7 +6,7 @@ from typing import Any
 
 from capsteer.annotate.corpus.caption_file import CaptionFile
 from capsteer.annotate.corpus.records import SPLIT_NAMES, Caption, check_caption, split_named
-from capsteer.annotate.tables.cells import PLACEHOLDERS, items_in, name_in
+from capsteer.annotate.tables.cells import PLACEHOLDERS, column_key, items_in, labels_in, name_in
 from capsteer.annotate.tables.columns import Columns, cell, choose_columns
 from capsteer.annotate.tables.json_rows import expression
 from capsteer.annotate.tables.rows import Row
@@ -14,6 +14,7 @@ from capsteer.common.errors import UserError
 from capsteer.common.photos.packed import PackedPhoto
 
 FILTERED = "captions that corpus.keep leaves out"
+ERROR_VALUES = "captions that are only an error value, such as #NAME? or nan"
 DIGEST_NAME = 16  # characters of its digest that name a photo which has no other name
 
 
@@ -38,7 +39,8 @@ def row_captions(rows: Iterable[Row], file: CaptionFile) -> Iterator[Caption]:
     if suspects:
         file.notes.found_split_column = suspects[0]
         del unused[suspects[0]]
-    file.notes.unused_columns |= unused
+    signals = set(map(column_key, file.fields.signals))
+    file.notes.unused_columns |= {name: None for name in unused if column_key(name) not in signals}
     for captions, cells in read:
         for caption in captions:
             if suspects and not caption.split:
@@ -61,11 +63,14 @@ def _captions(row: Row, columns: Columns, file: CaptionFile) -> Iterator[Caption
         texts = [check_caption(text, row.place) for text in texts]
     texts += [text for column in further for text in items_in(cell(row, column)) if text]
     split = split_named(cell(row, columns.split), row.place) or row.split
+    labels = labels_in([row.as_dict()], file.fields.signals, row.place) if file.fields.signals else ()
     for name, packed in _photos(row, columns):
         for text in texts:
-            caption = Caption(name, name, text, row.place, split, packed=packed, left_out=left_out)
+            caption = Caption(
+                name, name, text, row.place, split, packed=packed, left_out=left_out, labels=labels
+            )
             if caption.text in PLACEHOLDERS and not file.fields.of_results:
-                caption.left_out = "captions that are only an error value, such as #NAME? or nan"
+                caption.left_out = ERROR_VALUES
             yield caption
 
 

@@ -5,10 +5,14 @@ import json
 import math
 import re
 import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
+from capsteer.annotate.corpus.records import check_unicode, normalised
 from capsteer.annotate.tables.fields import id_field
 from capsteer.common.errors import UserError
+from capsteer.common.io.delimited import standard_names
 from capsteer.common.photos.names import photo_name
 
 # What a spreadsheet or a data frame writes in place of a value.
@@ -57,3 +61,28 @@ def _unquoted(literal: str) -> str:
                 return ast.literal_eval(literal)
             except (ValueError, SyntaxError):
                 return literal[1:-1]
+
+
+def label_in(cell: Any, place: str) -> str:
+    """A cell as the name of a level, the same in every container. A missing value is empty."""
+    [value, *others] = items_in(cell)
+    if others or isinstance(value, dict | list):
+        raise UserError(f"{place}: {cell!r:.60} is no single label. Give one word or number.")
+    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
+        return str(value).lower() if isinstance(value, bool) else str(int(value))
+    text = normalised(check_unicode("" if value is None else str(value), place))
+    return "" if text in PLACEHOLDERS else text
+
+
+def labels_in(entries: Sequence[Mapping[str, Any]], names: Sequence[str], place: str) -> tuple[str, ...]:
+    """A caption's label in each named column, from the first of its entries that has the column."""
+    cells: dict[str, Any] = {}
+    for entry in reversed(entries):
+        cells |= {column_key(key): value for key, value in entry.items()}
+    return tuple(label_in(cells.get(column_key(name)), place) for name in names)
+
+
+@cache
+def column_key(name: str) -> str:
+    """A column's name without what differs between its usual spellings."""
+    return standard_names([name, "."], ())[0]

@@ -86,14 +86,24 @@ class DocumentFrequencies:
     counts: np.ndarray
 
     @classmethod
-    def count(cls, documents: Sequence[Sequence[Ids]]) -> "DocumentFrequencies":
-        """The frequencies in the given documents. A document is the captions of one example."""
+    def count(
+        cls, documents: Sequence[Sequence[Ids]], repeats: np.ndarray | None = None
+    ) -> "DocumentFrequencies":
+        """The frequencies in the given documents. A document is the captions of one example.
+
+        With `repeats`, each document counts so many times.
+        """
         rows = np.repeat(np.arange(len(documents)), [len(document) for document in documents])
-        return cls.count_flat(*_flatten(list(chain(*documents))), rows, len(documents))
+        return cls.count_flat(*_flatten(list(chain(*documents))), rows, len(documents), repeats)
 
     @classmethod
     def count_flat(
-        cls, tokens: np.ndarray, lengths: np.ndarray, rows: np.ndarray, documents: int
+        cls,
+        tokens: np.ndarray,
+        lengths: np.ndarray,
+        rows: np.ndarray,
+        documents: int,
+        repeats: np.ndarray | None = None,
     ) -> "DocumentFrequencies":
         """The frequencies in captions that are laid end to end in `tokens`.
 
@@ -101,14 +111,22 @@ class DocumentFrequencies:
         """
         firsts = np.append(np.searchsorted(rows, np.arange(0, documents, DOCUMENTS_PER_BLOCK)), len(rows))
         offsets = np.append(0, lengths.cumsum())
-        parts = [np.empty(0, np.uint64)]
+        parts, weights = [np.empty(0, np.uint64)], [np.empty(0, np.int64)]
         for first, end in pairwise(firsts):
             block = tokens[offsets[first] : offsets[end]], lengths[first:end], rows[first:end]
             for row_at, keys in _occurrences(*block):
                 in_document = combine(keys, row_at)
                 order = in_document.argsort()  # np.unique would sort stably, which is much slower
-                parts.append(keys[order[np.diff(in_document[order], prepend=np.uint64(0)) != 0]])
-        keys, counts = np.unique(np.concatenate(parts), return_counts=True)
+                distinct = order[np.diff(in_document[order], prepend=np.uint64(0)) != 0]
+                parts.append(keys[distinct])
+                if repeats is not None:
+                    weights.append(repeats[row_at[distinct]])
+        if repeats is None:
+            keys, counts = np.unique(np.concatenate(parts), return_counts=True)
+        else:
+            keys, places = np.unique(np.concatenate(parts), return_inverse=True)
+            counts = np.bincount(places, np.concatenate(weights)).astype(np.int64)
+            documents = int(repeats.sum())
         return cls(np.insert(keys, 0, EMPTY_NGRAM), np.insert(counts, 0, documents))
 
     def inverse(self, keys: np.ndarray) -> np.ndarray:

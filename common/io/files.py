@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,10 +32,24 @@ def atomic_path(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """A temporary folder that becomes `path`, which must be new or empty, once the block has filled it."""
+    path = real_path(path)
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    temporary.mkdir(parents=True)
+    try:
+        yield temporary
+        temporary.rename(path)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+
+
 def write_json(path: Path, value: Any) -> None:
     """Write a value as indented UTF-8 JSON. The file appears whole or not at all."""
     with atomic_path(path) as temporary:
-        temporary.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        text = json.dumps(value, indent=1, ensure_ascii=False) + "\n"
+        temporary.write_bytes(text.encode(errors="backslashreplace"))  # JSON's escape for a path's stray byte
 
 
 def write_document(path: Path, fields: dict[str, Any]) -> None:
@@ -47,7 +62,7 @@ def read_document(path: Path) -> dict[str, Any]:
     try:
         fields = json.loads(path.read_bytes())
         version = int(fields.pop("format_version"))
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         raise damaged(path) from None
     check_version(path, version)
     return fields
@@ -71,6 +86,16 @@ def damaged(path: Path) -> DamagedFileError:
     return DamagedFileError(
         f"{path} is damaged or was not written by capsteer. Copy it again, or rerun its stage with --force."
     )
+
+
+def expand_home(path: str | Path) -> Path:
+    """The path with its leading ~ expanded. As in a shell, an unknown user's ~name stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def real_path(path: Path) -> Path:
+    """The absolute path without links. Unlike `Path.resolve`, it leaves a loop for its reader to report."""
+    return Path(os.path.realpath(path))
 
 
 def user_cache() -> Path:

@@ -108,7 +108,7 @@ def decode(raw: bytes, name: str, encoding: Encoding = DEFAULT_ENCODING) -> str:
 def _tidy(text: str) -> str:
     """The text with one kind of line end and of accent, and without marks that old editors leave."""
     if "\r" in text:
-        text = re.sub(r"\r+\n|\r", "\n", text)
+        text = re.sub(r"(?<!\r)\r++\n", "\n", text).replace("\r", "\n")  # each run is scanned once
     return unicodedata.normalize("NFC", text.replace("\ufeff", "").rstrip("\x1a"))
 
 

@@ -49,6 +49,11 @@ def number(name: str) -> str | None:
     return match[1] if match else None
 
 
+def is_plain_number(name: str) -> bool:
+    """Whether a name can be written as a number in JSON, and be read back as the same name."""
+    return bool(re.fullmatch(r"0|[1-9][0-9]{0,14}", name))
+
+
 class _Parts(NamedTuple):
     """A name as one rule sees it."""
 

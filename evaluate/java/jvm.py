@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from capsteer.common.errors import UserError
+from capsteer.common.io.files import expand_home
 
 INSTALL = "Install a Java runtime (`apt install default-jre-headless` or `conda install openjdk`)"
 # METEOR writes numbers in the locale's form and then fails to read a decimal comma.
@@ -29,7 +30,7 @@ class UnavailableError(UserError):
 def find_java(named: str = "") -> str:
     """The path of `java`: the one named, or else that of this environment, of JAVA_HOME or of the PATH."""
     if named:
-        found = shutil.which(str(Path(named).expanduser()))
+        found = shutil.which(str(expand_home(named)))
         if not found:
             raise UnavailableError(f"{named} is no program. Give the path of a `java`.")
         return str(Path(found).absolute())

@@ -22,13 +22,21 @@ def meteor_process(timeout: float) -> Iterator[Jvm]:
 
 
 def meteor(
-    jvm: Jvm, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]
+    jvm: Jvm,
+    candidates: Sequence[Tokens],
+    references: Sequence[Sequence[Tokens]],
+    counted: np.ndarray | None = None,
 ) -> tuple[float, np.ndarray]:
-    """The corpus's score, and each example's. The first is not the mean of the others."""
+    """The corpus's score, and each example's. The first is not the mean of the others.
+
+    `counted` lists the examples that make up the corpus, if some are in it more than once.
+    """
     statistics = [
         jvm.ask(SEPARATOR.join(["SCORE", *map(_one_field, group), _one_field(candidate)]))[0]
         for candidate, group in zip(candidates, references, strict=True)
     ]
+    if counted is not None:
+        statistics = [statistics[example] for example in counted]
     replies = jvm.ask(SEPARATOR.join(["EVAL", *statistics]), len(statistics) + 1)
     try:
         scores = np.array(replies, float)

@@ -1,8 +1,7 @@
 """CIDEr-D over token ids, vectorised. It is both the metric and the training reward."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, count
+from itertools import chain
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from capsteer.annotate.text.ngrams import (
     count_ngrams,
     equal_pairs,
 )
+from capsteer.evaluate.metrics.examples import Examples
 
 SIGMA = 6.0  # of the Gaussian length term, in words
 
@@ -47,18 +47,12 @@ def corpus_cider_d(
     candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]
 ) -> np.ndarray:
     """Scores of tokenised captions, with frequencies from these references, one document per example."""
-    ours, theirs = number_tokens(candidates, references)
-    return cider_d(ours, theirs, DocumentFrequencies.count(theirs))
+    return cider_of_examples(Examples.of(candidates, references))
 
 
-def number_tokens(
-    candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]
-) -> tuple[list[list[int]], list[list[list[int]]]]:
-    """The same captions, with a number for each distinct token."""
-    numbers: dict[str, int] = defaultdict(count().__next__)
-    number = numbers.__getitem__
-    theirs = [[list(map(number, tokens)) for tokens in group] for group in references]
-    return [list(map(number, tokens)) for tokens in candidates], theirs
+def cider_of_examples(examples: Examples) -> np.ndarray:
+    """The score of each of the examples, repeats included."""
+    return cider_d(*examples.ids, examples.frequencies(), examples.group_of_pair)[examples.pair_of_example]
 
 
 def _weigh(

@@ -27,16 +27,24 @@ def diversity_figures(captions: Sequence[Tokens], training: Collection[tuple[str
     }
 
 
-def named_regions(photo: AnnotatedPhoto, caption: int, written: Chunked) -> list[bool]:
-    """For each region of the caption's sequence, whether its chunk has a head noun that a reference gives it.
-
-    A phrase's head is its last word. Singular and plural count alike.
-    """
-    heads: dict[int, set[str]] = {entity: set() for entity in photo.regions[caption]}
+def head_nouns(photo: AnnotatedPhoto) -> dict[int, set[str]]:
+    """The stems of the head nouns that the captions give each entity. A phrase's last word is its head."""
+    heads: dict[int, set[str]] = {entity: set() for entities in photo.regions for entity in entities}
     for tokens, ends, entities in zip(photo.tokens, photo.chunk_ends, photo.regions, strict=True):
         for entity, chunk in zip(entities, Chunked(tokens, ends).chunks(), strict=False):
-            if chunk and entity in heads:
+            if chunk:
                 heads[entity] |= stems(chunk[-1])
+    return heads
+
+
+def named_regions(
+    photo: AnnotatedPhoto, caption: int, written: Chunked, heads: dict[int, set[str]] | None = None
+) -> list[bool]:
+    """For each region of the caption's sequence, whether its chunk has a head noun that a reference gives it.
+
+    Singular and plural count alike. `heads` are the photo's `head_nouns`, if they are at hand.
+    """
+    heads = head_nouns(photo) if heads is None else heads
     # The words after the last NEXT belong to no region, and a region without a NEXT has no words.
     chunks = written.chunks()[:-1] + [[] for _ in photo.regions[caption]]
     return [

@@ -9,16 +9,16 @@ import numpy as np
 
 from capsteer.annotate.corpus.records import normalised
 from capsteer.annotate.text.languages import ENGLISH, segment
-from capsteer.annotate.text.ngrams import DocumentFrequencies
 from capsteer.annotate.text.taggers import Tokens
 from capsteer.annotate.text.tokenizers import ptb_tokens
 from capsteer.common.errors import UserError
 from capsteer.evaluate.java.jvm import Jvm, UnavailableError, find_java
 from capsteer.evaluate.java.meteor import meteor, meteor_process
-from capsteer.evaluate.java.spice import corenlp_jars, spice
+from capsteer.evaluate.java.spice import Spice, corenlp_jars
 from capsteer.evaluate.java.tokenizer import java_tokens
 from capsteer.evaluate.metrics.bleu import bleu
-from capsteer.evaluate.metrics.cider import cider_d, number_tokens
+from capsteer.evaluate.metrics.cider import cider_of_examples
+from capsteer.evaluate.metrics.examples import Examples
 from capsteer.evaluate.metrics.rouge import rouge_l
 from capsteer.evaluate.settings import EvaluateSettings, Metric
 
@@ -48,6 +48,7 @@ class Scorer(ExitStack):
         self.settings = settings
         self.unavailable: dict[str, str] = {}  # the reason and remedy, by metric
         self._meteor: Jvm | None = None
+        self._spice: Spice | None = None
 
     def tokenize(self, texts: Sequence[str]) -> list[list[str]]:
         """The tokens that the texts are scored on, from the tokeniser that the settings name.
@@ -62,7 +63,7 @@ class Scorer(ExitStack):
         return list(map(ptb_tokens, texts))
 
     def score(self, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Scores:
-        """Score `candidates[i]` against `references[i]`."""
+        """Score `candidates[i]` against `references[i]`. Equal references are quickest as one list."""
         wanted = self.settings.metrics or METRICS
         scores = Scores()
         if "cider" in wanted and len(candidates) < 2:
@@ -70,32 +71,36 @@ class Scorer(ExitStack):
                 "CIDEr-D weighs words by how rare they are among the scored photos, so one photo always "
                 "gets 0. Score at least two photos, or use --metrics bleu,rouge,meteor."
             )
-        ours, theirs = number_tokens(candidates, references)
+        examples = Examples.of(candidates, references)
+        ours, groups = examples.ids
+        theirs = [groups[group] for group in examples.group_of_pair]
         if "bleu" in wanted:
-            scores.overall.update({f"BLEU-{n}": 100 * value for n, value in enumerate(bleu(ours, theirs), 1)})
+            orders = enumerate(bleu(ours, theirs, np.bincount(examples.pair_of_example)), 1)
+            scores.overall.update({f"BLEU-{n}": 100 * value for n, value in orders})
         if "rouge" in wanted:
-            scores.add("ROUGE-L", np.array(list(map(rouge_l, ours, theirs))))
+            scores.add("ROUGE-L", np.array(list(map(rouge_l, ours, theirs)))[examples.pair_of_example])
         if "cider" in wanted:
-            scores.add("CIDEr-D", cider_d(ours, theirs, DocumentFrequencies.count(theirs)))
+            scores.add("CIDEr-D", cider_of_examples(examples))
         for name in (metric.upper() for metric in JAVA_METRICS if metric in wanted):
             try:
                 if self.language != ENGLISH:
                     raise UnavailableError("It knows only English. Use the other metrics.")
                 if name not in self.unavailable:
-                    scores.add(name, *self._in_java(name, candidates, references))
+                    scores.add(name, *self._in_java(name, examples))
             except UnavailableError as error:
                 if self.settings.metrics:
                     raise UnavailableError(f"{name} is unavailable. {error}") from None
                 self.unavailable[name] = str(error)
         return scores
 
-    def _in_java(
-        self, name: str, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]
-    ) -> tuple[np.ndarray, float | None]:
+    def _in_java(self, name: str, examples: Examples) -> tuple[np.ndarray, float | None]:
         if name == "SPICE":
-            return spice(self.settings, candidates, references), None
+            self._spice = self._spice or self.enter_context(Spice(self.settings))
+            return self._spice.score(examples.candidates, examples.references)[examples.pair_of_example], None
         self._meteor = self._meteor or self.enter_context(meteor_process(self.settings.java_timeout))
-        overall, each = meteor(self._meteor, candidates, references)
+        overall, each = meteor(
+            self._meteor, examples.candidates, examples.references, examples.pair_of_example
+        )
         return each, overall
 
 

@@ -27,10 +27,12 @@ def training_curves(models: Sequence[ReportRow]) -> Iterator[tuple[str, bytes]]:
         axes = figure.subplots()
         for number, model in enumerate(models):
             log = model.first.log
-            if key in log[0] and not (key == "loss" and "reward" in log[0]):  # a policy loss has no scale
+            if (
+                log and key in log[0] and not (key == "loss" and "reward" in log[0])
+            ):  # a policy loss has no scale
                 epochs, values = ([entry[name] for entry in log] for name in ("epoch", key))
                 colour = LINE_COLOURS[number % len(LINE_COLOURS)]
-                axes.plot(epochs, values, ".-", color=colour, label=model.name)
+                axes.plot(epochs, values, ".-", color=colour, label=model.name.replace("$", r"\$"))
         if axes.lines:
             axes.set_xlabel("epoch of the stage")
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from capsteer.common.io.delimited import as_text_cell
 
@@ -26,6 +27,7 @@ class Table:
     rows: Sequence[Sequence[str]]
     note: str = ""
     groups: Sequence[str] = field(default=())  # a heading above each column, or none at all
+    best: frozenset[tuple[int, int]] = frozenset()  # the row and the column of each best score
 
     def flat_header(self) -> list[str]:
         """The header with each column's group in brackets, for formats that have one row of headings."""
@@ -34,17 +36,25 @@ class Table:
             f"{name} ({group})" if group else name for name, group in zip(self.header, groups, strict=True)
         ]
 
+    def spans(self) -> list[tuple[str, int]]:
+        """Each run of equal groups, with its number of columns."""
+        return [(group, len(list(run))) for group, run in groupby(self.groups)]
+
     def numeric(self) -> list[bool]:
         """Which columns hold only numbers."""
         return [all(NUMBER.fullmatch(row[i]) for row in self.rows if row[i]) for i in range(len(self.header))]
+
+
+def markdown_text(text: str) -> str:
+    """The text on one line, with all that Markdown would read as markup escaped."""
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(text))
 
 
 def to_markdown(table: Table) -> str:
     """The table in GitHub's Markdown, with numbers aligned to the right."""
 
     def line(cells: Sequence[str]) -> str:
-        escaped = (re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(cell)) for cell in cells)
-        return f"| {' | '.join(escaped)} |\n"
+        return f"| {' | '.join(map(markdown_text, cells))} |\n"
 
     rule = "|" + "".join("---:|" if numeric else "---|" for numeric in table.numeric()) + "\n"
     return line(table.flat_header()) + rule + "".join(map(line, table.rows))
@@ -58,14 +68,32 @@ def to_csv(table: Table) -> str:
 
 
 def to_latex(table: Table) -> str:
-    """The table as a LaTeX tabular that needs no package."""
-
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(_one_line(cell).translate(str.maketrans(LATEX)) for cell in cells) + " \\\\\n"
-
+    """The table as a LaTeX tabular for the package booktabs, with the best scores in bold."""
     columns = "".join("r" if numeric else "l" for numeric in table.numeric())
-    body = f"\\hline\n{line(table.flat_header())}\\hline\n{''.join(map(line, table.rows))}\\hline\n"
-    return f"\\begin{{tabular}}{{{columns}}}\n{body}\\end{{tabular}}\n"
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+    if any(table.groups):
+        cells, rules, start = [], [], 1
+        for group, width in table.spans():
+            cells += [rf"\multicolumn{{{width}}}{{c}}{{{_latex(group)}}}"] if group else [""] * width
+            rules += [rf"\cmidrule(lr){{{start}-{start + width - 1}}}"] if group else []
+            start += width
+        lines += [_latex_row(cells), " ".join(rules)]
+    lines += [_latex_row(list(map(_latex, table.header))), r"\midrule"]
+    for row, texts in enumerate(table.rows):
+        cells = [
+            rf"\textbf{{{text}}}" if (row, column) in table.best else text
+            for column, text in enumerate(map(_latex, texts))
+        ]
+        lines.append(_latex_row(cells))
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _latex(cell: str) -> str:
+    return _one_line(cell).translate(str.maketrans(LATEX))
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
 
 
 def _one_line(cell: str) -> str:

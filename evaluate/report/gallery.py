@@ -1,7 +1,7 @@
 """Photos with their captions, for the report."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -66,6 +66,15 @@ class Gallery:
             cards.append(
                 self._card(run, rows, [row.get("variation", "").replace("=", " ", 1) for row in rows])
             )
+        return cards
+
+    def across_models(self, runs: Mapping[str, Run], count: int) -> list[Card]:
+        """Cards of the split's first photos, with each model's answer to their first reference."""
+        first = next(iter(runs.values()))
+        cards = []
+        for image_id in first.predictions["image_id"].unique().to_pylist()[:count]:
+            rows = [_where(run.predictions, "image_id", image_id)[0] for run in runs.values()]
+            cards.append(self._card(first, rows, list(runs)))
         return cards
 
     def worst(self, run: Run, count: int) -> list[Card]:

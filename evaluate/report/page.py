@@ -1,24 +1,24 @@
 """The report stage: report.html, and each of its tables as Markdown, CSV and LaTeX."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from capsteer.annotate.summary.display import split_rows
+from capsteer.annotate.summary.display import describe_corrections, split_rows
 from capsteer.annotate.summary.statistics import read_statistics
+from capsteer.common.io.files import write_document
 from capsteer.common.settings import Outcome
-from capsteer.evaluate.artifacts import REPORT, TABLES
+from capsteer.evaluate.artifacts import REPORT, TABLES, WARNINGS, unlabelled_note
 from capsteer.evaluate.report.curves import training_curves
 from capsteer.evaluate.report.formats import FORMATS, Table
 from capsteer.evaluate.report.gallery import Card, Gallery
 from capsteer.evaluate.report.papers import has_table_3_rewards
 from capsteer.evaluate.report.runs import ReportRow
-from capsteer.evaluate.report.tables import score_tables
+from capsteer.evaluate.report.tables import baseline_warnings, score_tables
 
 
 def write_report(
@@ -29,11 +29,15 @@ def write_report(
     manifests: Mapping[str, Mapping[str, Any]],
     out: Path,
     remarks: Sequence[str] = (),
+    dataset: str = "",
+    differences: Mapping[str, Sequence[str]] | None = None,
 ) -> Outcome:
     """Write the page and its tables to `out`.
 
     `photos` is the size of a gallery, and `manifests` are those of the stages behind the models, by label.
-    `remarks` are about the data, such as the source of its splits.
+    `remarks` are about the data, such as the source of its splits, and `dataset` is its name. A comparison
+    has `differences`: each model's value of the settings that differ.
+    The gallery is of the first model's corpus.
     """
     statistics = read_statistics(gallery.annotations)
     scores = score_tables(models, statistics, has_table_3_rewards(manifests.values()))
@@ -41,16 +45,26 @@ def write_report(
     corpus = Table(
         "annotations", "Annotations", header, rows, f"The vocabulary has {statistics['vocabulary']:,} words."
     )
+    if differences:
+        scores.insert(0, _differences(models, differences))
+    in_gallery = [model for model in models if model.references == models[0].references]
     # The last model of each kind is the most trained.
-    shown = list({model.first.points: model for model in models}.values())
+    shown = list({model.first.points: model for model in in_gallery}.values())
     examples = {model.name: gallery.across_levels(model.first, photos) for model in shown}
+    alike = {model.name: model.first for model in in_gallery if model.first.points == models[0].first.points}
+    if differences is not None and len(alike) > 1:
+        examples = {"each model": gallery.across_models(alike, photos)} | examples
     worst = {model.name: gallery.worst(model.first, photos // 2) for model in shown}
 
     tables = [*scores, corpus, _captions("examples", examples), _captions("worst", worst)]
     (out / TABLES).mkdir(exist_ok=True)
     for table in tables:
         for suffix, write in FORMATS.items():
-            (out / TABLES / f"{table.name}.{suffix}").write_bytes(write(table).encode())
+            (out / TABLES / f"{table.name}.{suffix}").write_bytes(write(table).encode(errors="replace"))
+        with (out / TABLES / f"{table.name}.tex").open("a", encoding="utf-8", errors="replace") as file:
+            file.write(f"% Data set: {' '.join(dataset.split())}. The table needs the package booktabs.\n")
+    warnings = [*baseline_warnings(models), *_unlike_references(models)]
+    write_document(out / WARNINGS, {"warnings": warnings})
 
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -59,10 +73,16 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"base64": lambda data: b64encode(data).decode(), "runs": _runs}
+    environment.filters |= {"base64": lambda data: b64encode(data).decode()}
     environment.globals["thumbnail"] = cache(gallery.thumbnail)
     page = environment.get_template("report.html").render(
         title=title,
+        dataset=dataset,
+        warnings=warnings,
+        unlabelled=unlabelled_note(
+            name for model in models for name in model.first.metrics.get("unlabelled_signals", ())
+        ),
+        corrections=describe_corrections(statistics),
         models=models,
         scores=scores,
         unavailable={
@@ -76,13 +96,27 @@ def write_report(
         worst=worst,
         manifests=manifests,
     )
-    (out / REPORT).write_text(page, encoding="utf-8")
+    (out / REPORT).write_text(page, encoding="utf-8", errors="replace")  # a folder's name may be no UTF-8
     return Outcome({"models": len(models), "tables": len(tables)})
 
 
-def _runs(values: Sequence[str]) -> list[tuple[str, int]]:
-    """Each run of equal values, with its length."""
-    return [(value, len(list(run))) for value, run in groupby(values)]
+def _differences(models: Sequence[ReportRow], differences: Mapping[str, Sequence[str]]) -> Table:
+    rows = [[key, *values] for key, values in differences.items()]
+    header = ["setting", *(model.name for model in models)]
+    return Table("differences", "What differs", header, rows, "All other settings are the same.")
+
+
+def _unlike_references(models: Sequence[ReportRow]) -> Iterator[str]:
+    """A sentence for each model that was scored on other data than the first of its kind."""
+    firsts: dict[bool, ReportRow] = {}
+    for model in models:
+        first = firsts.setdefault(model.first.points, model)
+        if model.references != first.references:
+            yield (
+                f"{model.name} was scored on other photos or references than {first.name}, so their scores "
+                "cannot be compared, and they get no paired test. To score both on the same, give --recipe "
+                "and --data, or the [corpus] settings with --set."
+            )
 
 
 def _captions(name: str, cards: Mapping[str, Sequence[Card]]) -> Table:

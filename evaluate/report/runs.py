@@ -52,7 +52,9 @@ class Run:
 
     @cached_property
     def log(self) -> list[dict[str, float]]:
-        return list(map(json.loads, (self.trained / LOG).read_text().splitlines()))
+        """The figures of each epoch. An exported model has none."""
+        path = self.trained / LOG
+        return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
 
     @property
     def points(self) -> bool:
@@ -66,6 +68,14 @@ class ReportRow:
 
     name: str
     runs: list[Run]
+    baseline_folder: Path | None = None
+    references: str = ""  # a digest of what it was scored on; rows with another cannot be paired with it
+
+    @cached_property
+    def baseline(self) -> "ReportRow | None":
+        """The nearest training photo's captions, scored in the same way."""
+        folder = self.baseline_folder
+        return ReportRow("nearest training photo", [Run(folder, folder, folder)]) if folder else None
 
     @property
     def first(self) -> Run:

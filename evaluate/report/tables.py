@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from capsteer.evaluate.artifacts import PER_EXAMPLE, SHUFFLED
+from capsteer.evaluate.report.best import SHUFFLED_GROUP, with_best
 from capsteer.evaluate.report.formats import Table
 from capsteer.evaluate.report.papers import STANDARD_METRICS, paper_rows
 from capsteer.evaluate.report.runs import ReportRow
@@ -32,6 +33,8 @@ def score_tables(
     """Every table of scores that these models fill, with the papers' rows where they can be compared."""
 
     def papers_beside(rows: Sequence[ReportRow], rewards: bool = table_3_rewards) -> Papers:
+        if any(row.references != models[0].references for row in rows):
+            return {}  # the statistics are those of the first row's corpus
         beside = (paper_rows(row.first, statistics, rewards) for row in rows)
         return {name: figures for of_row in beside for name, figures in of_row.items()}
 
@@ -41,12 +44,13 @@ def score_tables(
     tables = [
         _references(plain, papers, table_3_withheld=papers != papers_beside(plain, rewards=True)),
         *_region_sequences(pointing, papers_beside(pointing)),
+        _baselines(models),
         _intervals(models),
         _paired(models),
         _control(models),
         _fixed_levels(models, papers),
     ]
-    return [table for table in tables if table.rows]
+    return [with_best(table, models) for table in tables if table.rows]
 
 
 def _cell(values: Sequence[float]) -> str:
@@ -124,7 +128,7 @@ def _region_sequences(models: Sequence[ReportRow], papers: Papers) -> Iterator[T
         ["model", *(heading(column[-1]) for column in columns)],
         _rows(models, papers, columns),
         "Adherence is the share of regions whose chunk names a head noun that a reference gives it.",
-        [""] * (1 + len(POINTING)) + ["regions shuffled"] * 2,
+        [""] * (1 + len(POINTING)) + [SHUFFLED_GROUP] * 2,
     )
 
 
@@ -134,6 +138,52 @@ def _per_example(model: ReportRow, metric: str) -> np.ndarray | None:
     if any(column not in run.scores.column_names for run in model.runs):
         return None
     return scale * np.mean([run.scores[column].to_numpy() for run in model.runs], 0)
+
+
+def _baselines(models: Sequence[ReportRow]) -> Table:
+    names = ("BLEU-4", "ROUGE-L", "CIDEr-D", "control_precision")
+    rows = []
+    for model in models:
+        if model.baseline:
+            rows.append(
+                [
+                    model.name,
+                    _cell(model.values("CIDEr-D")),
+                    *(_cell(model.baseline.values(name)) for name in names),
+                ]
+            )
+            rows[-1] += _gain(model, model.baseline, "CIDEr-D")
+    return _table(
+        "baseline",
+        "Against the nearest training photo",
+        ["model", "CIDEr-D", *map(heading, names), "difference", "95 % interval", "p"],
+        rows,
+        "The baseline copies a caption of the training photo with the most similar features, at the levels "
+        "asked for as far as that photo has them.",
+        ["", "", *["nearest training photo"] * len(names), *["CIDEr-D above it"] * 3],
+    )
+
+
+def baseline_warnings(models: Sequence[ReportRow]) -> Iterator[str]:
+    """A sentence for each model that scores below its baseline."""
+    for model in models:
+        ours, theirs = model.values("CIDEr-D"), model.baseline.values("CIDEr-D") if model.baseline else []
+        if ours and theirs and np.mean(ours) < theirs[0]:
+            yield (
+                f"{model.name} has a CIDEr-D of {np.mean(ours):.1f}, below the {theirs[0]:.1f} of copying a "
+                "caption from the nearest training photo. Train it longer or on more photos, or start from "
+                "the recipe `pretrained`."
+            )
+
+
+def _gain(model: ReportRow, base: ReportRow, metric: str) -> list[str]:
+    """The cells of a paired test: the mean difference, its interval and p."""
+    ours, theirs = _per_example(model, metric), _per_example(base, metric)
+    if ours is None or theirs is None:
+        return ["", "", ""]
+    gain, image_ids = ours - theirs, model.first.scores["image_id"].to_pylist()
+    interval = "{:+.1f} to {:+.1f}".format(*bootstrap_interval(gain, image_ids))
+    return [f"{gain.mean():+.1f}", interval, f"{paired_p_value(gain, image_ids):.4f}"]
 
 
 def _intervals(models: Sequence[ReportRow]) -> Table:
@@ -156,18 +206,10 @@ def _intervals(models: Sequence[ReportRow]) -> Table:
 def _paired(models: Sequence[ReportRow]) -> Table:
     rows = []
     for base, model in combinations(models, 2):
-        if base.first.points != model.first.points:
+        if (base.first.points, base.references) != (model.first.points, model.references):
             continue
-        image_ids = model.first.scores["image_id"].to_pylist()
-        rows.append([model.name, base.name])
-        for metric in PER_EXAMPLE:
-            ours, theirs = _per_example(model, metric), _per_example(base, metric)
-            if ours is None or theirs is None:
-                rows[-1] += ["", "", ""]
-            else:
-                gain = ours - theirs
-                interval = "{:+.1f} to {:+.1f}".format(*bootstrap_interval(gain, image_ids))
-                rows[-1] += [f"{gain.mean():+.1f}", interval, f"{paired_p_value(gain, image_ids):.4f}"]
+        tests = (cell for metric in PER_EXAMPLE for cell in _gain(model, base, metric))
+        rows.append([model.name, base.name, *tests])
     return _table(
         "paired",
         "Paired tests",

@@ -99,8 +99,11 @@ def _load_detr(weights: str) -> Any:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     with hub.loading("features.weights", weights):
-        source = hub.local_folder(weights) or weights
-        loaded: Any = DetrForObjectDetection.from_pretrained(source, output_loading_info=True)
+        repository, _, revision = weights.partition("@")
+        source = hub.local_folder(weights) or repository
+        loaded: Any = DetrForObjectDetection.from_pretrained(
+            source, revision=revision or "main", output_loading_info=True
+        )
         network, report = loaded
         if report["missing_keys"]:
             raise ValueError(f"it lacks the tensor {min(report['missing_keys'])}.")

@@ -44,6 +44,25 @@ def cached_checkpoint(repository: str) -> Path | None:
     return next(filter(None, (cached_file(repository, name) for name in CHECKPOINTS)), None)
 
 
+def downloaded_revision(repository: str) -> tuple[str, str] | None:
+    """The revision of the main branch that is at hand, and what identifies its weights and configuration.
+
+    The second stays the same when only a repository's README changes. The cache's documented layout is read
+    directly, because importing the hub's client would slow down every cached command.
+    """
+    from huggingface_hub import constants
+
+    folder = Path(constants.HF_HUB_CACHE, "--".join(["models", *repository.split("/")]))
+    try:
+        revision = (folder / "refs/main").read_text().strip()
+        files = [folder / "snapshots" / revision / name for name in (*CHECKPOINTS, CONFIG)]
+        # A file there links to a blob that is named for its content.
+        blobs = [file.resolve().name if file.is_symlink() else revision for file in files if file.exists()]
+    except (OSError, ValueError):
+        return None
+    return revision, " ".join(blobs) or revision
+
+
 def local_folder(source: str) -> Path | None:
     """A model's folder on this machine: the source itself, or the hub's copy if that is whole."""
     if Path(source).is_dir():

@@ -45,10 +45,7 @@ def export_features(
     `imgids` are given for a file of Karpathy's without COCO's ids, since ImageCaptioning.pytorch opens those.
     """
     check_export(file_format, out)
-    files = {image_id: photos[image_id].name.rpartition("/")[2] for image_id in store}
-    written_as = _export_names(files, integers=file_format != "tsv10")
-    if imgids and file_format in ("folders", "tsv6"):  # its make_bu_data.py turns the second into the first
-        written_as = {image_id: _escaped(imgids[image_id]) for image_id in files}
+    written_as = feature_names({image_id: photos[image_id].name for image_id in store}, file_format, imgids)
 
     def named() -> Iterator[tuple[str, Regions]]:
         with progress("exporting features", len(store)) as advance:
@@ -71,6 +68,16 @@ def export_features(
         (scratch / out.name).rename(out)
     finally:
         shutil.rmtree(scratch)
+
+
+def feature_names(
+    files: Mapping[str, str], file_format: str, imgids: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """The name under which each photo's features are exported, given the photos' files by image id."""
+    if imgids and file_format in ("folders", "tsv6"):  # its make_bu_data.py turns the second into the first
+        return {image_id: _escaped(imgids[image_id]) for image_id in files}
+    names = {image_id: file.rpartition("/")[2] for image_id, file in files.items()}
+    return _export_names(names, integers=file_format != "tsv10")
 
 
 def _export_names(files: Mapping[str, str], integers: bool) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from capsteer.common.errors import UserError
+from capsteer.common.io.files import expand_home
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 NUMPY_SUFFIXES = (".npz", ".npy")  # such a file holds one photo, and its name is the photo's id
@@ -19,7 +20,7 @@ def find_feature_files(names: Sequence[str], data: Path) -> list[Path]:
     """
     files: list[Path] = []
     for name in names:
-        found = _matches(data / Path(name).expanduser()) or _matches(Path(name).expanduser().absolute())
+        found = _matches(data / expand_home(name)) or _matches(expand_home(name).absolute())
         if not found:
             raise UserError(
                 f"features.source: found no feature files at '{name}', in {data} or here. Name a .tsv, "

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 import torch
 
 from capsteer.common.console import say
-from capsteer.common.errors import UserError
+from capsteer.common.errors import UserError, is_out_of_memory
 from capsteer.common.io.prefetch import prefetch
 from capsteer.common.threads import adapt_spinning
 from capsteer.extract.regions import Detector, Regions, Resized
@@ -68,9 +68,7 @@ def _detect_if_it_fits(detector: Detector, photos: list[Resized]) -> list[Region
     """
     try:
         return detector.detect(photos)
-    except (MemoryError, torch.OutOfMemoryError):
-        return None
-    except RuntimeError as error:
-        if "can't allocate memory" not in str(error):  # how PyTorch says it on the CPU
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
             raise
         return None

@@ -1,10 +1,12 @@
 """The features stage for a detector: extract the photos that the cache lacks, then gather the store."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
 from capsteer.common.cluster.pools import EMBEDDED, Cluster
-from capsteer.common.io.files import file_digest, read_document, value_digest
+from capsteer.common.errors import InputsChangedError, some_of
+from capsteer.common.io.files import file_digest, read_document
 from capsteer.common.io.locks import locked
 from capsteer.common.photos.packed import PackedPhoto, Photo, stored_order
 from capsteer.common.resources import require_space
@@ -14,7 +16,7 @@ from capsteer.extract.regions import ClassNames
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.stage.failures import Failure, check_failures, list_failures
 from capsteer.extract.stage.fingerprint import fingerprint
-from capsteer.extract.stage.tasks import Extraction, PhotoRequests
+from capsteer.extract.stage.tasks import CHANGED, Extraction, PhotoRequests, photo_key
 from capsteer.extract.store.files import LABELS
 from capsteer.extract.store.index import write_store
 from capsteer.extract.store.shards import engine_of, read_shards
@@ -33,11 +35,16 @@ def extract_features(
     device: str = "auto",
     force: bool = False,
     cluster: Cluster = EMBEDDED,
+    forced_at: float = 0,
+    loaded: FeatureSettings | None = None,
 ) -> Outcome:
     """Build a feature store in `out`, and run the detector on those photos that the cache lacks.
 
     `photos`, `boxes` and `digests` are by image id; a photo without a digest is missing. With `boxes`, a
-    photo's regions are the whole of it and then its boxes, if it has any.
+    photo's regions are the whole of it and then its boxes, if it has any. A digest is the SHA-256 of a photo.
+
+    `force` extracts all photos again, but for those extracted since the time `forced_at`, if that is given.
+    `loaded` are the settings with the revisions of their weights, where the names alone would load others.
     """
     if digests is None:
         digests = {image_id: _digest(path) for image_id, path in photos.items() if path.is_file()}
@@ -48,22 +55,25 @@ def extract_features(
     requests: dict[str, tuple[Photo, GivenBoxes | None]] = {}
     for image_id, digest in digests.items():
         given = None if boxes is None else boxes.get(image_id, GivenBoxes())
-        keys[image_id] = digest if given is None else value_digest([digest, given.boxes, given.frame])
+        keys[image_id] = photo_key(digest, given)
         requests[keys[image_id]] = photos[image_id], given
 
     cache = cache_root.absolute() / fingerprint(settings)[:16]
     cache.mkdir(parents=True, exist_ok=True)
     with locked(cache):
         shards = read_shards(cache)
-        known = set() if force or not (cache / LABELS).exists() else set(shards["key"].to_pylist())
+        valid = read_shards(cache, forced_at or math.inf) if force else shards
+        known = set(valid["key"].to_pylist()) if (cache / LABELS).exists() else set()
         lacking = (item for item in requests.items() if item[0] not in known)
         wanted = dict(sorted(lacking, key=lambda item: stored_order(item[1][0])))
         failed: dict[str, Failure] = {}
         if wanted:
             require_space(cache, _expected_bytes(settings, wanted), f"Extracting {len(wanted):,} photos")
             with cluster.open(cache) as pool:
-                failed = Extraction(settings, cache, device).run(wanted, pool)
+                failed = Extraction(loaded or settings, cache, device).run(wanted, pool)
             shards = read_shards(cache)
+        if changed := [failure.reason for failure in failed.values() if failure.kind == CHANGED]:
+            raise InputsChangedError(f"While features were extracted, {some_of(changed)} changed.")
 
         failures |= {image_id: failed[key] for image_id, key in keys.items() if key in failed}
         skipped = list_failures(failures, len(photos), settings.max_failed_share, out)

@@ -11,9 +11,9 @@ import numpy as np
 from capsteer.common.cluster import worker
 from capsteer.common.cluster.pools import Pool
 from capsteer.common.console import progress
-from capsteer.common.errors import UserError
-from capsteer.common.io.files import write_document
-from capsteer.common.photos.packed import PackedPhoto, Photo, read_in_order
+from capsteer.common.errors import InputsChangedError, UserError
+from capsteer.common.io.files import value_digest, write_document
+from capsteer.common.photos.packed import PackedPhoto, Photo, bytes_digest, read_in_order
 from capsteer.common.resources import keep_freed_memory
 from capsteer.extract.boxes import GivenBoxes
 from capsteer.extract.detectors import registry
@@ -31,6 +31,12 @@ WHOLE_BATCHES = 8  # a task's size is a multiple of this, so that its batches ar
 
 # By key: a photo, and its given boxes if regions are not to be found.
 PhotoRequests = Mapping[str, tuple[Photo, GivenBoxes | None]]
+UNUSABLE, CHANGED = "unusable photos", "changed photos"  # the kinds of failure
+
+
+def photo_key(digest: str, given: GivenBoxes | None) -> str:
+    """A photo's key in the cache, from the digest of its bytes and from its given boxes."""
+    return digest if given is None else value_digest([digest, given.boxes, given.frame])
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,10 @@ class Extraction:
 
         def decode(key: str) -> Resized:
             path, given = requests[key]
-            photo = open_photo(path, contents.pop(key, None))
+            content = contents.pop(key) if key in contents else _content(path)
+            if content is not None and photo_key(bytes_digest(content), given) != key:
+                raise InputsChangedError(str(path))  # its features must not be kept under the old digest
+            photo = open_photo(path, content)
             boxes = given.on_photo(photo.size, path) if given else None
             return Resized(photo.size, detector.resize(photo), boxes)
 
@@ -95,7 +104,9 @@ class Extraction:
                 try:
                     yield key, decoding.result()
                 except UserError as error:
-                    failed[key] = Failure("unusable photos", str(error))
+                    failed[key] = Failure(
+                        CHANGED if isinstance(error, InputsChangedError) else UNUSABLE, str(error)
+                    )
                     advance(1)
 
         size = self.settings.batch_photos or detector.batch_photos
@@ -111,6 +122,14 @@ class Extraction:
                 writer.add(found)
                 advance(len(found))
         return failed
+
+
+def _content(photo: Photo) -> bytes | None:
+    """A photo's bytes, or None if they cannot be read. Opening it then says why."""
+    try:
+        return photo.read_bytes()
+    except OSError:
+        return None
 
 
 def unpacking(requests: PhotoRequests, contents: dict[str, bytes]) -> Iterator[str]:

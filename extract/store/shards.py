@@ -132,10 +132,15 @@ def features_digest(regions: Regions) -> str:
     return hashlib.sha256(regions.features.astype(np.float16, copy=False).tobytes()).hexdigest()
 
 
-def read_shards(folder: Path) -> pa.Table:
-    """The rows of all whole shards, oldest first. A damaged shard's photos count as not yet extracted."""
+def read_shards(folder: Path, since: float = 0) -> pa.Table:
+    """The rows of all whole shards, oldest first. A damaged shard's photos count as not yet extracted.
+
+    With `since`, only the shards that were written after that time are read.
+    """
     tables = []
     for path in sorted(folder.glob("*.parquet"), key=lambda path: (path.stat().st_mtime_ns, path.name)):
+        if since and path.stat().st_mtime <= since:
+            continue
         try:
             map_features(path.with_suffix(".h5"))
             tables.append(read_table(path))

@@ -10,12 +10,16 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
 from capsteer.common.console import progress
-from capsteer.common.io.files import FORMAT_VERSION, atomic_path, file_digest
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import FORMAT_VERSION, atomic_path, file_digest, read_document
 
 # A file can change twice within one tick of a coarse clock, so fresh files are not remembered.
 SETTLED_SECONDS = 2
 NO_FILE = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+_ENTRIES = TypeAdapter(dict[str, tuple[str, str]])  # a stamp and a digest, by name
 
 
 class Digests:
@@ -26,11 +30,9 @@ class Digests:
         self._changed = False
 
     @cached_property
-    def _known(self) -> dict[str, list[str]]:
-        with suppress(OSError, ValueError, KeyError, TypeError):  # it only saves time
-            stored = json.loads(self._memory.read_bytes())
-            if stored["format_version"] == FORMAT_VERSION:
-                return stored["files"]
+    def _known(self) -> dict[str, tuple[str, str]]:
+        with suppress(OSError, UserError, KeyError, ValidationError):  # it only saves time
+            return _ENTRIES.validate_python(read_document(self._memory)["files"])
         return {}
 
     def of(self, path: Path) -> str:
@@ -78,7 +80,7 @@ class Digests:
             settled = time.time() - changed > SETTLED_SECONDS
             digest = compute()
             if settled:
-                self._known[name] = [stamp, digest]
+                self._known[name] = stamp, digest
                 self._changed = True
         return digest
 
@@ -92,7 +94,7 @@ class Digests:
 
 def _is_absent(error: OSError) -> bool:
     """Whether an error says that there is no such file. A web address may be too long to be one."""
-    return isinstance(error, NO_FILE) or error.errno == errno.ENAMETOOLONG
+    return isinstance(error, NO_FILE) or error.errno in (errno.ENAMETOOLONG, errno.ELOOP)
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -1,24 +1,39 @@
 """Finding what a job does not need in its work folder. Only what capsteer wrote there counts."""
 
 import re
-import shutil
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from capsteer.common.errors import UserError, some_of
 from capsteer.common.io.locks import if_idle
 from capsteer.extract.stage.fingerprint import fingerprint
 from capsteer.pipeline import building
 from capsteer.pipeline.cache import store
+from capsteer.pipeline.cache.origins import UNKNOWN, drop_claims, origins_of
 from capsteer.pipeline.cache.stage import Stage, in_order
 from capsteer.pipeline.cache.verify import result_folders
 from capsteer.pipeline.job import Job
+from capsteer.pipeline.runs.history import History
+from capsteer.pipeline.runs.names import named_runs
 from capsteer.pipeline.stages.features import BOX_FEATURES, FEATURE_CACHE, can_pool_boxes
 from capsteer.pipeline.stages.registry import STAGE_NAMES, stage_graph
 
 TEMPORARY = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 CACHE_FILE = re.compile(rf"[0-9a-f]{{20}}\.(h5|parquet)|labels\.json|{TEMPORARY.pattern}")
 UNFINISHED = re.compile(r"\.([0-9a-f]{16})\.(partial|replaced)")
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What `gc` may take beyond the results that only this recipe, on this data, has used."""
+
+    other_recipes: bool = False
+    unknown_origin: bool = False
+    named: bool = False
+
+
+OWN_RESULTS = Reach()
 
 
 @dataclass(frozen=True)
@@ -29,10 +44,11 @@ class Garbage:
     reason: str
     owner: Path  # the folder whose locks guard it
     foreign: Path | None = None  # a file in it that capsteer did not write
+    protection: str = ""  # who else may need it
 
     def size(self) -> float:
         """The bytes that it takes. A file with several links is shared out among them."""
-        statuses = [file.lstat() for file in _files(self.path)]
+        statuses = [file.lstat() for file in store.files_below(self.path)]
         return sum(status.st_size / status.st_nlink for status in statuses)
 
 
@@ -40,37 +56,102 @@ def collect(garbage: Garbage, remove: bool) -> str:
     """Remove the garbage, or only check that this may be done. Returns the obstacle, if there is one."""
     if garbage.foreign:
         return f"capsteer did not write {garbage.foreign}"
+    if garbage.protection:
+        return garbage.protection
     with if_idle(garbage.owner) as idle:
         if not idle:
             return "a running command uses it"
         if remove and garbage.path.is_file():
             garbage.path.unlink()
         elif remove and garbage.path.exists():
-            doomed = store.replaced_folder(garbage.owner)
-            if garbage.path != doomed:
-                shutil.rmtree(doomed, ignore_errors=True)
-                garbage.path.rename(doomed)
-            shutil.rmtree(doomed)
+            _remove_folder(garbage.path, garbage.owner)
     return ""
 
 
-def find_garbage(job: Job) -> Iterator[Garbage]:
-    """The results of other settings or inputs, the unfinished ones, and other extractors' features."""
+def _remove_folder(folder: Path, owner: Path) -> None:
+    doomed = store.replaced_folder(owner)
+    if folder == owner and not doomed.exists():
+        folder = folder.rename(doomed)
+    store.delete_folder(folder)
+    if not store.private_folder(owner).exists():
+        store.forced_mark(owner).unlink(missing_ok=True)
+        if not owner.exists():
+            drop_claims(owner)
+
+
+def find_garbage(job: Job, reach: Reach = OWN_RESULTS) -> Iterator[Garbage]:
+    """The results of other settings or inputs, the unfinished ones, and other extractors' features.
+
+    Those that lie beyond `reach` are among them, each with its protection.
+    """
+    results = result_folders(job.work)
+    names = {} if reach.named else _needed_by_names(job.work)
+
+    def protected(garbage: Garbage) -> Garbage:
+        return replace(garbage, protection=_protection(garbage, job, reach, names))
+
+    found = list(map(protected, _among_results(job, results)))
+    yield from found
+    removable = {garbage.path for garbage in found if not (garbage.protection or garbage.foreign)}
+    stores = (folder for folder in results if folder.parent.name == "features" and folder not in removable)
+    in_stores = {shard for folder in stores for shard in _shards(folder)}
+    for garbage in map(protected, _in_feature_cache(job)):
+        if not garbage.protection and in_stores & _shards(garbage.path):
+            garbage = replace(garbage, protection="a feature store that stays was gathered from it")
+        yield garbage
+
+
+def _shards(folder: Path) -> set[tuple[str, int]]:
+    """A folder's shards by name and inode. A store shares both with the cache that it was gathered from."""
+    return {(shard.name, shard.lstat().st_ino) for shard in folder.glob("*.h5")}
+
+
+def _protection(garbage: Garbage, job: Job, reach: Reach, names: Mapping[Path, str]) -> str:
+    """Why the garbage is not this job's to remove, with the option that takes it anyway."""
+    if garbage.path in names:
+        return f"the run '{names[garbage.path]}' needs it (--named takes it)"
+    if TEMPORARY.fullmatch(garbage.path.name):
+        return ""
+    origins = origins_of(garbage.owner)
+    others = [origin for origin in origins if origin not in (job.origin, UNKNOWN)]
+    if others and not reach.other_recipes:
+        return f"{others[0]} has used it (--other-recipes takes it)"
+    if UNKNOWN in origins and not reach.unknown_origin:
+        return "its origin is unknown (--unknown-origin takes it)"
+    return ""
+
+
+def _needed_by_names(work: Path) -> dict[Path, str]:
+    """The results that named runs were built from, and their models' scores, each with one of those names."""
+    history = History(work)
+    needed: dict[Path, str] = {}
+    for run in named_runs(work):
+        folders = [work / name for name in run.needs]
+        if run.model:
+            folders += [*history.lineage(work / run.model), *history.tests_of(work / run.model)]
+        needed |= dict.fromkeys(folders, run.name)
+    return needed
+
+
+def _among_results(job: Job, results: list[Path]) -> Iterator[Garbage]:
     graph = stage_graph(job)
     usable = [label for label in graph if can_pool_boxes(job) or BOX_FEATURES not in in_order(graph, [label])]
     steps = building.plan(job, usable).values()
+    if not any(step.manifest for step in steps):
+        _check_has_results(job, results)
     needed = {folder for step in steps for folder in (step.folder, *step.earlier)}
+    needed |= {
+        store.private_folder(s.folder) for s in steps if s.folder and store.forced_mark(s.folder).exists()
+    }
     # A stage that waits for another has no key yet, so its results may all still be current.
     waiting = [graph[step.label] for step in steps if not step.folder]
 
-    for folder in result_folders(job.work):
+    for folder in results:
         manifest = store.read_manifest(folder)
         if folder in needed or folder.is_symlink() or not manifest or not _is_own(folder, manifest):
             continue
         if not any(_may_use(stage, manifest) for stage in waiting):
-            own = {folder / name for name in (*manifest["files"], store.MANIFEST, store.DAMAGE)}
-            foreign = next((file for file in _files(folder) if file not in own), None)
-            yield Garbage(folder, "other settings or inputs", folder, foreign)
+            yield Garbage(folder, "other settings or inputs", folder, _foreign(folder))
 
     for stage in (*STAGE_NAMES, FEATURE_CACHE):
         resumable = any(each.name == stage and each.resumes for each in waiting)
@@ -79,12 +160,28 @@ def find_garbage(job: Job) -> Iterator[Garbage]:
             if not match or not folder.is_dir() or folder.is_symlink():
                 continue
             if match[2] == "replaced" or not (resumable or folder in needed):
-                yield Garbage(folder, "unfinished", folder.with_name(match[1]))
-    yield from _in_feature_cache(job)
+                yield Garbage(folder, "unfinished", folder.with_name(match[1]), _foreign(folder))
+
+
+def _check_has_results(job: Job, results: list[Path]) -> None:
+    """Refuse a recipe that never ran here. It is most likely the default one, named by mistake."""
+    origins = dict.fromkeys(origin for folder in results for origin in origins_of(folder))
+    if job.origin not in origins:
+        known = [origin for origin in origins if origin != UNKNOWN]
+        held = f" It has results of {some_of(known, 3)}." if known else ""
+        raise UserError(
+            f"{job.work} has no result of {job.origin}, so nothing is removed.{held} Give gc the --recipe, "
+            "--data and --set that you work with (RECIPE=, DATA= and SET= with make)."
+        )
+
+
+def _foreign(folder: Path) -> Path | None:
+    manifest = store.read_manifest(folder)
+    return next(iter(store.foreign_files(folder, manifest)), None) if manifest else None
 
 
 def _is_own(folder: Path, manifest: store.Manifest) -> bool:
-    return manifest.get("stage") == folder.parent.name and str(manifest.get("key")).startswith(folder.name)
+    return manifest["stage"] == folder.parent.name and manifest["key"].startswith(folder.name)
 
 
 def _may_use(stage: Stage, manifest: store.Manifest) -> bool:
@@ -92,7 +189,7 @@ def _may_use(stage: Stage, manifest: store.Manifest) -> bool:
     wanted = stage.setting_values()
     stored = manifest["settings"]
     epochs = f"{stage.name}.epochs"
-    if stage.resumes and stored.get(epochs, 0) < wanted[epochs]:
+    if stage.resumes and stored.get(epochs, 0) in range(wanted[epochs]):
         del wanted[epochs]
     return stage.name == manifest["stage"] and all(stored.get(key, own) == own for key, own in wanted.items())
 
@@ -103,12 +200,8 @@ def _in_feature_cache(job: Job) -> Iterator[Garbage]:
         if folder.is_symlink():
             continue
         if not current.startswith(folder.name):
-            foreign = next((file for file in _files(folder) if not CACHE_FILE.fullmatch(file.name)), None)
-            yield Garbage(folder, "another extractor", folder, foreign)
+            foreign = (file for file in store.files_below(folder) if not CACHE_FILE.fullmatch(file.name))
+            yield Garbage(folder, "another extractor", folder, next(foreign, None))
         else:
             leftovers = (file for file in sorted(folder.iterdir()) if TEMPORARY.fullmatch(file.name))
             yield from (Garbage(file, "unfinished", folder) for file in leftovers)
-
-
-def _files(path: Path) -> list[Path]:
-    return [file for file in (path, *sorted(path.rglob("*"))) if file.is_symlink() or file.is_file()]

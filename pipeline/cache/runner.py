@@ -4,16 +4,19 @@ import shutil
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, cast
 
 from capsteer.common.console import say
-from capsteer.common.errors import some_of
+from capsteer.common.errors import InputsChangedError, UserError, some_of
 from capsteer.common.io.locks import in_use, locked
 from capsteer.pipeline.cache import store
+from capsteer.pipeline.cache.origins import UNKNOWN, Origin, claim
 from capsteer.pipeline.cache.stage import Build, Folders, Stage, in_order
+
+RETRIES = 2  # of a build whose input files change under it
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,24 @@ class Step:
 class Runner:
     """Runs the stages of a graph whose results a work folder lacks."""
 
-    def __init__(self, stages: Mapping[str, Stage], work: Path) -> None:
+    def __init__(self, stages: Mapping[str, Stage], work: Path, origin: Origin = UNKNOWN) -> None:
         self.stages = stages
         self.work = work
+        self.origin = origin
 
     def build(self, targets: Sequence[str], force: bool = False) -> dict[str, Step]:
         """Bring the targets up to date. `force` applies to the targets alone."""
+        for _ in range(RETRIES):
+            try:
+                return self._build(targets, force)
+            except InputsChangedError as error:
+                say(f"  {error} Starting again with what is there now.")
+        try:
+            return self._build(targets, force)
+        except InputsChangedError as error:
+            raise UserError(f"{error} Wait until nothing writes to the data, and run this again.") from None
+
+    def _build(self, targets: Sequence[str], force: bool) -> dict[str, Step]:
         steps: dict[str, Step] = {}
         labels = in_order(self.stages, targets)
         with ExitStack() as held:
@@ -50,14 +65,15 @@ class Runner:
                 record = self._record(label, steps)
                 folder = store.result_folder(self.work, record["stage"], record["key"])
                 held.enter_context(in_use(folder))
+                claim(folder, self.origin)
                 inputs = self._inputs(label, steps)
-                step = self._look_up(label, record, inputs, forced)
+                step = self._look_up(label, record, inputs, forced, wants_all=True)
                 if step.state != "cached":
                     with locked(folder):
                         # Another process may have built it while this one waited.
-                        step = self._look_up(label, record, inputs, forced)
+                        step = self._look_up(label, record, inputs, forced, wants_all=True)
                         if step.state != "cached":
-                            step = self._run(step, record, inputs, forced)
+                            step = self._run(step, record, steps, forced)
                 say(str(step))
                 steps[label] = replace(step, remarks=self.stages[label].remarks(inputs, folder))
                 for remark in steps[label].remarks:
@@ -105,6 +121,11 @@ class Runner:
             name = self.stages[source].name
             if sum(self.stages[other].name == name for other in stage.reads) > 1:
                 name = source
+            if not manifest["files"].keys() >= set(files):
+                raise UserError(
+                    f"{steps[source].folder}/{store.MANIFEST} is damaged: it lacks a file that {label} "
+                    f"reads. Delete it, and {source} runs again."
+                )
             inputs |= {f"{name}/{file}": manifest["files"][file]["sha256"] for file in files}
         return {
             "stage": stage.name,
@@ -115,12 +136,19 @@ class Runner:
             "inputs": inputs,
         }
 
-    def _look_up(self, label: str, record: store.Manifest, inputs: Folders, forced: bool) -> Step:
-        """The cached result, or else the reason why the stage must run."""
+    def _look_up(
+        self, label: str, record: store.Manifest, inputs: Folders, forced: bool, wants_all: bool = False
+    ) -> Step:
+        """The cached result, or else the reason why the stage must run.
+
+        An incomplete result counts as cached, unless the caller `wants_all`.
+        """
         folder = store.result_folder(self.work, record["stage"], record["key"])
         manifest = store.read_manifest(folder)
         if forced:
-            reason = "forced"
+            reason = "forced, and unfinished" if store.forced_mark(folder).exists() else "forced"
+        elif manifest is None and (folder / store.MANIFEST).exists():
+            reason = f"{store.MANIFEST} is damaged"
         elif manifest is None and self.stages[label].resumes and store.private_folder(folder).exists():
             reason = "unfinished"
         elif manifest is None:
@@ -131,7 +159,11 @@ class Runner:
         elif name := store.damaged_file(folder, manifest):
             reason = f"{name} is missing or damaged"
         elif not (reason := self.stages[label].outdated(inputs, folder)):
-            return Step(label, "cached", "", folder, manifest)
+            reason = self.stages[label].incomplete(folder)
+            if not (reason and wants_all):
+                if store.forced_mark(folder).exists():
+                    reason = "a forced run was stopped, and --force continues it"
+                return Step(label, "cached", reason, folder, manifest)
         return Step(
             label, "would run", reason, folder, earlier=[] if forced else self._earlier(label, record)
         )
@@ -143,19 +175,30 @@ class Runner:
         folders = (store.result_folder(self.work, stage.name, run.key(record["inputs"])) for run in runs)
         return [place for folder in folders for place in (folder, store.private_folder(folder))]
 
-    def _run(self, step: Step, record: store.Manifest, inputs: Folders, forced: bool) -> Step:
+    def _run(self, step: Step, record: store.Manifest, steps: Mapping[str, Step], forced: bool) -> Step:
         assert step.folder
         stage = self.stages[step.label]
-        private = store.private_folder(step.folder)
+        private, mark = store.private_folder(step.folder), store.forced_mark(step.folder)
         say(f"{step.label}: running ({step.reason})")
-        if forced or not stage.resumes:
+        starts_anew = forced and not mark.exists()
+        if starts_anew or not stage.resumes:
             shutil.rmtree(private, ignore_errors=True)
+        if starts_anew:
+            mark.touch()
         private.mkdir(exist_ok=True)
         started = time.monotonic()
-        outcome = stage.run(Build(inputs, private, forced, step.earlier))
+        forced_at = mark.stat().st_mtime if forced else 0
+        outcome = stage.run(Build(self._inputs(step.label, steps), private, forced, step.earlier, forced_at))
+        if stage.watches and (now := self._record(step.label, steps))["key"] != record["key"]:
+            shutil.rmtree(private)
+            mark.unlink(missing_ok=True)
+            raise InputsChangedError(f"While {step.label} ran, {some_of(_changes(record, now))}.")
         seconds = round(time.monotonic() - started, 1)
         done = {"seconds": seconds, "counts": outcome.counts, "skipped": outcome.skipped, **outcome.details}
-        manifest = store.seal(private, cast(store.Manifest, {**record, **done}))
+        manifest = store.seal(
+            private, cast(store.Manifest, {**record, **done, "origin": asdict(self.origin)})
+        )
+        mark.unlink(missing_ok=True)
         store.publish(private, step.folder)
         counts = [f"{name} {count:,}" for name, count in outcome.counts.items()]
         skipped = [f"skipped {count:,} {reason}" for reason, count in outcome.skipped.items()]

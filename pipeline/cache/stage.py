@@ -20,6 +20,7 @@ class Build:
     out: Path
     forced: bool = False
     earlier: Sequence[Path] = ()  # where a damaged or shorter run of it may lie, the furthest first
+    forced_at: float = 0  # when a forced run first started, by the work folder's clock
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Stage:
     outdated: Callable[[Folders, Path], str] = lambda _inputs, _folder: ""
     # Gives what the user should know about the result in a folder, even when it is cached.
     remarks: Callable[[Folders, Path], list[str]] = lambda _inputs, _folder: []
+    # Gives what a passing failure left out of the result in a folder. It can be read, but is built again.
+    incomplete: Callable[[Path], str] = lambda _folder: ""
+    # Whether it reads users' files, which may change while it runs. Its key is then checked afterwards.
+    watches: bool = False
 
     def __post_init__(self) -> None:
         """Refuse a misspelt keyed setting, which would leave a stale result cached without a word."""

@@ -1,9 +1,13 @@
 """The work folder: results by stage and key, each published whole by one rename."""
 
+import os
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict, cast
+
+from pydantic import BaseModel, ValidationError
 
 from capsteer.common.io.files import DamagedFileError, file_digest, read_document, write_document
 from capsteer.common.versions import library_versions
@@ -37,8 +41,35 @@ class Manifest(TypedDict, total=False):
     surroundings: str  # and the digest of its `Surroundings`
     names: str  # of imported features: the rule that matched their names,
     naming: str  # and of those and of given boxes: the digest of the names that they were matched to
+    revisions: str  # of extracted features: the hub's repositories, each as NAME@REVISION
+    origin: dict[str, str]  # the fields of the `Origin` that built it
+    recipe: dict[str, Any]  # of a model: the resolved recipe, by section
     libraries: dict[str, str]
     files: dict[str, StoredFile]
+
+
+class _File(BaseModel, strict=True):
+    size: int
+    sha256: str
+
+
+class _Shape(BaseModel, strict=True):
+    """The fields that other code relies on in the manifest of a finished result."""
+
+    stage: str
+    stage_version: int
+    key: str
+    settings: dict[str, Any]
+    inputs: dict[str, str]
+    seconds: float
+    counts: dict[str, float]
+    skipped: dict[str, int]
+    splits: str = ""
+    remarks: str = ""
+    origin: dict[str, str] = {}
+    recipe: dict[str, Any] = {}
+    libraries: dict[str, str]
+    files: dict[str, _File]
 
 
 def result_folder(work: Path, stage: str, key: str) -> Path:
@@ -47,12 +78,13 @@ def result_folder(work: Path, stage: str, key: str) -> Path:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """A result's manifest, or None if the folder holds no finished result."""
+    """A result's manifest, or None if the folder holds no finished result or its manifest is damaged."""
     try:
         manifest = read_document(folder / MANIFEST)
-    except (FileNotFoundError, NotADirectoryError, DamagedFileError):
+        _Shape.model_validate(manifest)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, DamagedFileError, ValidationError):
         return None
-    return cast(Manifest, manifest) if isinstance(manifest.get("files"), dict) else None
+    return cast(Manifest, manifest)
 
 
 def earlier_manifests(work: Path, stage: str) -> list[Manifest]:
@@ -63,7 +95,9 @@ def earlier_manifests(work: Path, stage: str) -> list[Manifest]:
 def damaged_file(folder: Path, manifest: Manifest) -> str | None:
     """The first file that `verify` found damaged, that is missing, or whose size has changed."""
     if (folder / DAMAGE).exists():
-        return read_document(folder / DAMAGE)["files"][0]
+        with suppress(DamagedFileError, LookupError, TypeError):
+            return str(read_document(folder / DAMAGE)["files"][0])
+        return DAMAGE
     for name, recorded in manifest["files"].items():
         path = folder / name
         if not path.is_file() or path.stat().st_size != recorded["size"]:
@@ -79,6 +113,22 @@ def private_folder(folder: Path) -> Path:
 def replaced_folder(folder: Path) -> Path:
     """Where a result goes to be deleted, so that half of one is never left under its name."""
     return folder.with_name(f".{folder.name}.replaced")
+
+
+def forced_mark(folder: Path) -> Path:
+    """An empty file that stands from the start of a forced run until its end, so that it can continue."""
+    return folder.with_name(f".{folder.name}.forced")
+
+
+def files_below(path: Path) -> list[Path]:
+    """The files and links below a folder, or else the file itself."""
+    return [file for file in (path, *sorted(path.rglob("*"))) if file.is_symlink() or file.is_file()]
+
+
+def foreign_files(folder: Path, manifest: Manifest) -> list[Path]:
+    """The files in a result's folder that its stage did not write."""
+    own = {folder / name for name in (*manifest["files"], MANIFEST, DAMAGE)}
+    return [file for file in files_below(folder) if file not in own and file != folder]
 
 
 def seal(folder: Path, fields: Manifest) -> Manifest:
@@ -100,8 +150,32 @@ def seal(folder: Path, fields: Manifest) -> Manifest:
 def publish(private: Path, folder: Path) -> None:
     """Give a sealed folder its final name. An earlier result stays in place until this moment."""
     replaced = replaced_folder(folder)
-    shutil.rmtree(replaced, ignore_errors=True)
+    _discard(replaced, private)  # left by a crash
     if folder.exists():
         folder.rename(replaced)
     private.rename(folder)
-    shutil.rmtree(replaced, ignore_errors=True)
+    _discard(replaced, folder)
+
+
+def _discard(replaced: Path, successor: Path) -> None:
+    """Delete a replaced result, after moving a user's own files into the one that succeeds it."""
+    if replaced.is_symlink():
+        replaced.unlink()
+    if not replaced.exists():
+        return
+    # Without a manifest of its own, it is taken to have held what its successor holds.
+    for file in foreign_files(replaced, read_manifest(replaced) or read_manifest(successor) or {"files": {}}):
+        target = successor / file.relative_to(replaced)
+        while os.path.lexists(target):
+            target = target.with_name(f"{target.name}.kept")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        file.rename(target)
+    delete_folder(replaced)
+
+
+def delete_folder(folder: Path) -> None:
+    """Delete a folder, and its manifest last, so that a crash leaves no file that looks like a user's."""
+    for file in sorted(files_below(folder), key=lambda file: file == folder / MANIFEST):
+        with suppress(OSError):  # NFS keeps a file that is open elsewhere
+            file.unlink()
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,6 +1,8 @@
 """Reading every stored byte, and marking what is damaged so that the next run rebuilds it."""
 
+import errno
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from capsteer.common.console import progress
@@ -39,21 +41,39 @@ def find_damage(work: Path) -> Iterator[Path]:
     folders = result_folders(work)
     with progress("verifying results", len(folders)) as advance:
         for folder in folders:
-            with in_use(folder), locked(folder):
+            with in_use(folder), _locked_if_writable(folder):
                 if manifest := store.read_manifest(folder):
                     files = manifest["files"].items()
                     bad = [name for name, file in files if not is_as_recorded(folder / name, file["sha256"])]
-                    if bad:
-                        write_document(folder / store.DAMAGE, {"files": bad})
-                    else:
-                        (folder / store.DAMAGE).unlink(missing_ok=True)  # it has been restored
+                    with _unless_read_only():
+                        if bad:
+                            write_document(folder / store.DAMAGE, {"files": bad})
+                        else:
+                            (folder / store.DAMAGE).unlink(missing_ok=True)  # it has been restored
                     yield from (folder / name for name in bad)
                 elif folder.exists():
                     yield folder / store.MANIFEST
             advance(1)
     for folder in result_folders(work, (FEATURE_CACHE,)):
-        with locked(folder):
+        with _locked_if_writable(folder):
             yield from _damaged_shards(folder, sound)
+
+
+@contextmanager
+def _unless_read_only() -> Iterator[None]:
+    """Skip the rest of the block where it may not write. A read-only folder is checked, but not marked."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+
+
+def _locked_if_writable(folder: Path) -> ExitStack:
+    stack = ExitStack()
+    with _unless_read_only():
+        stack.enter_context(locked(folder))
+    return stack
 
 
 def _damaged_shards(folder: Path, sound: set[tuple[int, ...]]) -> Iterator[Path]:
@@ -62,7 +82,8 @@ def _damaged_shards(folder: Path, sound: set[tuple[int, ...]]) -> Iterator[Path]
     for table in sorted(folder.glob("*.parquet")):
         shard = table.with_suffix(".h5")
         if not (shard.exists() and is_sound(table, features_too=_identity(shard) not in sound)):
-            table.unlink()  # a shard without its table counts as not yet extracted
+            with _unless_read_only():
+                table.unlink()  # a shard without its table counts as not yet extracted
             yield shard
 
 

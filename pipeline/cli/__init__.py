@@ -11,13 +11,16 @@ from typing import Annotated, Any
 import typer
 
 from capsteer.common.console import say
-from capsteer.common.errors import UserError
+from capsteer.common.errors import UserError, plain_failures
 from capsteer.common.interrupts import raise_interrupt, signal_handler
-from capsteer.pipeline.cli.annotations import chunks, diff, levels
+from capsteer.pipeline.cli.annotations import chunks, diff, export_annotations, levels
 from capsteer.pipeline.cli.captions import caption
 from capsteer.pipeline.cli.features import export_features, show_regions
 from capsteer.pipeline.cli.help import GroupedCommands, command_without
 from capsteer.pipeline.cli.installation import doctor
+from capsteer.pipeline.cli.runs.comparing import compare, sweep
+from capsteer.pipeline.cli.runs.listing import runs
+from capsteer.pipeline.cli.runs.sharing import export_model, trust
 from capsteer.pipeline.cli.scores import score
 from capsteer.pipeline.cli.stages import DEMO, STAGE_HELP, path, stage_command, status, unused_options
 from capsteer.pipeline.cli.start import download, init, recipes
@@ -29,14 +32,16 @@ GROUPS: dict[str, list[Any]] = {
     DEMO.group: [init, recipes, download, doctor],
     DATA: [],
     TRAIN: [],
-    EVALUATE: [score],
-    "Use a model or its features": [caption, show_regions, export_features],
+    EVALUATE: [runs, compare, sweep, score],
+    "Use a model or its features": [caption, show_regions],
+    "Hand results on": [export_annotations, export_features, export_model, trust],
     "Inspect labels": [levels, chunks, diff],
     "Look after the work folder": [status, path, verify, gc],
 }
 UNUSED_OPTIONS: dict[Callable[..., None], list[str]] = {
     download: ["work"],
     path: ["device"],
+    runs: ["recipe", "data", "overrides"],
     verify: ["recipe", "data", "overrides"],
 }
 
@@ -87,7 +92,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose the result
     try:
-        with signal_handler([signal.SIGTERM], raise_interrupt):
+        with signal_handler([signal.SIGTERM], raise_interrupt), plain_failures():
             app(arguments, prog_name="capsteer")
     except UserError as error:
         say(f"error: {error}")
@@ -97,5 +102,9 @@ def main(arguments: list[str] | None = None) -> None:
         remedy = "Check the path and its permissions."
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             remedy = "Free some space (`capsteer gc` lists old results); the same command then continues."
+        if error.errno == errno.ELOOP:
+            remedy = "A link there leads in a circle. Delete or mend it."
+        if error.errno == errno.ENOMEM:
+            remedy = "Close other programs; finished work is kept."
         say(f"error: {place}{error.strerror or error}. {remedy}")
         sys.exit(2)

@@ -1,4 +1,4 @@
-"""The commands that label captions from stdin, and compare annotations."""
+"""The commands that label captions from stdin, and that compare and export annotations."""
 
 import sys
 from collections.abc import Iterator
@@ -7,7 +7,9 @@ from typing import Annotated, cast, get_args
 
 from typer import Argument, Option
 
+from capsteer.annotate.annotations import ANNOTATIONS
 from capsteer.annotate.chunks.chunker import load_chunker, with_next
+from capsteer.annotate.corpus.photos import photo_files
 from capsteer.annotate.corpus.records import clean_caption
 from capsteer.annotate.settings import TaggerName
 from capsteer.annotate.signals.tense import tense_of
@@ -15,9 +17,16 @@ from capsteer.annotate.summary import diff as difference
 from capsteer.annotate.text.taggers import load_tagger
 from capsteer.annotate.text.tokenizers import words
 from capsteer.common.errors import UserError, suggest
+from capsteer.common.io.files import expand_home
 from capsteer.common.io.text import decode
-from capsteer.pipeline.cli.options import AsJson
+from capsteer.pipeline import building
+from capsteer.pipeline.cli.options import AsJson, Data, Overrides, RecipeOption, Work
 from capsteer.pipeline.cli.output import print_json
+from capsteer.pipeline.job import DEFAULT_WORK, make_job
+from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
+from capsteer.pipeline.runs.names import find_run
+from capsteer.pipeline.runs.targets import Walked
+from capsteer.pipeline.stages.photos import peer_imgids
 
 TaggerOption = Annotated[str, Option(metavar="NAME", help="Tag parts of speech with spacy or textblob.")]
 
@@ -50,17 +59,62 @@ def chunks(tagger: TaggerOption = "spacy", as_json: AsJson = False) -> None:
 
 
 def diff(
-    old: Annotated[Path, Argument(metavar="OLD", help="Name a folder that `capsteer annotate` printed.")],
-    new: Annotated[Path, Argument(metavar="NEW", help="Name another such folder.")],
+    old: Annotated[
+        Path, Argument(metavar="OLD", help="Name a folder that `capsteer annotate` printed, or a run.")
+    ],
+    new: Annotated[Path, Argument(metavar="NEW", help="Name another such folder or run.")],
     examples: Annotated[int, Option(metavar="N", min=0, help="Show N examples of each change.")] = 3,
     as_json: AsJson = False,
+    work: Work = DEFAULT_WORK,
 ) -> None:
     """Count the labels that differ between two annotation results."""
-    found = difference.compare(old, new, examples)
+    found = difference.compare(_annotations(old, work), _annotations(new, work), examples)
     if as_json:
         print_json(found)
     else:
         print(difference.format_diff(found))
+
+
+def export_annotations(
+    out: Annotated[Path, Argument(metavar="OUT", help="Name a new file.")],
+    file_format: Annotated[
+        str, Option("--format", metavar="FORMAT", help="Write karpathy, coco, jsonl or parquet.")
+    ],
+    split: Annotated[str, Option("--split", metavar="SPLIT", help="Write only train, val or test.")] = "",
+    recipe: RecipeOption = DEFAULT_RECIPE,
+    data: Data = None,
+    work: Work = DEFAULT_WORK,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the annotated captions for other tools, annotating them first if need be."""
+    from capsteer.annotate.summary import export
+    from capsteer.extract.exchange.exporting import feature_names
+
+    job = make_job(recipe, data, work, overrides)
+    export.check_export(file_format, out, split)
+    folders = Walked(building.build(job, ["annotate"])).folders
+    corpus = folders["corpus"]
+    names = (
+        feature_names(photo_files(corpus), "folders", peer_imgids(job, folders))
+        if file_format == "karpathy"
+        else {}
+    )
+    count = export.export_annotations(
+        corpus, folders["annotate"], file_format, out, split, job.dataset, names
+    )
+    if as_json:
+        print_json({"path": str(out), "format": file_format, "captions": count})
+    else:
+        print(out)
+
+
+def _annotations(given: Path, work: Path) -> Path:
+    """The folder itself if it holds annotations, or else those of the run of that name."""
+    work = expand_home(work).absolute()
+    if (given / ANNOTATIONS).is_file() or not (run := find_run(work, str(given))):
+        return given
+    return next((work / name for name in run.needs if Path(name).parent.name == "annotate"), given)
 
 
 def _print_records(records: list[dict[str, object]], as_json: bool) -> None:

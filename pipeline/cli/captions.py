@@ -11,17 +11,19 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from capsteer.common.console import progress, say
-from capsteer.common.errors import UserError, suggest
+from capsteer.common.errors import UserError
 from capsteer.common.io.files import file_digest
 from capsteer.extract.boxes import parse_entity
 from capsteer.pipeline import building
+from capsteer.pipeline.cache.revisions import as_loaded
 from capsteer.pipeline.cli.options import AsJson, Data, Device, Overrides, RecipeOption, Strict, Work
 from capsteer.pipeline.cli.output import print_json
-from capsteer.pipeline.job import DEFAULT_WORK, Job, make_job
+from capsteer.pipeline.job import DEFAULT_WORK, JobOptions
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, override_features
+from capsteer.pipeline.runs.jobs import features_of, folder_of_model
 from capsteer.pipeline.stages.models import MODEL_STAGES
 from capsteer.train.inference.caption_files import CaptionTable, Sidecars, find_photos, still_to_caption
-from capsteer.train.settings import STARTER, WEIGHTS, model_folder
+from capsteer.train.settings import STARTER, WEIGHTS
 
 if TYPE_CHECKING:
     from capsteer.train.inference.captioner import PhotoCaption
@@ -32,7 +34,9 @@ def caption(
     model: Annotated[
         str,
         Option(
-            metavar="DIR|STAGE", help="Use starter, a model folder or a training stage, not the recipe's."
+            "--model",
+            metavar="MODEL",
+            help="Use starter, a named run, a folder, a hub repository or a training stage.",
         ),
     ] = "",
     length: Annotated[
@@ -89,8 +93,9 @@ def caption(
         raise UserError(
             f"--box and --draw are for one photo, and {len(photos)} were given. Give one at a time."
         )
-    job = make_job(recipe, data, work, overrides) if model in ("", *MODEL_STAGES) else None
-    folder = _model_folder(model, job)
+    options = JobOptions(recipe, data, work, overrides or ())
+    named = model or options.job.recipe.predict.model
+    folder = _model_folder(named, options)
     request: dict[str, str | int] = {item.partition("=")[0]: item.partition("=")[2] for item in level or ()}
     request |= {name: value for name, value in (("length", length), ("tense", tense)) if value is not None}
 
@@ -101,9 +106,11 @@ def caption(
 
     if draw:
         drawing.check_drawing_path(draw, photos[0])
-    features = job.recipe.features if job else None  # the model's own weights, wherever they are now
-    if overrides and not job:
-        features = override_features(ModelCard.load(folder).features, overrides)
+    features = features_of(folder)
+    if named in MODEL_STAGES:  # the model's own weights, wherever they are now
+        features = as_loaded(options.job.recipe.features, options.job.work)
+    elif changes := [each for each in options.overrides if model or each.strip().startswith("features.")]:
+        features = override_features(features or ModelCard.load(folder).features, changes)
     if not any(photo.is_file() for photo in photos):
         check_photos(photos)
 
@@ -111,8 +118,8 @@ def caption(
     if out:
         ModelCard.load(folder)  # which refuses a folder without weights to name
         asked = {"words": words, "max-chars": max_chars, "box": box, "beam": beam, "strict": strict or None}
-        options = _describe(folder, request | asked | {"no-repeats": no_repeats})
-        files.append(CaptionTable(out, options, overwrite))
+        described = _describe(folder, request | asked | {"no-repeats": no_repeats})
+        files.append(CaptionTable(out, described, overwrite))
     pending, failures = still_to_caption(photos, files)
 
     results: Iterable[PhotoCaption | Failure] = ()
@@ -142,8 +149,8 @@ def caption(
                 if not file.holds(photo):
                     file.add(photo, records[-1])
             if prints:
-                named = len(images) > 1 or images[0].is_dir()
-                print(f"{result.image}\t{result.caption}" if named else result.caption, flush=True)
+                shows_name = len(images) > 1 or images[0].is_dir()
+                print(f"{result.image}\t{result.caption}" if shows_name else result.caption, flush=True)
             _note_misses(result, request, strict, is_sized=bool(words or max_chars))
             if draw:
                 chunks = [(chunk.text, chunk.boxes) for chunk in result.chunks] or [(result.caption, [])]
@@ -165,17 +172,15 @@ def _parse_words(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
-def _model_folder(model: str, job: Job | None) -> Path:
-    """The folder of the job's training stage, or else the one that --model names."""
-    if job:
-        try:
-            return building.finished_folder(job, model or job.recipe.predict.model)
-        except UserError as error:
-            raise UserError(f"{error} To caption without training, add --model {STARTER}.") from None
-    if not model_folder(model).is_dir():
-        advice = suggest(model, [*MODEL_STAGES, STARTER])
-        raise UserError(f"--model {model} is no folder and no stage. {advice}")
-    return model_folder(model)
+def _model_folder(model: str, options: JobOptions) -> Path:
+    """The folder of the model. Whoever lacks a stage's is told of the starter."""
+    if model not in MODEL_STAGES:
+        return folder_of_model(options, model)
+    job = options.job
+    try:
+        return building.finished_folder(job, model)
+    except UserError as error:
+        raise UserError(f"{error} To caption without training, add --model {STARTER}.") from None
 
 
 def _describe(folder: Path, options: Mapping[str, object]) -> str:
@@ -187,7 +192,9 @@ def _describe(folder: Path, options: Mapping[str, object]) -> str:
 def _note_misses(result: "PhotoCaption", request: Mapping[str, object], strict: bool, is_sized: bool) -> None:
     """Say which levels a caption missed, and which regions got no word."""
     for name in result.asked if strict else request:
-        if result.produced[name] != result.asked[name] and not (is_sized and name == "length"):
+        if result.produced.get(name, result.asked[name]) != result.asked[name] and not (
+            is_sized and name == "length"
+        ):
             searched = f"no beam met the {name} '{result.asked[name]}'; " if strict else ""
             say(f"note: {result.image}: {searched}the {name} came out as {result.produced[name]}.")
     for number, chunk in enumerate(result.chunks, 1):

@@ -9,6 +9,8 @@ from typing import Any
 from typer.core import TyperCommand, TyperGroup
 
 from capsteer.common.console import say
+from capsteer.common.errors import UserError
+from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 
 
 class GroupedCommands(TyperGroup):
@@ -42,10 +44,20 @@ class GroupedOptions(TyperCommand):
         rows.sort(key=lambda row: row[0] not in ("Arguments", "Options"))
         _write_sections(formatter, rows)
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a second --model where one is taken. The parser would keep only the last."""
+        if any("--model" in parameter.opts and not parameter.multiple for parameter in self.params):
+            order = self.make_parser(ctx).parse_args(list(args))[2]
+            if sum("--model" in parameter.opts for parameter in order) > 1:
+                raise UserError(f"`capsteer {self.name}` takes one --model. Run it once for each.")
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         for parameter in self.params:
             if parameter.name in self.unused and ctx.get_parameter_source(parameter.name).name != "DEFAULT":
                 say(f"note: {parameter.opts[0]} does not apply to `capsteer {self.name}`, and is ignored.")
+        if "recipe" in ctx.params and ctx.get_parameter_source("recipe").name == "DEFAULT":
+            ctx.params["recipe"] = DEFAULT_RECIPE  # the parser has made a plain string of it
         return super().invoke(ctx)
 
 

@@ -13,7 +13,7 @@ def _grouped(heading: str, flag: str, metavar: str, sentence: str, **limits: Any
 
 
 RecipeOption = Annotated[
-    str, _grouped(RECIPE, "--recipe", "NAME|FILE", "Use this built-in recipe or TOML file.")
+    str, _grouped(RECIPE, "--recipe", "NAME|FILE", "Use this built-in recipe, TOML file or run's recipe.")
 ]
 Data = Annotated[Path | None, _grouped(RECIPE, "--data", "DIR", "Read photos and captions from this folder.")]
 Work = Annotated[Path, _grouped(RECIPE, "--work", "DIR", "Keep results in this folder.")]
@@ -41,9 +41,12 @@ Models = Annotated[
     list[str] | None,
     Option(
         "--model",
-        metavar="STAGE",
-        help="Use this training stage's model, not the recipe's. It may be repeated.",
+        metavar="MODEL",
+        help="Use this training stage, named run or model folder, not the recipe's. It may be repeated.",
     ),
+]
+Name = Annotated[
+    str, Option("--name", metavar="NAME", help="Pin the result under this name, which gc keeps.")
 ]
 Force = Annotated[bool, Option("--force", help="Run this stage again even if it is cached.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]

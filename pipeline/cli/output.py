@@ -1,7 +1,7 @@
 """What commands print on stdout: a stage's result as plain text or as JSON."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,18 @@ from capsteer.annotate.summary.display import summarise
 from capsteer.annotate.summary.statistics import read_statistics
 from capsteer.common.console import aligned, say
 from capsteer.common.io.tables import read_table
-from capsteer.evaluate.artifacts import PREDICTIONS, REPORT, SHUFFLED, VARIATIONS, read_metrics, read_request
+from capsteer.evaluate.artifacts import (
+    PREDICTIONS,
+    REPORT,
+    SHUFFLED,
+    VARIATIONS,
+    read_metrics,
+    read_request,
+    unlabelled_note,
+)
 from capsteer.pipeline.cache.runner import Step
+from capsteer.pipeline.runs.targets import Walked
+from capsteer.pipeline.stages.compare import COMPARE
 from capsteer.pipeline.stages.showcase import SHOWCASE, read_showcase
 
 SCORE_COLUMNS = (
@@ -37,6 +47,37 @@ def step_record(step: Step) -> dict[str, Any]:
     """A stage's state, ready for JSON. It has a path only if its result exists."""
     path = str(step.folder) if step.manifest else None
     return {"stage": step.label, "state": step.state, "reason": step.reason, "path": path}
+
+
+def print_steps(steps: Iterable[Step], as_json: bool) -> None:
+    """Print a plan."""
+    if as_json:
+        print_json([step_record(step) for step in steps])
+    else:
+        print(*steps, sep="\n")
+
+
+def print_result(command: str, walked: Walked, as_json: bool) -> None:
+    """Print what a command has built."""
+    if walked.rows:
+        _print_comparison(walked, as_json)
+    elif as_json:
+        print_json(result_records(command, walked.steps, list(walked.targets)))
+    else:
+        remarks = walked.steps["corpus"].remarks if "corpus" in walked.steps else ()
+        print(*result_lines(command, walked.folders, list(walked.targets), remarks), sep="\n")
+
+
+def _print_comparison(walked: Walked, as_json: bool) -> None:
+    report = walked.folders[COMPARE] / REPORT
+    evaluations = {label: row.evaluated for label, row in walked.rows.items()}
+    if as_json:
+        [record] = result_records(COMPARE, walked.steps, [COMPARE])
+        models = {label: read_metrics(folder) for label, folder in evaluations.items()}
+        print_json([record | {"report": str(report), "models": models}])
+    else:
+        say(f"\n{format_scores(evaluations)}\n")
+        print(report)
 
 
 def result_records(command: str, steps: Mapping[str, Step], targets: Sequence[str]) -> list[dict[str, Any]]:
@@ -85,7 +126,7 @@ def result_lines(
         if SHOWCASE in folders:
             yield from _showcase_lines(folders[SHOWCASE])
     elif command == "evaluate":
-        yield format_scores(evaluations)
+        yield format_scores({target.partition(" ")[2]: folders[target] for target in targets})
     elif command in ("report", "ablation"):
         yield str(folders[command] / REPORT)
     else:
@@ -115,16 +156,21 @@ def _most_trained(folders: Mapping[str, Path]) -> list[tuple[str, Path]]:
 
 
 def format_scores(evaluations: Mapping[str, Path]) -> str:
-    """The scores in these evaluate folders: a table for each protocol, with a row for each model."""
+    """The scores in these evaluate folders, by model: a table for each protocol and test set."""
     metrics = {model: read_metrics(folder) for model, folder in evaluations.items()}
-    by_region = {model: scores for model, scores in metrics.items() if "next_recall" in scores}
-    by_photo = {model: scores for model, scores in metrics.items() if model not in by_region}
-    parts = []
-    if by_photo:
-        parts.append(_table(by_photo, "all references of each", SCORE_COLUMNS))
-    if by_region:
-        columns = SCORE_COLUMNS + POINTER_COLUMNS
-        parts.append(_table(by_region, "the references of each region sequence", columns))
+    tables: dict[tuple[bool, str, int], dict[str, Any]] = {}
+    for model, scores in metrics.items():
+        tables.setdefault(("next_recall" in scores, scores["split"], scores["photos"]), {})[model] = scores
+    parts = [
+        _table(rows, "the references of each region sequence", SCORE_COLUMNS + POINTER_COLUMNS)
+        if by_region
+        else _table(rows, "all references of each", SCORE_COLUMNS)
+        for (by_region, *_), rows in sorted(tables.items(), key=lambda item: item[0][0])
+    ]
+    if note := unlabelled_note(
+        name for each in metrics.values() for name in each.get("unlabelled_signals", ())
+    ):
+        parts.append(note)
     unavailable = {
         name: reason for scores in metrics.values() for name, reason in scores["unavailable"].items()
     }

@@ -30,7 +30,7 @@ def score(
     ] = "python",
     timeout: Annotated[float, Option(metavar="SECONDS", help="Wait so long for an answer from Java.")] = 300,
     corenlp: Annotated[str, Option(metavar="DIR", help="Give SPICE this folder of CoreNLP 3.6.0.")] = "",
-    spice_java: Annotated[str, Option(metavar="FILE", help="Run SPICE with this `java` of a Java 8.")] = "",
+    spice_java: Annotated[str, Option(metavar="FILE", help="Run SPICE with this `java`.")] = "",
     as_json: AsJson = False,
     per_photo: Annotated[
         Path | None, Option(metavar="FILE", help="Write each photo's scores to this .csv or .jsonl file.")

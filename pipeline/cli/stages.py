@@ -1,6 +1,6 @@
 """The commands that build stages, and those that ask what is built."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated
 
@@ -8,7 +8,6 @@ from typer import Argument
 
 from capsteer.common.cluster.pools import Cluster
 from capsteer.pipeline import building
-from capsteer.pipeline.cache.runner import Step
 from capsteer.pipeline.cli.options import (
     AsJson,
     Data,
@@ -17,6 +16,7 @@ from capsteer.pipeline.cli.options import (
     DryRun,
     Force,
     Models,
+    Name,
     Overrides,
     RecipeOption,
     Scheduler,
@@ -24,11 +24,15 @@ from capsteer.pipeline.cli.options import (
     Work,
     Workers,
 )
-from capsteer.pipeline.cli.output import print_json, result_lines, result_records, step_record
-from capsteer.pipeline.job import DEFAULT_WORK, make_job
+from capsteer.pipeline.cli.output import print_json, print_result, print_steps
+from capsteer.pipeline.job import DEFAULT_WORK, JobOptions
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
-from capsteer.pipeline.stages.registry import DECLARATIONS, Uses
-from capsteer.pipeline.stages.showcase import SHOWCASE
+from capsteer.pipeline.runs.jobs import job_for
+from capsteer.pipeline.runs.missing import missing_result
+from capsteer.pipeline.runs.names import find_run
+from capsteer.pipeline.runs.targets import build_stage, walk_stage
+from capsteer.pipeline.stages.models import MODEL_STAGES, PER_MODEL_STAGES
+from capsteer.pipeline.stages.registry import DECLARATIONS, STAGE_NAMES, Uses
 
 # The demo builds the report, prints more, and ends with the showcase.
 DEMO = replace(
@@ -68,29 +72,22 @@ def stage_command(name: str) -> Callable[..., None]:
         workers: Workers = 0,
         scheduler: Scheduler = "",
         devices: Devices = 1,
+        run_name: Name = "",
         as_json: AsJson = False,
     ) -> None:
-        job = building.with_report_of(make_job(recipe, data, work, overrides, device, strict), models or ())
-        job = replace(job, cluster=Cluster(workers, scheduler), devices=devices)
-        targets = building.targets_of(job, "report" if name == "demo" else name, models or ())
-        needed = [*targets, SHOWCASE] if name == "demo" and job.recipe.scenes else targets
+        options = JobOptions(
+            recipe, data, work, overrides or (), device, strict, Cluster(workers, scheduler), devices
+        )
         if dry_run:
-            _print_steps(building.plan(job, needed, force).values(), as_json)
-            return
-        with building.on_rank_zero(job):
-            steps = building.build(job, needed, force)
-        if as_json:
-            print_json(result_records(name, steps, targets))
-            return
-        folders = {label: step.folder for label, step in steps.items() if step.folder}
-        remarks = steps["corpus"].remarks if "corpus" in steps else ()
-        print(*result_lines(name, folders, targets, remarks), sep="\n")
+            print_steps(walk_stage(options, name, models or (), building.plan, force).steps.values(), as_json)
+        else:
+            print_result(name, build_stage(options, name, models or (), force, run_name), as_json)
 
     return command
 
 
 def path(
-    stage: Annotated[str, Argument(metavar="STAGE", help="Name a stage, such as features.")],
+    stage: Annotated[str, Argument(metavar="STAGE|NAME", help="Name a stage, such as features, or a run.")],
     recipe: RecipeOption = DEFAULT_RECIPE,
     data: Data = None,
     work: Work = DEFAULT_WORK,
@@ -100,10 +97,25 @@ def path(
     strict: Strict = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print the folder of a stage's result."""
-    job = building.with_report_of(make_job(recipe, data, work, overrides, device, strict), models or ())
-    targets = building.targets_of(job, stage, models or ())
-    folders = {target: str(building.finished_folder(job, target)) for target in targets}
+    """Print the folder of a stage's result, or of a named run."""
+    options = JobOptions(recipe, data, work, overrides or (), device, strict)
+    if stage not in STAGE_NAMES and (run := find_run(options.work_folder, stage)):
+        folders = {stage: str(options.work_folder / run.result)}
+    elif models and stage not in (*PER_MODEL_STAGES, "report"):  # the result that each model's job has
+        jobs = {
+            stage if name in MODEL_STAGES else f"{stage} for {name}": job_for(options, name)
+            for name in models
+        }
+        folders = {
+            label: str(building.finished_folder(job, *building.targets_of(job, stage)))
+            for label, job in jobs.items()
+        }
+    else:
+        walked = walk_stage(options, stage, models or (), building.plan)
+        for target, job in walked.targets.items():
+            if walked.steps[target].state != "cached":
+                raise missing_result(job, target, walked.steps)
+        folders = {target: str(walked.folders[target]) for target in walked.targets}
     if as_json:
         print_json([{"stage": target, "path": folder} for target, folder in folders.items()])
     else:
@@ -119,13 +131,5 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show which stages are cached, and why the others would run."""
-    job = make_job(recipe, data, work, overrides)
-    targets = building.targets_of(job, "evaluate", models or ())
-    _print_steps(building.plan(job, targets).values(), as_json)
-
-
-def _print_steps(steps: Iterable[Step], as_json: bool) -> None:
-    if as_json:
-        print_json([step_record(step) for step in steps])
-    else:
-        print(*steps, sep="\n")
+    options = JobOptions(recipe, data, work, overrides or ())
+    print_steps(walk_stage(options, "evaluate", models or (), building.plan).steps.values(), as_json)

@@ -1,18 +1,21 @@
 """The commands that look after a work folder."""
 
+import os
 from typing import Annotated
 
 from typer import Exit, Option
 
 from capsteer.common.console import say
 from capsteer.common.errors import UserError
+from capsteer.common.io.files import expand_home
 from capsteer.common.resources import readable_size
-from capsteer.pipeline.cache.gc import collect, find_garbage
+from capsteer.pipeline.cache.gc import Reach, collect, find_garbage
 from capsteer.pipeline.cache.verify import find_damage, result_folders
 from capsteer.pipeline.cli.options import AsJson, Data, Overrides, RecipeOption, Work
 from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
+from capsteer.pipeline.runs.names import forget, named_runs
 
 
 def verify(
@@ -26,7 +29,7 @@ def verify(
 
     The next run rebuilds what is damaged, and keeps the rest.
     """
-    work = work.expanduser()
+    work = expand_home(work)
     if not work.is_dir():
         raise UserError(f"There is no work folder {work}. Name one with --work DIR.")
     damaged = [str(path) for path in find_damage(work)]
@@ -38,7 +41,10 @@ def verify(
     else:
         print(f"All {results:,} results are whole.")
     if damaged:
-        say("Run your stage again: it rebuilds these, and keeps the rest.")
+        if os.access(work, os.W_OK):
+            say("Run your stage again: it rebuilds these, and keeps the rest.")
+        else:
+            say("The folder is read-only, so nothing was marked. Restore these, or verify a writable copy.")
         raise Exit(1)
 
 
@@ -49,11 +55,23 @@ def gc(
     overrides: Overrides = None,
     yes: Annotated[bool, Option("--yes/--dry-run", help="Remove them, or only list them.")] = False,
     as_json: AsJson = False,
+    other_recipes: Annotated[
+        bool, Option("--other-recipes", help="Also take what other recipes or data folders have used.")
+    ] = False,
+    unknown_origin: Annotated[
+        bool, Option("--unknown-origin", help="Also take results that do not say which recipe built them.")
+    ] = False,
+    named: Annotated[bool, Option("--named", help="Also take named runs, and forget their names.")] = False,
 ) -> None:
-    """List or remove the results that this recipe, with these settings, does not use."""
+    """List or remove this recipe's results of other settings and inputs.
+
+    Named runs, other recipes' results and those of unknown origin are kept, unless an option takes them.
+    """
     job = make_job(recipe, data, work, overrides)
     # All sizes are taken first, because removing one link to a file changes the share of the others.
-    sizes = {garbage: garbage.size() for garbage in find_garbage(job)}
+    sizes = {
+        garbage: garbage.size() for garbage in find_garbage(job, Reach(other_recipes, unknown_origin, named))
+    }
     show = say if as_json else print
     records = []
     total = 0.0
@@ -67,6 +85,9 @@ def gc(
             total += size
         reason = obstacle or garbage.reason
         records.append({"path": str(garbage.path), "action": action, "reason": reason, "bytes": round(size)})
+    for run in named_runs(job.work) if named and yes else ():
+        if not (job.work / run.result).exists():
+            forget(job.work, run.name)
     if as_json:
         print_json(records)
     if yes or not total:

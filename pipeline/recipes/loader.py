@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -10,12 +10,23 @@ from pydantic import ValidationError
 
 from capsteer.annotate.settings import CorpusSettings
 from capsteer.common.errors import UserError, suggest
+from capsteer.common.io import user_code
+from capsteer.common.io.files import expand_home, real_path
 from capsteer.common.io.text import read_text
 from capsteer.extract.settings import FeatureSettings
-from capsteer.pipeline.recipes.schema import SETTING_TYPES, Recipe, section_name
+from capsteer.pipeline.recipes.schema import SETTING_TYPES, Recipe, by_key, section_name
+from capsteer.train.settings import STARTER, ModelStage
 
 BUILT_IN = Path(__file__).parent
-DEFAULT_RECIPE = "sample"
+
+
+class _Unnamed(str):
+    """The default recipe's name, as an object that can be told from the same name when a user gives it."""
+
+
+DEFAULT_RECIPE: str = _Unnamed("sample")
+CLASS_SETTINGS = ("annotate.extra_signals", "model.architecture", "pointer.architecture")
+NOT_FOLDERS = (*get_args(ModelStage), STARTER)  # the values of `start` that stay as they are
 # An item of a list on the command line. A comma inside brackets, as a JMESPath expression may have, stays.
 _ITEM = re.compile(r"(?:\[[^\]]*\]|\([^)]*\)|[^,])+")
 
@@ -31,7 +42,34 @@ def built_in_recipes() -> list[str]:
 
 def load_recipe(name: str = DEFAULT_RECIPE, overrides: Sequence[str] = ()) -> Recipe:
     """The built-in recipe or the file that `name` gives, changed by "section.key=value" overrides."""
-    return _validate(_read(_locate(name, Path(), "--recipe"), []), overrides, f"Recipe {name}")
+    return make_recipe(recipe_values(name), overrides, f"Recipe {name}")
+
+
+def recipe_values(name: str) -> Values:
+    """What a built-in recipe or a file sets, with those that it extends."""
+    return _read(_locate(name, Path(), "--recipe"), [])
+
+
+def stored_values(sections: Mapping[str, Any], source: str) -> Values:
+    """The values of a resolved recipe, which `source` has stored."""
+    values = by_key(sections) | {"description": sections.get("description", "")}
+    return {key: (value, source) for key, value in values.items()}
+
+
+def recipe_identity(name: str) -> str:
+    """The same text for every way to name a recipe: its built-in name, or its file's absolute path."""
+    return str(name) if name in built_in_recipes() else str(real_path(expand_home(name)))
+
+
+def split_items(text: str) -> list[str]:
+    """The items of a list on the command line."""
+    return [item.strip() for item in _ITEM.findall(text) if item.strip()]
+
+
+def as_override(key: str, value: object) -> str:
+    """A setting as --set takes it."""
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return f"{key}={text.lower() if isinstance(value, bool) else text}"
 
 
 def override_features(settings: FeatureSettings, overrides: Sequence[str]) -> FeatureSettings:
@@ -39,13 +77,13 @@ def override_features(settings: FeatureSettings, overrides: Sequence[str]) -> Fe
     _check_section(overrides, "features", "a model folder")
     kept = settings.model_dump(exclude={"source"})
     values = {f"features.{key}": (value, "model.json") for key, value in kept.items()}
-    return _validate(values, overrides, "--set").features
+    return make_recipe(values, overrides, "--set").features
 
 
 def override_corpus(overrides: Sequence[str]) -> CorpusSettings:
     """The default corpus settings, changed by "corpus.key=value" overrides."""
     _check_section(overrides, "corpus", "this command")
-    return _validate({}, overrides, "--set").corpus
+    return make_recipe({}, overrides, "--set").corpus
 
 
 def _check_section(overrides: Sequence[str], section: str, taker: str) -> None:
@@ -54,17 +92,32 @@ def _check_section(overrides: Sequence[str], section: str, taker: str) -> None:
             raise UserError(f"--set {override}: {taker} takes only {section}.* settings. Leave it out.")
 
 
-def _validate(values: Values, overrides: Sequence[str], origin: str) -> Recipe:
+def make_recipe(
+    values: Values,
+    overrides: Sequence[str],
+    origin: str,
+    find_model: Callable[[str], Path | None] = lambda _: None,
+) -> Recipe:
+    """The recipe of these values and overrides. `origin` names it in a message.
+
+    `find_model` gives the folder of a model that a stage's `start` names in another way than by its path.
+    """
+    values = dict(values)
     for override in overrides:
         written, equals, text = override.partition("=")
         if not equals:
             raise UserError(f"--set {override}: no value. Write key=value, such as train-xe.epochs=5.")
-        key = _known_key(written.strip(), f"--set {override}")
-        values[key] = _parse_value(text.strip(), SETTING_TYPES[key]), f"--set {override}"
+        key = known_key(written.strip(), f"--set {override}")
+        values[key] = (
+            _with_classes(key, _parse_value(text.strip(), SETTING_TYPES[key]), Path()),
+            f"--set {override}",
+        )
 
     sections: dict[str, Any] = {}
     for key, (value, _) in values.items():
         section, _, setting = key.partition(".")
+        if setting == "start" and value and isinstance(value, str) and value not in NOT_FOLDERS:
+            value = str(find_model(value) or value)
         if setting:
             sections.setdefault(section, {})[setting] = value
         else:
@@ -86,14 +139,14 @@ def _validate(values: Values, overrides: Sequence[str], origin: str) -> Recipe:
 def _locate(name: str, folder: Path, asked_by: str) -> Path:
     if name in built_in_recipes():
         return BUILT_IN / f"{name}.toml"
-    path = folder / Path(name).expanduser()
+    path = folder / expand_home(name)
     if not path.is_file():
         raise UserError(f"{asked_by}: '{name}' is no recipe and no file. {suggest(name, built_in_recipes())}")
     return path
 
 
 def _read(path: Path, extended_by: list[Path]) -> Values:
-    if path.resolve() in extended_by:
+    if real_path(path) in extended_by:
         raise UserError(f"{path} extends itself, directly or through another recipe. Change its 'extends'.")
     try:
         document = tomllib.loads(read_text(path))
@@ -103,23 +156,31 @@ def _read(path: Path, extended_by: list[Path]) -> Values:
     values: Values = {}
     if "extends" in document:
         parent = _locate(str(document.pop("extends")), path.parent, f"{path}, extends")
-        values = _read(parent, [*extended_by, path.resolve()])
+        values = _read(parent, [*extended_by, real_path(path)])
     values["description"] = document.pop("description", ""), str(path)
     for section, settings in document.items():
         if not isinstance(settings, dict):
             choices = ["extends", "description", *SETTING_TYPES]
             raise UserError(f"{path}: unknown setting '{section}'. {suggest(section, choices)}")
         for setting, value in settings.items():
-            key = _known_key(f"{section}.{setting}", str(path))
+            key = known_key(f"{section}.{setting}", str(path))
             if isinstance(value, bool) and SETTING_TYPES[key] is not bool:  # pydantic would read it as 0 or 1
                 raise UserError(f"{path}: {key} cannot be {value}. It is not a switch; give it a value.")
             if _is_list(SETTING_TYPES[key]) and _is_one_item(value, SETTING_TYPES[key]):
                 value = [value]
-            values[key] = value, str(path)
+            values[key] = _with_classes(key, value, path.parent), str(path)
     return values
 
 
-def _known_key(written: str, source: str) -> str:
+def _with_classes(key: str, value: Any, folder: Path) -> Any:
+    """The value, with each file.py:Class pinned by its content. The file is looked for from `folder`."""
+    if key in CLASS_SETTINGS and isinstance(value, list):
+        return [_with_classes(key, item, folder) for item in value]
+    return user_code.pin(value, folder) if key in CLASS_SETTINGS and isinstance(value, str) else value
+
+
+def known_key(written: str, source: str) -> str:
+    """A setting's "section.key" in its standard spelling. `source` is where it was written."""
     section, dot, setting = written.partition(".")
     key = section_name(section) + dot + setting.replace("-", "_")
     if key not in SETTING_TYPES:
@@ -134,8 +195,7 @@ def _parse_value(text: str, annotation: Any) -> Any:
     """Text or a list of texts, which validation converts. Quotes and brackets are optional."""
     if _is_list(annotation) and text.strip("'\"") not in _words_of(annotation):
         inner = text[1:].removesuffix("]") if text.startswith("[") else text
-        items = _ITEM.findall(inner)
-        return [_parse_value(item.strip(), str) for item in items if item.strip()]
+        return [_parse_value(item, str) for item in split_items(inner)]
     quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]
     return text[1:-1] if quoted else text
 

@@ -1,11 +1,13 @@
 """The schema of a recipe: its sections, and the settings that belong to the pipeline itself."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import ConfigDict, Field, model_validator
 
 from capsteer.annotate.settings import AnnotateSettings, CorpusSettings, SceneSettings
+from capsteer.annotate.signals.custom import RESERVED
 from capsteer.common.errors import suggest
 from capsteer.common.settings import Settings
 from capsteer.evaluate.settings import EvaluateSettings
@@ -14,7 +16,6 @@ from capsteer.train.settings import (
     CrossEntropySettings,
     FinetuneSettings,
     ModelSettings,
-    ModelStage,
     PointerSettings,
     PointerTrainingSettings,
     PredictSettings,
@@ -31,7 +32,8 @@ def section_name(field: str) -> str:
 class ReportSettings(Settings):
     """Settings of the report and ablation stages."""
 
-    models: list[ModelStage] = []  # none means predict.model and those that lead to it
+    dataset: str = ""  # its name in reports and exports; empty means that of the data folder
+    models: list[str] = []  # none means predict.model and those that lead to it
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(default=[], max_length=100)
     photos: int = Field(default=12, ge=1, le=60)
 
@@ -89,6 +91,13 @@ class Recipe(Settings):
         """The settings of one section, such as "train-xe"."""
         return getattr(self, name.replace("-", "_"))
 
+    def resolved(self) -> dict[str, Any]:
+        """Every setting by section, as a recipe that extends no other and gives the same keys."""
+        sections = self.model_dump(by_alias=True, exclude={"download"}, exclude_none=True)
+        if self.model.pretrained and self.features.detector_entry.gives_vision_tokens:
+            sections["model"]["base"] = ""  # it follows from features.weights, which it would rewrite
+        return sections
+
     def changed(self, section: str, **settings: Any) -> Self:
         """A copy in which these settings of one section have other values."""
         return self.model_copy(
@@ -115,6 +124,13 @@ class Recipe(Settings):
     def _controls_are_annotated(self) -> Self:
         """Refuse a control that no caption is labelled with. In another language, the default is length."""
         known = self.annotate.signal_names
+        known += [name for name in self.corpus.signal_columns if name not in self.annotate.column_levels]
+        if repeated := [name for name in known if known.count(name) > 1]:
+            raise ValueError(f"Two signals are named '{repeated[0]}'. Rename one")
+        if reserved := RESERVED & {
+            name for name, source in self.annotate.extra_sources.items() if name != source
+        }:
+            raise ValueError(f"A signal cannot be named '{min(reserved)}'. Give it another `name`")
         language = self.annotate.language
         if not self.annotate.is_english and "controls" not in self.model.model_fields_set:
             self.__dict__.update(model=self.model.model_copy(update={"controls": ["length"]}))
@@ -141,3 +157,12 @@ def _setting_types() -> dict[str, Any]:
 
 
 SETTING_TYPES = _setting_types()  # by "section.key"
+
+
+def by_key(sections: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of a recipe's sections by "section.key"."""
+    tables = {name: section for name, section in sections.items() if isinstance(section, dict)}
+    return {f"{name}.{key}": value for name, section in tables.items() for key, value in section.items()}
+
+
+DEFAULT_VALUES = by_key(Recipe(scenes=SceneSettings()).resolved())

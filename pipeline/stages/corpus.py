@@ -15,6 +15,8 @@ from capsteer.annotate.corpus.photos import list_photos
 from capsteer.annotate.corpus.records import CAPTIONS, IMAGES, PACKED
 from capsteer.annotate.corpus.sources import find_sources
 from capsteer.annotate.corpus.surroundings import Surroundings
+from capsteer.annotate.corrections.captions import edits_digest
+from capsteer.annotate.corrections.table import corrections_of
 from capsteer.annotate.readers.registry import reader_for
 from capsteer.annotate.settings import CorpusSettings
 from capsteer.annotate.stages.corpus import build_corpus, reading_remarks
@@ -29,7 +31,7 @@ from capsteer.pipeline.job import Job
 
 # These name files, which count by their content, or bear only on finding the photos.
 UNKEYED = {
-    *("captions", "photo_lists", "train_list", "val_list", "test_list", "splits", "exclude"),
+    *("captions", "photo_lists", "train_list", "val_list", "test_list", "splits", "exclude", "corrections"),
     *("photo_folders", "photo_names"),
 }
 
@@ -41,7 +43,10 @@ def corpus_stage(job: Job) -> Stage:
     def outside(inputs: Folders) -> dict[str, str]:
         if not reader_for(settings.format).has_captions:
             return {"photo names": value_digest(list_photos(settings, job.data_folder(inputs)))}
-        return find_sources(settings, job.data_folder(inputs)).digests(job.digests.of)
+        data = job.data_folder(inputs)
+        digests = find_sources(settings, data).digests(job.digests.of)
+        edits = edits_digest(corrections_of(settings, data))
+        return digests | {"corrected captions": edits} if edits else digests
 
     def run(build: Build) -> Outcome:
         surroundings = _surroundings(job, build.inputs)
@@ -57,6 +62,7 @@ def corpus_stage(job: Job) -> Stage:
         reads=job.data_source(),
         outside=outside,
         quick=True,
+        watches=True,
         outdated=lambda inputs, folder: (
             "" if _details(job, inputs, folder) else "its files read otherwise now"
         ),

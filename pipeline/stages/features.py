@@ -8,7 +8,9 @@ from capsteer.common.io.files import value_digest
 from capsteer.common.settings import Outcome
 from capsteer.extract.exchange.sources import NUMPY_SUFFIXES, box_file, find_feature_files
 from capsteer.extract.settings import FeatureSettings
-from capsteer.extract.stage.fingerprint import outside_digests, plain_settings
+from capsteer.extract.stage.fingerprint import fingerprint, outside_digests, plain_settings
+from capsteer.pipeline.cache.origins import claim
+from capsteer.pipeline.cache.revisions import as_loaded, record_revisions, revisions_of
 from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.stages import photos
@@ -71,6 +73,7 @@ def _stage(job: Job, settings: FeatureSettings) -> Stage:
         outside=lambda inputs: outside(job, settings, inputs),
         outdated=lambda inputs, folder: outdated(job, settings, inputs, folder),
         remarks=lambda inputs, folder: photos.remarks(job, inputs, folder),
+        watches=True,
     )
 
 
@@ -89,6 +92,8 @@ def _extract(job: Job, settings: FeatureSettings, build: Build) -> Outcome:
     paths = photo_paths(job, build.inputs)
     digests = photos.digests(job, paths)
     job.save_digests()  # before the hours in which this process may be killed
+    claim(job.work / FEATURE_CACHE / fingerprint(settings)[:16], job.origin)
+    record_revisions(settings, job.work)
     outcome = extract_features(
         settings,
         paths,
@@ -99,7 +104,11 @@ def _extract(job: Job, settings: FeatureSettings, build: Build) -> Outcome:
         device=job.device,
         force=build.forced,
         cluster=job.cluster,
+        forced_at=build.forced_at,
+        loaded=as_loaded(settings, job.work),
     )
+    record_revisions(settings, job.work)  # of weights that have only now been downloaded
+    outcome = replace(outcome, details=outcome.details | {"revisions": revisions_of(settings, job.work)})
     return with_naming(outcome, job, settings, build.inputs)
 
 

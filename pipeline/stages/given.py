@@ -9,7 +9,7 @@ from capsteer.annotate.corpus.records import IMAGES
 from capsteer.annotate.readers.registry import reader_for
 from capsteer.common.console import silenced
 from capsteer.common.errors import UserError
-from capsteer.common.io.files import value_digest
+from capsteer.common.io.files import expand_home, value_digest
 from capsteer.common.io.tables import read_columns
 from capsteer.common.photos.names import PhotoNames
 from capsteer.common.settings import Outcome
@@ -49,7 +49,7 @@ def boxes_file(job: Job, settings: FeatureSettings, inputs: Folders) -> Path:
         if not corpus_has_boxes(job):
             raise UserError("features.boxes is 'corpus', but this corpus has no boxes. Name a file of boxes.")
         return inputs["corpus"] / BOXES
-    name = Path(settings.boxes).expanduser()
+    name = expand_home(settings.boxes)
     data = job.data_folder(inputs)
     for path in (data / name, name):
         if path.is_file():

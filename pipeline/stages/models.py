@@ -1,17 +1,20 @@
 """The stages that train, run and score a model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import get_args
 
 from capsteer.annotate.annotations import ANNOTATIONS, FREQUENCIES, SCHEME, VOCABULARY
 from capsteer.annotate.corpus.records import CAPTIONS
+from capsteer.common.io.files import value_digest
 from capsteer.common.settings import Outcome
-from capsteer.evaluate.artifacts import PREDICTIONS, REQUEST, VARIATIONS
+from capsteer.evaluate.artifacts import PREDICTIONS, REQUEST, VARIATIONS, read_metrics
 from capsteer.evaluate.metrics.scorer import installed_java_metrics
 from capsteer.evaluate.protocols import evaluate_predictions
 from capsteer.extract.store.files import EXTRACTOR, REGIONS
+from capsteer.pipeline.cache import store
 from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage, all_settings_but
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipes.schema import Recipe
@@ -29,6 +32,7 @@ from capsteer.train.settings import (
 
 MODEL_STAGES: tuple[str, ...] = get_args(ModelStage)
 PER_MODEL_STAGES = ("predict", "evaluate")
+BASELINE = "baseline"
 
 
 def per_model(stage: str, model: str) -> str:
@@ -50,13 +54,23 @@ def training_nodes(model: str, job: Job, _: Graph) -> Graph:
 def predict_nodes(job: Job, _: Graph) -> Graph:
     """A predict stage for each model."""
     stages = ModelStages(job, job.recipe)
-    return {per_model("predict", model): stages.predict(model) for model in MODEL_STAGES}
+    return {
+        per_model("predict", model): stages.predict(model) for model in (*MODEL_STAGES, *job.given_models)
+    }
 
 
 def evaluate_nodes(job: Job, _: Graph) -> Graph:
     """An evaluate stage for each model."""
     stages = ModelStages(job, job.recipe)
-    return {per_model("evaluate", model): stages.evaluate(model) for model in MODEL_STAGES}
+    return {
+        per_model("evaluate", model): stages.evaluate(model) for model in (*MODEL_STAGES, *job.given_models)
+    }
+
+
+def baseline_nodes(job: Job, _: Graph) -> Graph:
+    """The baseline of each kind of model. A report puts those of its own rows in their place."""
+    stages = ModelStages(job, job.recipe)
+    return stages.baseline("train-xe") | stages.baseline("train-pointer")
 
 
 @dataclass(frozen=True)
@@ -68,6 +82,8 @@ class ModelStages:
 
     def label(self, model: str) -> str:
         """The training stage's name, with the settings that set it apart from the job's own."""
+        if model in self.job.given_models:
+            return model
         changes = dict.fromkeys(
             f"{key}={value}"
             for stage in lineage(self.recipe, model)
@@ -92,18 +108,37 @@ class ModelStages:
         """The stage that captions a split with the model."""
         settings = self.recipe.predict
         trained = self.label(model)
+        given = self.job.given_models.get(model)
         features, files = self._features(model)
 
         def run(build: Build) -> Outcome:
             from capsteer.train.inference.predict import predict_split
 
-            inputs = build.inputs[trained], build.inputs["annotate"], build.inputs[features]
+            inputs = given or build.inputs[trained], build.inputs["annotate"], build.inputs[features]
             return predict_split(settings, *inputs, build.out, self.job.device)
 
-        reads = {"annotate": [ANNOTATIONS], features: files, trained: [WEIGHTS, MODEL_CARD]}
+        def outside(_: Folders) -> dict[str, str]:
+            """A given model's digests, named as its stage's would be, so that both ways share one result."""
+            if not given:
+                return {}
+            stage = (store.read_manifest(given) or {}).get("stage", "model")
+            return {f"{stage}/{name}": self.job.digests.of(given / name) for name in (WEIGHTS, MODEL_CARD)}
+
+        reads = {
+            "annotate": [ANNOTATIONS],
+            features: files,
+            **({} if given else {trained: [WEIGHTS, MODEL_CARD]}),
+        }
         version = 3 if settings.strict else 2  # only a strict search reads the rule for bad endings
         return Stage(
-            "predict", version, run, {"predict": settings}, all_settings_but("model", settings), reads
+            "predict",
+            version,
+            run,
+            {"predict": settings},
+            all_settings_but("model", settings),
+            reads,
+            outside,
+            watches=bool(given),
         )
 
     def evaluate(self, model: str) -> Stage:
@@ -121,11 +156,47 @@ class ModelStages:
                 return {}
             return {"the Java metrics": " ".join(installed_java_metrics(settings))}
 
+        def incomplete(folder: Path) -> str:
+            """The metrics that are installed and failed, perhaps for want of time or memory."""
+            unavailable = read_metrics(folder)["unavailable"] if self.recipe.annotate.is_english else {}
+            failed = [name for name in unavailable if name.lower() in installed_java_metrics(settings)]
+            return f"{' and '.join(failed)} failed the last time" if failed else ""
+
         reads = {"corpus": [CAPTIONS], "annotate": [ANNOTATIONS], predict: [PREDICTIONS, VARIATIONS, REQUEST]}
-        return Stage("evaluate", 4, run, {"evaluate": settings}, ["metrics", "tokenizer"], reads, outside)
+        keyed = ["metrics", "tokenizer"]
+        return Stage("evaluate", 4, run, {"evaluate": settings}, keyed, reads, outside, incomplete=incomplete)
+
+    def baseline(self, model: str) -> Graph:
+        """The stage that answers the model's requests from the nearest training photo, and scores that."""
+        captioner = self._captioner(model)
+        features, _ = self._features(model)
+        split = self.recipe.predict.split
+        scoring = self.recipe.evaluate.model_copy(update={"metrics": ["bleu", "rouge", "cider"]})
+
+        def run(build: Build) -> Outcome:
+            from capsteer.train.inference.nearest import predict_nearest
+
+            corpus, annotations = build.inputs["corpus"], build.inputs["annotate"]
+            predict_nearest(split, captioner, annotations, build.inputs[features], build.out)
+            return evaluate_predictions(scoring, build.out, corpus, annotations, build.out)
+
+        stage = Stage(
+            BASELINE,
+            1,
+            run,
+            {"predict": self.recipe.predict, "evaluate": scoring},
+            keyed=["split", "tokenizer"],
+            reads={"corpus": [CAPTIONS], "annotate": [ANNOTATIONS, SCHEME], features: [EXTRACTOR]},
+            outside=lambda _: {"the requests": value_digest([captioner.controls, captioner.points])},
+        )
+        return {f"{BASELINE} by regions" if captioner.points else BASELINE: stage}
 
     def _captioner(self, model: str) -> ModelSettings | PointerSettings:
         """The settings of the captioner that a training stage makes or continues."""
+        if model in self.job.given_models:
+            from capsteer.train.model_card import ModelCard
+
+            return ModelCard.load(self.job.given_models[model]).model
         first = lineage(self.recipe, model)[0]
         settings = self.recipe.section(first)
         named = self.recipe.pointer if first == "train-pointer" else self.recipe.model
@@ -177,6 +248,7 @@ class ModelStages:
             reads={"annotate": [ANNOTATIONS, VOCABULARY, SCHEME], features: files, **texts},
             outside=partial(self._start_digests, settings),
             checks={"annotate": partial(check_trainable, captioner)},
+            watches=bool(settings.start_folder),
             resumes=True,
         )
 
@@ -202,6 +274,7 @@ class ModelStages:
             reads={"annotate": [ANNOTATIONS, FREQUENCIES], features: files, **earlier},
             outside=partial(self._start_digests, settings),
             resumes=True,
+            watches=bool(folder),
         )
 
     def _run(self, task: Callable[[str], Outcome], build: Build) -> Outcome:
@@ -209,4 +282,5 @@ class ModelStages:
         from capsteer.train.loop.state import adopt_saved_state
 
         adopt_saved_state(build.earlier, build.out)
-        return train_distributed(task, self.job.device, self.job.devices, build.out)
+        outcome = train_distributed(task, self.job.device, self.job.devices, build.out)
+        return replace(outcome, details=outcome.details | {"recipe": self.recipe.resolved()})

@@ -11,6 +11,7 @@ from functools import partial
 from capsteer.pipeline.cache.stage import Graph, Stage
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.stages import corpus, features, models, report, showcase, text
+from capsteer.pipeline.stages.compare import COMPARE
 
 
 class Uses(Flag):
@@ -100,6 +101,7 @@ DECLARATIONS = [
         EVALUATE,
         PREDICTING,
     ),
+    Declaration(models.BASELINE, models.baseline_nodes),
     Declaration(
         "report",
         report.report_nodes,
@@ -116,7 +118,8 @@ DECLARATIONS = [
     ),
     Declaration(showcase.SHOWCASE, showcase.nodes),
 ]
-STAGE_NAMES = tuple(declaration.name for declaration in DECLARATIONS)
+# A comparison joins several jobs, and so is in no job's graph.
+STAGE_NAMES = (*(declaration.name for declaration in DECLARATIONS), COMPARE)
 
 
 def stage_graph(job: Job) -> Graph:

@@ -3,21 +3,26 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from capsteer.annotate.annotations import STATISTICS
-from capsteer.annotate.corpus.records import CAPTIONS
+from capsteer.annotate.corpus.records import CAPTIONS, IMAGES
 from capsteer.common.errors import UserError
-from capsteer.common.io.files import value_digest
+from capsteer.common.io.files import read_document, value_digest
+from capsteer.common.io.tables import read_columns
 from capsteer.common.settings import Outcome
-from capsteer.evaluate.artifacts import LOG, METRICS_FILE, PREDICTIONS, SCORES, VARIATIONS
+from capsteer.evaluate.artifacts import LOG, METRICS_FILE, PREDICTIONS, SCORES, VARIATIONS, WARNINGS
 from capsteer.pipeline.cache import store
 from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage, in_order
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipes.schema import Recipe
 from capsteer.pipeline.stages import photos
 from capsteer.pipeline.stages.features import BOX_FEATURES
-from capsteer.pipeline.stages.models import ModelStages, lineage, per_model
+from capsteer.pipeline.stages.models import MODEL_STAGES, ModelStages, lineage, per_model
+
+if TYPE_CHECKING:
+    from capsteer.evaluate.report.gallery import Gallery
 
 
 @dataclass(frozen=True)
@@ -40,13 +45,16 @@ def ablation_nodes(job: Job, graph: Graph) -> Graph:
 
 
 def report_models(recipe: Recipe) -> list[str]:
-    """The training stages that a report shows: those named, or else the lineage of `predict.model`."""
-    return list(dict.fromkeys(recipe.report.models or lineage(recipe, recipe.predict.model)))
+    """The models that a report shows: those named, or else the lineage of `predict.model`."""
+    last = recipe.predict.model
+    return list(
+        dict.fromkeys(recipe.report.models or (lineage(recipe, last) if last in MODEL_STAGES else [last]))
+    )
 
 
 def report_rows(recipe: Recipe) -> list[RowRecipe]:
-    """A row for each of the report's models."""
-    return [RowRecipe(model, model, recipe) for model in report_models(recipe)]
+    """A row for each of the report's training stages. A report on any other model is a comparison."""
+    return [RowRecipe(model, model, recipe) for model in report_models(recipe) if model in MODEL_STAGES]
 
 
 def ablation_rows(recipe: Recipe) -> list[RowRecipe]:
@@ -71,7 +79,11 @@ def report_stages(
     added: dict[str, Stage] = {}
     # By row, for each seed: the labels of the stages that train, run and score the model.
     runs: dict[str, list[list[str]]] = {row.name: [] for row in rows}
+    baselines: dict[str, str] = {}  # the label of each row's
     for row in rows:
+        baseline = ModelStages(job, row.recipe).baseline(row.model)
+        added |= baseline
+        [baselines[row.name]] = baseline
         for seed in dict.fromkeys(settings.seeds) or [None]:
             stages = ModelStages(job, row.recipe if seed is None else _seeded(row, seed))
             added |= stages.of(row.model)
@@ -81,47 +93,76 @@ def report_stages(
     reads: dict[str, list[str]] = {**job.data_source(), "corpus": [CAPTIONS], "annotate": [STATISTICS]}
     for trained, predicted, evaluated in (labels for of_row in runs.values() for labels in of_row):
         reads |= {trained: [LOG], predicted: [PREDICTIONS, VARIATIONS], evaluated: [METRICS_FILE, SCORES]}
+    reads |= {label: [METRICS_FILE, SCORES] for label in baselines.values()}
     # The report quotes every manifest behind it.
     reads = {label: reads.get(label, []) for label in in_order(graph | added, list(reads))}
 
     def run(build: Build) -> Outcome:
-        from capsteer.evaluate.report.gallery import Gallery
         from capsteer.evaluate.report.page import write_report
         from capsteer.evaluate.report.runs import ReportRow, Run
-        from capsteer.extract.photos import open_photo
 
-        paths = photos.photo_paths(job, build.inputs)
-
-        def photo(image_id: str) -> Any:
-            with suppress(UserError, OSError):  # imported features need no photos
-                return open_photo(paths[image_id])
-
+        inputs = build.inputs
         models = [
-            ReportRow(row, [Run(*(build.inputs[label] for label in labels)) for labels in of_row])
+            ReportRow(
+                row, [Run(*(inputs[label] for label in labels)) for labels in of_row], inputs[baselines[row]]
+            )
             for row, of_row in runs.items()
         ]
-        gallery = Gallery(build.inputs["corpus"], build.inputs["annotate"], photo)
-        manifests = {label: store.read_manifest(folder) or {} for label, folder in build.inputs.items()}
-        title = job.recipe.description
+        manifests = {label: store.read_manifest(folder) or {} for label, folder in inputs.items()}
+        shown = models, gallery_of(job, inputs), settings.photos, manifests
         return write_report(
-            title, models, gallery, settings.photos, manifests, build.out, remarks(build.inputs)
+            job.recipe.description, *shown, build.out, data_remarks(graph, inputs), job.dataset
         )
 
-    def remarks(inputs: Folders) -> list[str]:
-        """Where the splits come from, how the data was read, and any leak."""
-        labels = [label for label in ("corpus", "annotate", "features", BOX_FEATURES) if label in inputs]
-        found = (remark for label in labels for remark in graph[label].remarks(inputs, inputs[label]))
-        return list(dict.fromkeys(found))
-
     def outside(inputs: Folders) -> dict[str, str]:
-        keys = value_digest([[label, folder.name] for label, folder in inputs.items()])
         return {
-            "the results shown": keys,
+            "the results shown": value_digest([[label, folder.name] for label, folder in inputs.items()]),
             "the rows": value_digest([job.recipe.description, list(runs.items())]),
-            "the remarks": value_digest(remarks(inputs)),
+            "the remarks": value_digest(data_remarks(graph, inputs)),
+            "the data set's name": value_digest(job.dataset),
+            "the photos shown": shown_photos_digest(job, inputs),
         }
 
-    return added | {name: Stage(name, 4, run, {"report": settings}, ["photos"], reads, outside)}
+    return added | {
+        name: Stage(name, 5, run, {"report": settings}, ["photos"], reads, outside, remarks=warnings_of)
+    }
+
+
+def gallery_of(job: Job, inputs: Folders) -> "Gallery":
+    """The gallery of a job's photos and captions."""
+    from capsteer.evaluate.report.gallery import Gallery
+    from capsteer.extract.photos import open_photo
+
+    paths = photos.photo_paths(job, inputs)
+
+    def photo(image_id: str) -> Any:
+        with suppress(UserError, OSError):  # imported features need no photos
+            return open_photo(paths[image_id])
+
+    return Gallery(inputs["corpus"], inputs["annotate"], photo)
+
+
+def data_remarks(graph: Graph, inputs: Folders) -> list[str]:
+    """Where the splits come from, how the data was read, and any leak."""
+    labels = [label for label in ("corpus", "annotate", "features", BOX_FEATURES) if label in inputs]
+    found = (remark for label in labels for remark in graph[label].remarks(inputs, inputs[label]))
+    return list(dict.fromkeys(found))
+
+
+def shown_photos_digest(job: Job, inputs: Folders) -> str:
+    """The digest of the photos that a report may show, where imported features do not vouch for them."""
+    if job.recipe.features.detector_entry.finds_regions:
+        return ""
+    splits = dict(zip(*read_columns(inputs["corpus"] / IMAGES, "image_id", "split"), strict=True))
+    paths = photos.photo_paths(job, inputs).items()
+    return value_digest(
+        photos.digests(job, {name: path for name, path in paths if splits[name] == job.recipe.predict.split})
+    )
+
+
+def warnings_of(_: Folders, report: Path) -> list[str]:
+    """The warnings on a report's models."""
+    return [f"warning: {warning}" for warning in read_document(report / WARNINGS)["warnings"]]
 
 
 def _seeded(row: RowRecipe, seed: int) -> Recipe:

@@ -6,8 +6,12 @@ from pathlib import Path
 from capsteer.annotate.annotations import FREQUENCIES, VOCABULARY
 from capsteer.annotate.chunks.mentions import BOXES
 from capsteer.annotate.corpus.notes import NOTES
-from capsteer.annotate.corpus.records import CAPTIONS, IMAGES
+from capsteer.annotate.corpus.records import CAPTIONS, IMAGES, LABELS
+from capsteer.annotate.corpus.sources import corrections_file
+from capsteer.annotate.corrections.captions import read_edits
+from capsteer.annotate.corrections.table import corrections_of
 from capsteer.annotate.readers.registry import reader_for
+from capsteer.annotate.signals.controls import installed_digests
 from capsteer.annotate.stages.count import count_corpus
 from capsteer.annotate.stages.label import annotate_corpus
 from capsteer.annotate.stages.tag import TAGS, tag_corpus
@@ -61,14 +65,28 @@ def count_stage(job: Job) -> Stage:
 
 def annotate_stage(job: Job) -> Stage:
     """The stage that gives each caption its levels and chunks."""
-    settings = job.recipe.annotate
+    settings, read = job.recipe.annotate, job.recipe.corpus
 
     def run(build: Build) -> Outcome:
         corpus, tagged, counted = (build.inputs[name] for name in ("corpus", "tag", "count"))
-        return annotate_corpus(settings, corpus, tagged, counted, build.out, job.cluster)
+        corrections = corrections_of(read, job.data_folder(build.inputs))
+        return annotate_corpus(
+            settings, corpus, tagged, counted, build.out, job.cluster, corrections, read.list_names
+        )
 
-    boxes = [BOXES] if reader_for(job.recipe.corpus.format).has_boxes else []
-    reads = {"corpus": [IMAGES, NOTES, *boxes], "tag": [TAGS], "count": [VOCABULARY, FREQUENCIES]}
+    def outside(inputs: Folders) -> dict[str, str]:
+        digests = installed_digests(settings)
+        if path := corrections_file(read, job.data_folder(inputs)):
+            digests["corrections"] = value_digest(
+                [job.digests.of(path), read.list_names, read_edits(inputs["corpus"])]
+            )
+        return digests
+
+    files = [IMAGES, NOTES]
+    files += [BOXES] if reader_for(read.format).has_boxes else []
+    files += [LABELS] if read.signal_columns else []
+    files += [CAPTIONS] if read.corrections else []
+    reads = {**job.data_source(), "corpus": files, "tag": [TAGS], "count": [VOCABULARY, FREQUENCIES]}
 
     def remarks(_: Folders, folder: Path) -> list[str]:
         limit = job.recipe.pointer if job.recipe.predict.model == "train-pointer" else job.recipe.model
@@ -76,4 +94,13 @@ def annotate_stage(job: Job) -> Stage:
         found = partial(doubts, folder, f"{limit.section}.max_words", limit.max_words)
         return job.digests.remember(f"doubts {folder.name}", stamp, lambda: "\n".join(found())).splitlines()
 
-    return Stage("annotate", 2, run, {"annotate": settings}, reads=reads, remarks=remarks)
+    return Stage(
+        "annotate",
+        2,
+        run,
+        {"annotate": settings},
+        reads=reads,
+        outside=outside,
+        remarks=remarks,
+        watches=True,
+    )

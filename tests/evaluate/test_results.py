@@ -9,6 +9,7 @@ from capsteer.evaluate.java import jvm as java
 from capsteer.evaluate.java import spice
 from capsteer.evaluate.java.jvm import UnavailableError
 from capsteer.evaluate.java.meteor import meteor, meteor_process
+from capsteer.evaluate.metrics.scorer import Scorer
 from capsteer.evaluate.settings import EvaluateSettings
 
 # By pycocoevalcap 1.2 with its Java tokeniser.
@@ -75,13 +76,10 @@ def test_known_answers(cli, real_data, real_java, coco_captions, name, tokenizer
 
 @pytest.mark.spice
 def test_the_published_spice(cli, real_data, coco_captions):
-    corenlp, java_8 = os.environ.get("CAPSTEER_TEST_CORENLP"), os.environ.get("CAPSTEER_TEST_JAVA_8")
-    if not corenlp or not java_8:
-        pytest.skip("set CAPSTEER_TEST_CORENLP and CAPSTEER_TEST_JAVA_8")
+    if not (corenlp := os.environ.get("CAPSTEER_TEST_CORENLP")):
+        pytest.skip("set CAPSTEER_TEST_CORENLP to the folder of CoreNLP 3.6.0")
     files = real_data / "coco/results/fakecap.json", "--references", coco_captions / "captions_val2014.json"
-    result = cli(
-        "score", *files, "--metrics", "spice", "--corenlp", corenlp, "--spice-java", java_8, "--json"
-    )
+    result = cli("score", *files, "--metrics", "spice", "--corenlp", corenlp, "--json")
     assert json.loads(result.out) == pytest.approx({"SPICE": 13.3}, abs=0.05)
 
 
@@ -179,24 +177,70 @@ def empty_corenlp(tmp_path):
     return folder
 
 
-def test_spice_refuses_a_newer_java(score, fake_java, empty_corenlp):
-    fake_java("""echo 'openjdk version "17.0.2"' >&2""")
-    assert "needs Java 8, and " in score(BOTH, "--metrics", "spice", code=2).err
+# It keeps its parses as the jar does: in the -cache folder, but not among the repeats of one input.
+SPICE_JAR = """
+import json, sys
+from pathlib import Path
+if "-version" in sys.argv:
+    sys.exit(print('openjdk version "11.0.2"', file=sys.stderr))
+assert "3.6.0-models.jar" in sys.argv[sys.argv.index("-cp") + 1]
+examples = json.loads(Path(sys.argv[sys.argv.index("-out") - 1]).read_text())
+cache = Path(sys.argv[sys.argv.index("-cache") + 1], "parses") if "-cache" in sys.argv else None
+for captions in ([ref for each in examples for ref in each["refs"]], [each["test"] for each in examples]):
+    known = cache.read_text().splitlines() if cache and cache.exists() else []
+    for path in filter(None, (cache, Path(__file__).with_name("parsed"))):
+        with path.open("a") as file:
+            file.writelines(caption + "\\n" for caption in captions if caption not in known)
+rows = [{"image_id": e["image_id"], "scores": {"All": {"f": 1 / len(e["test"].split())}}} for e in examples]
+Path(sys.argv[sys.argv.index("-out") + 1]).write_text(json.dumps(rows[::-1]))
+"""
 
 
-def test_spice_is_the_mean_f_score_in_its_jars_output(score, fake_java, empty_corenlp):
-    """A script stands in for the jar, and answers in another order."""
-    rows = json.dumps([{"image_id": i, "scores": {"All": {"f": f}}} for i, f in ((1, 0.5), (0, 0.25))])
-    fake_java(
-        f"""case "$*" in *-version) echo 'java version "1.8.0_392"' >&2; exit;;
-        *3.6.0-models.jar*) ;; *) exit 1;; esac
-        while [ "$2" != -out ]; do shift; done
-        grep -q '"test": "a dog runs on grass"' "$1" && echo '{rows}' > "$3" """
-    )
-    assert score(BOTH, "--metrics", "spice").scores == {"SPICE": 37.5}
+@pytest.fixture
+def fake_spice(fake_java, empty_corenlp, tmp_path):
+    """A Java 11 whose SPICE scores a caption by one over its words. Gives the file of all that it parsed."""
+    (tmp_path / "jar.py").write_text(SPICE_JAR)
+    fake_java(f'exec {sys.executable} {tmp_path}/jar.py "$@"')
+    return tmp_path / "parsed"
 
 
-def test_the_real_spice_jar_starts_and_asks_for_corenlp(real_java, empty_corenlp, monkeypatch):
-    monkeypatch.setattr(spice, "_require_java_8", lambda _: None)
+def test_spice_runs_on_any_java_and_is_the_mean_f_score_in_its_jars_output(score, fake_spice):
+    assert score([(1, "a dog"), (2, "a cat in bed")], "--metrics", "spice").scores == {"SPICE": 37.5}
+
+
+def test_spice_parses_each_distinct_caption_once(fake_spice):
+    references = [["a", "dog"], ["a", "brown", "dog"]]
+    with Scorer(EvaluateSettings(metrics=["spice"])) as scorer:
+        first = scorer.score([["a", "dog"], ["pup"], ["a", "dog"]], [references] * 3)
+        scorer.score([["pup"], ["cat"]], [references, references[:1]])
+    assert first.per_example["SPICE"].tolist() == [50, 100, 50]
+    assert sorted(fake_spice.read_text().splitlines()) == ["a brown dog", "a dog", "cat", "pup"]
+
+
+def test_a_java_without_javascript_is_told_of_rhino(score, fake_java, empty_corenlp):
+    fake_java("""echo 'Cannot invoke "javax.script.ScriptEngine.put(String, Object)"' >&2; exit 1""")
+    assert "Install Rhino" in score(BOTH, "--metrics", "spice", code=2).err
+
+
+def test_the_real_spice_jar_starts_and_asks_for_corenlp(real_java, empty_corenlp):
     with pytest.raises(UnavailableError, match=r"NoClassDefFoundError: edu/stanford/nlp"):
         spice.spice(EvaluateSettings(corenlp=str(empty_corenlp)), [["a", "dog"]], [[["a", "cat"]]])
+
+
+def test_a_metric_that_failed_is_tried_again_and_one_that_is_absent_is_not(cli, project, fake_java, tmp_path):
+    options = (*project.options, "--model", "train-xe", "--set", "evaluate.metrics=")
+    cli("evaluate", *options)
+    assert "running" not in cli("evaluate", *options).err
+
+    fake_java(
+        f"""[ -e {tmp_path}/mended ] || exit 1
+        while read -r line; do case "$line" in
+            SCORE*) echo s;; *) for _ in $(echo "$line" | tr -d '|'); do echo 0.25; done;;
+        esac; done"""
+    )
+    assert "METEOR is unavailable" in cli("evaluate", *options).out
+    cli("path", "evaluate", *options)
+    (tmp_path / "mended").touch()
+    [result] = json.loads(cli("evaluate", *options, "--json").out)
+    assert result["metrics"]["METEOR"] == 25
+    assert "running" not in cli("evaluate", *options).err

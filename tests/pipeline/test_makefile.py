@@ -69,3 +69,40 @@ def test_a_plain_search_of_the_path_finds_the_source(make_env, tmp_path):
     make_env()
     [entry] = (tmp_path / ".venv/capsteer_links.pth").read_text().splitlines()
     assert Path(entry, "capsteer/train/checkpoint.py").samefile(tmp_path / "train/checkpoint.py")
+
+
+@pytest.fixture
+def make(tmp_path):
+    """Runs a target with a capsteer that prints its arguments, one a line."""
+    for name in ("Makefile", "environment.yml", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    (tmp_path / ".venv/bin/capsteer").write_text("#!/bin/sh\nprintf '%s\\n' \"$@\"")
+    (tmp_path / ".venv/bin/capsteer").chmod(0o755)
+
+    def run(*arguments):
+        command = ["make", "--old-file=.venv/.ready", "corpus", *arguments]
+        variables = {"PATH": "/usr/bin:/bin"}
+        result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert not (tmp_path / "ran").exists()
+        return result.stdout.splitlines()[1:], result.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("text", ["$(shell>ran)", "${shell>ran}", "`>ran`", "a;>ran", "$$(>ran),*#\\"])
+@pytest.mark.parametrize("name", ["RECIPE", "DATA", "WORK", "SET", "MODEL", "NAME"])
+def test_every_variable_stays_text(make, name, text):
+    assert make(f"{name}={text}")[0] == [f"--{name.lower()}", text]
+
+
+def test_make_runs_no_function_in_a_variable(make):
+    text = "it's $(shell touch ran)"
+    assert make(f"DATA={text}", "CUDA=$(shell touch ran)")[0] == ["--data", text]
+    assert "line break" in make("DATA=a\ntouch ran")[1]
+    make("VENV=$(shell touch ran)")
+
+
+def test_args_is_divided_at_spaces_outside_quotes_and_nothing_in_it_runs(make):
+    words, _ = make("ARGS=-k 'a or b' * '$(shell touch ran)' `>ran` ; >ran")
+    assert words == ["-k", "a or b", "*", "$(shell touch ran)", "`>ran`", ";", ">ran"]

@@ -178,3 +178,19 @@ def test_a_finished_run_continues(release, work, capsys):
     longer = snapshots.run("train-xe", {"train-xe.epochs": len(earlier) + 1})
     assert f"resuming after {len(earlier)} epochs" in capsys.readouterr().err
     assert snapshots.losses(longer)[:-1] == earlier
+
+
+def test_its_models_are_listed_compared_and_kept_by_gc(release, work, cli):
+    models = {name: work / pinned["folder"] for name, pinned in release.results["models"].items()}
+    listed = {run["path"]: run for run in json.loads(cli("runs", "--json").out)}
+    assert listed.keys() == set(map(str, models.values()))
+    updown = listed[str(models["updown"])]
+    assert updown["settings"]["model.architecture"] == "updown"
+    scores = json.loads((work / release.results["models"]["updown"]["scores"] / "metrics.json").read_text())
+    assert updown["metrics"]["CIDEr-D"] == scores["CIDEr-D"]
+
+    compared = cli("compare", models["aoanet"], models["updown"], "--recipe", "recipe.toml").err
+    assert "[architecture=updown]" in compared
+    before = set(work.glob("*/*/model.safetensors")) | set(work.glob("*/*/*.h5"))
+    cli("gc", "--yes", "--recipe", "recipe.toml")
+    assert all(path.exists() for path in before)

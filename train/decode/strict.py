@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsteer.annotate.signals.controls import Controls, Inspection
+from capsteer.annotate.signals.controls import Controls, Inspection, or_asked
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.languages import has_unspaced_script
 from capsteer.annotate.text.vocabulary import Chunked
@@ -72,7 +72,7 @@ def strict_search(
     def penalties(tokens: list[list[int]], rows: np.ndarray) -> np.ndarray:
         captions = list(map(checkpoint.codec.decode, tokens))
         found = _inspect(checkpoint.controls, [caption.words for caption in captions], use_tagger)
-        missed = ((found.levels != asked[rows]) & np.array(counted, bool)).sum(1)
+        missed = ((or_asked(found.levels, asked[rows]) != asked[rows]) & np.array(counted, bool)).sum(1)
         misfit = np.array([bool(limits and not limits.met_by(caption)) for caption in captions])
         return MISSED_LEVEL * missed + BAD_ENDING * found.bad_endings + WRONG_SIZE * misfit
 

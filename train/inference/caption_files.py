@@ -14,7 +14,7 @@ from typing import Any
 from capsteer.common.console import say
 from capsteer.common.errors import UserError
 from capsteer.common.io.delimited import FORMULA_STARTS, as_text_cell
-from capsteer.common.io.files import atomic_path
+from capsteer.common.io.files import atomic_path, real_path
 from capsteer.common.photos.folders import photos_below
 
 COLUMNS = ["image", "caption", "options"]
@@ -154,7 +154,7 @@ def _sidecar(photo: Path) -> Path:
 
 def _identity(path: Path) -> str:
     """The same text for every way to spell a path. A link to a file counts as a photo of its own."""
-    return str(path.parent.resolve() / path.name)
+    return str(real_path(path.parent) / path.name)
 
 
 def _csv_line(cells: Sequence[str]) -> bytes:

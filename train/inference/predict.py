@@ -1,19 +1,21 @@
 """The predict stage, which writes the captions that the test protocols of both papers need."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import torch
 
 from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.signals.controls import or_asked
 from capsteer.annotate.text.vocabulary import NEXT, PAD, Chunked
 from capsteer.common.devices import autocast, pick_device
 from capsteer.common.io.files import write_document, write_json
 from capsteer.common.io.tables import write_table
+from capsteer.common.photos.names import is_plain_number
 from capsteer.common.settings import Outcome, Precision
 from capsteer.evaluate.artifacts import PREDICTIONS, REQUEST, RESULTS, SHUFFLED, VARIATIONS
 from capsteer.extract.store.index import FeatureStore
@@ -42,7 +44,9 @@ def predict_split(
 ) -> Outcome:
     """Caption a split with the model in the folder `model`, and write the predictions to `out`."""
     checkpoint = Checkpoint.load(model, pick_device(device))
-    photos = load_photos(annotations, settings.split, checkpoint.card.model, FeatureStore(features))
+    store = FeatureStore(features)
+    checkpoint.card.check_reads(model, store)
+    photos = load_photos(annotations, settings.split, checkpoint.card.model, store)
     varied_photos = max(2, settings.variation_photos or len(photos.annotated))  # CIDEr-D needs two
     by_photo = [
         list(_questions(checkpoint, photo, place < varied_photos))
@@ -145,8 +149,8 @@ def _next_agreement(
             likeliest = model.logits(teacher_force(model, context, batch.tokens)).argmax(-1).cpu()
         wanted = batch.tokens == NEXT
         predicted = (likeliest == NEXT) & (batch.tokens != PAD)
-        is_example = [caption in photo.examples() for photo in chosen for caption in range(len(photo.tokens))]
-        counts.append(torch.stack([wanted, predicted, wanted & predicted]).sum(2)[:, is_example])
+        is_example = np.concatenate([np.isin(range(len(each.tokens)), each.examples()) for each in chosen])
+        counts.append(torch.stack([wanted, predicted, wanted & predicted]).sum(2)[:, is_example.tolist()])
     return dict(
         zip(("next_wanted", "next_predicted", "next_agreed"), torch.cat(counts, 1).tolist(), strict=True)
     )
@@ -155,7 +159,8 @@ def _next_agreement(
 def _missed_levels(checkpoint: Checkpoint, answers: Sequence[tuple[Asked, Chunked]]) -> dict[str, float]:
     """For each signal, how many captions of a strict search still missed their level."""
     produced = checkpoint.controls.label([written.words for _, written in answers])
-    missed = (produced != [asked.request.levels for asked, _ in answers]).sum(0).tolist()
+    wanted = np.array([asked.request.levels for asked, _ in answers])
+    missed = (or_asked(produced, wanted) != wanted).sum(0).tolist()
     return {
         f"no beam met the {name} of": n
         for name, n in zip(checkpoint.controls.names, missed, strict=True)
@@ -166,7 +171,7 @@ def _missed_levels(checkpoint: Checkpoint, answers: Sequence[tuple[Asked, Chunke
 def _coco_results(answers: Sequence[tuple[Asked, Chunked]]) -> list[dict[str, object]]:
     """The results in COCO's format. It takes one caption a photo: the one for its first reference."""
     firsts = {asked.photo.image_id: written.text for asked, written in answers if asked.caption == 0}
-    numeric = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", image_id) for image_id in firsts)
+    numeric = all(map(is_plain_number, firsts))
     return [
         {"image_id": int(image_id) if numeric else image_id, "caption": text}
         for image_id, text in firsts.items()

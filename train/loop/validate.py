@@ -19,16 +19,15 @@ def validate(checkpoint: Checkpoint, photos: SplitPhotos, search: Search) -> dic
     own = SplitPhotos(list(world.share(photos.annotated)), photos.features)
     parts = world.gather(generate_for_photos(checkpoint, own, world.share(requests), search))
     captions = [written.words for part in parts for written in part]
-    references = [
-        [photo.tokens[index] for index in photo.peers(caption)]
-        for photo in photos.annotated
-        for caption in photo.examples()
-    ]
+    references = []
+    for photo in photos.annotated:
+        peers = photo.among_peers(photo.tokens)
+        references += [peers[caption] for caption in photo.examples()]
     produced = checkpoint.controls.inspect(captions)
     figures = {CRITERION: 100 * float(corpus_cider_d(captions, references).mean())}
-    if checkpoint.controls.signals:
+    if labelled := checkpoint.controls.labelled:
         asked = np.array([request.levels for of_photo in requests for request in of_photo])
-        figures["val_control"] = control_precision(produced.levels == asked)
+        figures["val_control"] = control_precision((produced.levels == asked)[:, labelled])
     if checkpoint.controls.is_english:
         figures["val_bad_endings"] = 100 * float(produced.bad_endings.mean())
     return figures

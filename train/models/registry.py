@@ -4,11 +4,14 @@ Commands read it even when all their results are cached, so importing it must no
 reason an entry names its class, which is imported only when a model is built.
 """
 
+import inspect
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from capsteer.common.errors import UserError
+from capsteer.common.io import user_code
 from capsteer.train.settings import CaptionerSettings, ModelSettings, PointerSettings
 
 if TYPE_CHECKING:
@@ -21,7 +24,7 @@ CaptionerClass = Callable[..., "Captioner"]
 class CaptionerEntry:
     """An architecture: its class, its settings, and what other code needs to know of it."""
 
-    model_class: str | CaptionerClass  # "package.module:Class", or the class itself
+    model_class: str | CaptionerClass  # "package.module:Class", a pinned class, or the class itself
     # The class of its settings, which also decides the section of a recipe that can choose it.
     settings: type[ModelSettings] | type[PointerSettings] = ModelSettings
     points: bool = False  # it is given a sequence of regions, and writes NEXT to move on through them
@@ -30,7 +33,19 @@ class CaptionerEntry:
 
     def load_class(self) -> CaptionerClass:
         """The captioner's class, imported if need be."""
-        return resolve_name(self.model_class) if isinstance(self.model_class, str) else self.model_class
+        if not isinstance(self.model_class, str):
+            return self.model_class
+        if not user_code.is_pinned(self.model_class):
+            return resolve_name(self.model_class)
+        from capsteer.train.models.base import Captioner
+
+        own = user_code.load_class(self.model_class)
+        if not issubclass(own, Captioner) or inspect.isabstract(own):
+            raise UserError(
+                f"{own.__name__} is no captioner. Derive it from capsteer.train.models.base.Captioner, with "
+                "the methods encode, initial_state, read and advance."
+            )
+        return own
 
     def build(
         self, settings: CaptionerSettings, feature_size: int, words: int, levels: Sequence[int]

@@ -91,6 +91,13 @@ class PolicyGradient:
             "bad_endings": 100 * float(samples.assessment.bad_ending.mean()),
         }
 
+    def _measured(self, figures: StepFigures) -> StepFigures:
+        """The figures, without control precision if only columns steer the model and nothing can check it."""
+        controls = getattr(self.assess, "controls", None)  # a caller may assess with a function of its own
+        if controls and controls.signals and not controls.labelled:
+            del figures["control_precision"]
+        return figures
+
 
 @dataclass(frozen=True)
 class Reinforce(PolicyGradient):
@@ -115,7 +122,7 @@ class Reinforce(PolicyGradient):
         if not model.samples_with_gradients:
             samples = _scored_again(model, samples, batch.requests, every)
         loss = self.loss(model, samples, advantage, every)
-        return loss, self.figures(samples, advantage, 0.0) | extra
+        return loss, self._measured(self.figures(samples, advantage, 0.0)) | extra
 
 
 @dataclass(frozen=True)
@@ -138,7 +145,7 @@ class SelfAnnotated(PolicyGradient):
             requests = batch.requests._replace(levels=samples.assessment.levels)
             samples = _scored_again(model, samples, requests, again)
         loss = self.loss(model, samples, advantage, better)
-        return loss, self.figures(samples, advantage, _percent(relabelled))
+        return loss, self._measured(self.figures(samples, advantage, _percent(relabelled)))
 
 
 def _scored_again(model: Captioner, samples: Samples, requests: Requests, chosen: Tensor) -> Samples:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.signals.controls import Controls, or_asked
 from capsteer.annotate.text.ngrams import DocumentFrequencies
 from capsteer.annotate.text.repeats import repeats_trigram
 from capsteer.annotate.text.vocabulary import NEXT, PAD, UNKNOWN, Vocabulary
@@ -55,6 +55,7 @@ class Assessor:
             references, groups = batch.references, batch.group
         cider = cider_d(samples, references, self.frequencies, groups, self.length_term)
         levels, bad_ending = self.controls.inspect(captions) if self.codec else self.inspect(samples)
+        levels = or_asked(levels, batch.requests.levels.numpy())
         faults = bad_ending.astype(float) + list(map(repeats_trigram, captions))
         return Assessment(cider, torch.from_numpy(levels), bad_ending, self.fluency_weight * faults)
 

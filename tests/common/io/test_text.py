@@ -89,3 +89,8 @@ def test_a_named_encoding_is_read_without_a_warning(name, text, capsys):
 def test_damaged_files_are_refused_with_the_place_and_the_setting(raw, named, message):
     with pytest.raises(UserError, match=rf"x.* {message}\. .*my\.encoding"):
         decode(raw, "x", Encoding(named, GOVERNED.setting))
+
+
+def test_a_long_run_of_carriage_returns_is_read_in_one_pass():
+    """Scanning the run again from each of its places would take hours."""
+    assert decode(b"a" + b"\r" * 5_000_000 + b"b\r\r\nc", "file") == "a" + "\n" * 5_000_000 + "b\nc"

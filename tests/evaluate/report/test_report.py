@@ -9,6 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from capsteer.evaluate.report import papers
+from capsteer.evaluate.report.best import with_best
 from capsteer.evaluate.report.formats import Table, to_csv, to_latex, to_markdown
 from capsteer.evaluate.report.papers import paper_rows
 
@@ -40,6 +41,26 @@ def test_text_stays_text_in_latex():
         r"50\% \& more & -1.5 \\",
         r"a\textbar{}b {*}c{*} {[}d{]}(e) "
         r"\textbackslash{}input\{f\} \$\_\#\textasciicircum{}\textasciitilde{} & -1.5 \\",
+    ]
+
+
+def test_latex_has_rules_grouped_headers_and_the_best_in_bold():
+    rows = [["a", "9.0", "1.0", "5.0"], ["b", "10.0 ± 2.0", "2.0", "5.0"]]
+    plain = Table(
+        "scores", "", ["model", "CIDEr-D", "bad endings", "ROUGE-L"], rows, groups=["", "R&D", "R&D", ""]
+    )
+    models = [SimpleNamespace(name=name, references="", first=SimpleNamespace(points=False)) for name in "ab"]
+    assert to_latex(with_best(plain, models)).splitlines() == [
+        r"\begin{tabular}{lrrr}",
+        r"\toprule",
+        r" & \multicolumn{2}{c}{R\&D} &  \\",
+        r"\cmidrule(lr){2-3}",
+        r"model & CIDEr-D & bad endings & ROUGE-L \\",
+        r"\midrule",
+        r"a & 9.0 & \textbf{1.0} & 5.0 \\",
+        r"b & \textbf{10.0 $\pm$ 2.0} & 2.0 & 5.0 \\",
+        r"\bottomrule",
+        r"\end{tabular}",
     ]
 
 

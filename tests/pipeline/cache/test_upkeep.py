@@ -1,4 +1,8 @@
+import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -125,3 +129,60 @@ def test_gc_keeps_what_an_unfinished_job_may_still_use(run, project):
     captions.write_text(captions.read_text().replace("A dog.", "a dog!"))
     doomed = re.findall(r"remove (\S+)", run("gc").out)
     assert [Path(path).parent.name for path in doomed] == ["corpus", "tag"]  # the tags may come out the same
+
+
+def test_gc_with_the_default_recipe_refuses_and_removes_nothing(run, cli, project):
+    run("train-xe")
+    before = files_in(project.work)
+    said = cli("gc", "--yes", "--work", project.work, code=2).err
+    assert files_in(project.work) == before
+    assert "no result of the recipe sample" in said
+    assert f"{project.recipe} on {project.data}" in said
+
+
+def test_gc_keeps_what_other_recipes_and_data_have_used_unless_told(run, cli, project, tmp_path):
+    sample = ("--work", project.work, "--set=scenes.count=20")
+    shared = folder_of(run, "train-xe", OTHER_RATE)
+    manifest = json.loads((shared / "manifest.json").read_text())
+    before = files_in(project.work)
+    cli("features", *sample)
+    assert "has used it (--other-recipes takes it)" in cli("gc", "--yes", *sample).out
+    assert files_in(project.work) >= before
+    assert manifest["origin"] == {"recipe": str(project.recipe), "data": str(project.data)}
+
+    # The first recipe built it, and the second only found it cached.
+    other = tmp_path / "other.toml"
+    other.write_text('extends = "tiny.toml"\ntrain-xe = {learning_rate = 0.02}')
+    cli("train-xe", *project.options, "--recipe", other)
+    run("train-xe")
+    run("gc", "--yes")
+    assert shared.exists()
+    run("gc", "--yes", "--other-recipes")
+    assert not shared.exists()
+    assert stages_run(run, "train-xe") == []
+
+
+def test_gc_keeps_results_of_unknown_origin_even_after_they_are_used(run, project):
+    old = folder_of(run, "train-xe", OTHER_RATE)
+    for note in project.work.glob("*/.*.origin-*"):
+        note.unlink()
+    run("train-xe", OTHER_RATE)
+    run("train-xe")
+    assert f"kept {old}: its origin is unknown" in run("gc", "--yes", "--other-recipes").out
+    assert f"removed {old}" in run("gc", "--yes", "--unknown-origin").out
+
+
+def test_verify_checks_a_read_only_folder(run, project):
+    vocabulary = folder_of(run, "annotate") / "vocabulary.json"
+    run("features")
+    subprocess.run(["chmod", "-R", "a-w", project.work], check=True)
+    # Without this capability, root is bound by permissions as anybody is.
+    bound = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] * (os.geteuid() == 0)
+    command = [*bound, Path(sys.executable).with_name("capsteer"), "verify", "--work", project.work]
+    assert "results are whole" in subprocess.run(command, capture_output=True, text=True).stdout
+    vocabulary.chmod(0o644)
+    flip_last_byte(vocabulary)
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, f"{vocabulary} is missing or damaged\n")
+    assert not (vocabulary.parent / "damage.json").exists()
+    subprocess.run(["chmod", "-R", "u+w", project.work], check=True)

@@ -8,7 +8,7 @@ import typer
 from capsteer.pipeline.cli import app
 
 COMMANDS = typer.main.get_command(app).commands
-SHARED = {"--recipe", "--data", "--work", "--set", "--force", "--dry-run", "--json", "--help"}
+SHARED = {"--recipe", "--data", "--work", "--set", "--force", "--dry-run", "--name", "--json", "--help"}
 
 
 def test_version(cli):

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -50,15 +51,19 @@ def from_hub(repository: str) -> Path:
     with hub.loading("features.weights", repository):
         if cached := hub.cached_checkpoint(repository):
             return cached
+        name, _, revision = repository.partition("@")
+        fetch = (
+            partial(hf_hub_download, name, revision=revision) if revision else partial(hf_hub_download, name)
+        )
         try:
-            path = hf_hub_download(repository, hub.CHECKPOINTS[0])
+            path = fetch(hub.CHECKPOINTS[0])
         except LocalEntryNotFoundError:  # the hub did not answer, and would not for another name
             raise
         except EntryNotFoundError:
-            path = hf_hub_download(repository, hub.CHECKPOINTS[1])
+            path = fetch(hub.CHECKPOINTS[1])
         for name in (name for names in CLASS_NAME_FILES.values() for name in names):
             with suppress(EntryNotFoundError):
-                hf_hub_download(repository, name)
+                fetch(name)
     return Path(path)
 
 

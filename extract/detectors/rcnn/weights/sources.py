@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.io.download import is_address
+from capsteer.common.io.files import expand_home, real_path
 from capsteer.common.io.text import read_text
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.rcnn.weights import downloads
@@ -44,7 +45,7 @@ def read_configs(path: Path) -> dict[Path, dict[str, Any]]:
     """A detectron2 configuration, then those that it builds on. detectron2's own reader would run code."""
     import yaml
 
-    path = path.resolve()
+    path = real_path(path)
     documents: dict[Path, dict[str, Any]] = {}
     while True:
         try:
@@ -57,7 +58,7 @@ def read_configs(path: Path) -> dict[Path, dict[str, Any]]:
         documents[path] = document
         if "_BASE_" not in document:
             return documents
-        base = (path.parent / Path(str(document.pop("_BASE_"))).expanduser()).resolve()
+        base = real_path(path.parent / expand_home(str(document.pop("_BASE_"))))
         if base in documents or not base.is_file():
             raise UserError(f"{path}: its _BASE_, {base}, is missing or leads in a circle. Correct it.")
         path = base

@@ -1,0 +1,88 @@
+"""Changing captions' levels, and accounting for every row of the corrections table."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from capsteer.annotate.corpus.photos import photo_files
+from capsteer.annotate.corpus.records import CAPTIONS
+from capsteer.annotate.corrections.captions import read_edits
+from capsteer.annotate.corrections.table import DROP, NEW_CAPTION, CaptionKey, Correction, by_caption, merged
+from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.summary.statistics import Corrected
+from capsteer.annotate.tables.cells import column_key
+from capsteer.common.errors import UserError, suggest
+from capsteer.common.io.tables import read_table
+from capsteer.common.photos.names import NameRule, PhotoNames
+
+
+def correct_labels(
+    labels: np.ndarray,
+    caption_ids: pa.ChunkedArray,
+    controls: Controls,
+    corrections: Sequence[Correction],
+    corpus: Path,
+    rule: NameRule,
+) -> Corrected:
+    """Change the levels (captions, signals) in place, and return what the whole table has done."""
+    for row in corrections:  # also those that no longer apply
+        list(_levels(row, controls))
+    grouped = by_caption(corrections, PhotoNames(photo_files(corpus)), rule)
+    places = _places({image_id for image_id, _ in grouped}, caption_ids, corpus)
+    edits = read_edits(corpus)
+    applied = set(map(tuple, edits["applied"]))
+    before = labels.copy()
+    stale = []
+    for (image_id, text), rows in grouped.items():
+        found = []
+        if image_id:
+            correction = merged(rows)
+            found = places.get((image_id, correction.new_caption or text), [])
+            for signal, level in _levels(correction, controls):
+                labels[found, signal] = level
+        for row in rows:
+            if (row.image, row.caption) not in applied and (row.edits or not found):
+                fault = f"has no caption {row.caption[:80]!r}" if image_id else "is not in the corpus"
+                stale.append(f"{row.place}: {row.image} {fault}")
+    return {
+        "captions_changed": edits["changed"],
+        "captions_dropped": edits["dropped"],
+        "labels_changed": int((labels != before).sum()),
+        "stale_rows": stale,
+    }
+
+
+def _levels(correction: Correction, controls: Controls) -> Iterator[tuple[int, int]]:
+    """The place of each signal that a row corrects, and of its new level."""
+    signals = {column_key(name): place for place, name in enumerate(controls.names) if name != "length"}
+    for name, written in correction.labels.items():
+        if name == "length":
+            raise UserError(
+                f"{correction.place}: the length is counted. Correct the caption, under {NEW_CAPTION}."
+            )
+        if name not in signals:
+            advice = suggest(name, [*signals, NEW_CAPTION, DROP, "note"])
+            raise UserError(f"{correction.place}: the column '{name}' is no signal of this recipe. {advice}")
+        levels = list(map(str, controls.signals[signals[name]].levels))
+        folded = [level.casefold() for level in levels]
+        if written.casefold() not in folded:
+            raise UserError(
+                f"{correction.place}: {name} has no level {written[:40]!r}. {suggest(written, levels)}"
+            )
+        yield signals[name], levels.index(written) if written in levels else folded.index(written.casefold())
+
+
+def _places(image_ids: set[str], caption_ids: pa.ChunkedArray, corpus: Path) -> dict[CaptionKey, list[int]]:
+    """Where among `caption_ids` the captions of these photos are."""
+    captions = read_table(corpus / CAPTIONS, ["caption_id", "image_id", "text"])
+    captions = captions.filter(pc.is_in(captions["image_id"], pa.array(image_ids, pa.string())))
+    rows = pc.index_in(captions["caption_id"], caption_ids).to_pylist()
+    places = defaultdict(list)
+    for caption, row in zip(captions.to_pylist(), rows, strict=True):
+        if row is not None:
+            places[caption["image_id"], caption["text"]].append(row)
+    return places

@@ -1,0 +1,1 @@
+"""The commands that list, compare and hand on trained models."""

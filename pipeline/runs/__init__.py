@@ -1,0 +1,1 @@
+"""Results by name: pinning, listing, comparing and exporting them."""

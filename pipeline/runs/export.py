@@ -1,0 +1,147 @@
+"""A model as a folder to hand on: its weights, its description, and a model card for people to read."""
+
+import shutil
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+import yaml
+
+from capsteer.annotate.signals.controls import Controls
+from capsteer.common.console import say
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import atomic_folder, damaged, file_digest
+from capsteer.common.io.user_code import CODE, is_pinned
+from capsteer.evaluate.artifacts import read_metrics
+from capsteer.evaluate.report.formats import Table, markdown_text, to_markdown
+from capsteer.evaluate.report.papers import STANDARD_METRICS
+from capsteer.evaluate.report.tables import heading
+from capsteer.pipeline.cache.origins import Origin
+from capsteer.pipeline.cache.revisions import pinned
+from capsteer.pipeline.recipes.schema import DEFAULT_VALUES
+from capsteer.pipeline.runs.differences import value_text
+from capsteer.pipeline.runs.history import History, history_of
+from capsteer.pipeline.runs.listing import evaluations_of
+from capsteer.pipeline.stages.models import MODEL_STAGES
+from capsteer.train.model_card import ModelCard
+from capsteer.train.settings import WEIGHTS, ModelSettings
+
+README = "README.md"
+SCORES = (*STANDARD_METRICS, "control_precision", "adherence", "bad_endings", "repeated_trigrams")
+
+
+def export_model(model: Path, out: Path) -> None:
+    """Write the model to the new folder `out`, which appears only when it is whole."""
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise UserError(f"{out} exists already. Delete it, or choose another name.")
+    history = history_of(model)
+    recorded = history.manifests.get(model, {}).get("files", {}).get(WEIGHTS)
+    card = ModelCard.load(model)
+    if recorded and recorded["sha256"] != file_digest(model / WEIGHTS):
+        raise damaged(model / WEIGHTS)
+    card = card.model_copy(update={"features": pinned(card.features, history.work)})
+    with atomic_folder(out) as folder:
+        shutil.copyfile(model / WEIGHTS, folder / WEIGHTS)
+        card.save(folder)
+        text = "\n\n".join(_paragraphs(out.absolute().name, card, history, model))
+        (folder / README).write_text(text + "\n", encoding="utf-8", errors="replace")
+    for need in _needs(card):
+        say(f"note: {need}")
+
+
+def _paragraphs(name: str, card: ModelCard, history: History, model: Path) -> Iterator[str]:
+    """The model card, in the hub's form: metadata, and then Markdown."""
+    header = {
+        "library_name": "capsteer",
+        "pipeline_tag": "image-to-text",
+        "language": card.annotate.language,
+        "tags": ["image-captioning", "controllable-captioning"],
+    }
+    if isinstance(card.model, ModelSettings) and card.model.base and not Path(card.model.base).is_absolute():
+        header["base_model"] = card.model.base
+    yield f"---\n{yaml.safe_dump(header, sort_keys=False)}---"
+    yield f"# {markdown_text(name)}"
+    yield markdown_text(
+        f"An image captioner of the architecture {card.model.architecture}, exported by capsteer "
+        f"{metadata.version('capsteer')}. It writes up to {card.model.max_words} words, from the features of "
+        f"{card.features.detector}."
+    )
+    yield "## Use"
+    yield "MODEL is this folder, or its repository on huggingface.co."
+    yield f"```sh\ncapsteer caption photo.jpg --model MODEL{' --box 10,20,200,180' * card.model.points}\n```"
+    yield from map(markdown_text, _needs(card))
+    signals = Controls.from_settings(card.annotate, card.model.controls).signals
+    if rows := [[signal.name, ", ".join(map(str, signal.levels))] for signal in signals]:
+        yield "Steer it with `--words`, `--tense` or `--level SIGNAL=LEVEL`."
+        yield _table(["signal", "levels"], rows)
+    yield "## Training"
+    yield from _training(card, history, model)
+    yield "## Scores"
+    yield from _scores(history, model)
+    yield "## Limits"
+    yield (
+        "It may name things that a photo does not show, and it repeats the habits and biases of its training "
+        "captions. Check a caption before you rely on it. The terms of its training data, and of the "
+        "pretrained networks that it reads, may reach to this model."
+    )
+
+
+def _needs(card: ModelCard) -> Iterator[str]:
+    """What another machine needs beyond the folder."""
+    for setting in sorted(card.features.deciding() & {"weights", "backbone", "config"}):
+        if (path := Path(getattr(card.features, setting))).is_absolute():
+            yield f"It needs {path.name}, which is not included. Name it with --set features.{setting}=PATH."
+    if not card.features.detector_entry.finds_regions:
+        yield "Its features were imported. Name their detector with --set features.detector=NAME."
+    for source in (card.model.architecture, *card.annotate.extra_signals):
+        if is_pinned(source):
+            yield f"It runs {CODE}/{source}.py. Read that file, and allow it with: capsteer trust FILE"
+        elif source in card.annotate.extra_signals:
+            yield f"It needs the package that provides the signal {source}."
+
+
+def _training(card: ModelCard, history: History, model: Path) -> Iterator[str]:
+    if card.trained_on:
+        yield markdown_text(f"It is or comes from a model that was trained on {card.trained_on}")
+    if not (manifest := history.manifests.get(model)):
+        yield "Its folder has no further record of its training."
+        return
+    lineage = [history.manifests[folder] for folder in history.lineage(model)]
+    recipe = manifest.get("recipe", {})
+    dataset = recipe.get("report", {}).get("dataset") or Path(Origin.of(manifest).data).name
+    dataset = dataset or ("generated scenes" if "scenes" in recipe else "not recorded")
+    counts = next((each["counts"] for each in lineage if each["stage"] == "corpus"), {})
+    sizes = "".join(f", {count:,} {name}" for name, count in counts.items())
+    stages = ", then ".join(each["stage"] for each in lineage if each["stage"] in MODEL_STAGES)
+    yield markdown_text(
+        f"Data set: {dataset}{sizes}. Stages: {stages}. These settings differ from the defaults:"
+    )
+    settings = history.settings(model)
+    rows = [
+        [key, value_text(settings, key)]
+        for key, value in settings.items()
+        if value != DEFAULT_VALUES.get(key)
+    ]
+    yield _table(["setting", "value"], [row for row in rows if not Path(row[1]).is_absolute()])
+
+
+def _scores(history: History, model: Path) -> Iterator[str]:
+    rows = []
+    for folder in evaluations_of(history, model):
+        metrics: dict = dict(read_metrics(folder))
+        beam = history.settings(folder).get("predict.beam", "?")
+        data = Path(Origin.of(history.manifests[folder]).data).name
+        task = f"{metrics['photos']:,} {metrics['split']} photos{data and ' of '}{data}, beam {beam}"
+        task += ", strict" if metrics["strict"] else ""
+        rows.append([task, *(f"{metrics[name]:.1f}" if name in metrics else "" for name in SCORES)])
+    if not rows:
+        yield "No evaluation is on record."
+        return
+    columns = [column for column in zip(["on", *map(heading, SCORES)], *rows, strict=True) if any(column[1:])]
+    header, *cells = map(list, zip(*columns, strict=True))
+    yield "All are times 100. Control precision is the share of captions that meet every level asked for."
+    yield _table(header, cells)
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return to_markdown(Table("", "", header, rows)).rstrip()

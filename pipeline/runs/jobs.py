@@ -1,0 +1,94 @@
+"""The job that tests a model which is already trained, and which the recipe's own stages may not lead to."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from capsteer.annotate.annotations import read_scheme
+from capsteer.extract.settings import FeatureSettings
+from capsteer.pipeline import building
+from capsteer.pipeline.cache import store
+from capsteer.pipeline.cache.origins import Origin
+from capsteer.pipeline.cache.revisions import REVISIONS, as_loaded, pinned
+from capsteer.pipeline.job import Job, JobOptions
+from capsteer.pipeline.recipes.loader import Values, recipe_identity, stored_values
+from capsteer.pipeline.runs.history import history_of
+from capsteer.pipeline.runs.locate import locate_model
+from capsteer.pipeline.runs.names import find_run
+from capsteer.pipeline.stages.models import MODEL_STAGES
+
+if TYPE_CHECKING:
+    from capsteer.train.model_card import ModelCard
+
+# A trained model makes these sections and keys of a recipe idle.
+TRAINING = ("model", "pointer", *MODEL_STAGES, "predict.model", "report.models", "report.seeds")
+
+
+def folder_of_model(options: JobOptions, model: str) -> Path:
+    """The folder of a model, in any of the forms that --model takes. A stage's must be up to date."""
+    if model in MODEL_STAGES:
+        return building.finished_folder(options.job, model)
+    return locate_model(model, options.work_folder)
+
+
+def features_of(model: Path) -> FeatureSettings | None:
+    """A model's own settings with the weights that it was trained on, if its work folder has recorded any."""
+    work = history_of(model).work
+    if not (work / REVISIONS).is_file():
+        return None
+    from capsteer.train.model_card import ModelCard
+
+    return as_loaded(ModelCard.load(model).features, work)
+
+
+def job_for(options: JobOptions, model: str) -> Job:
+    """The job whose graph tests this model, under the label `model`.
+
+    A model that recorded its recipe and data is tested with those, unless the options name others. Either
+    way it gets the features and the levels that it was trained on, since it can read no others.
+    """
+    if model in MODEL_STAGES:
+        return options.job
+    from capsteer.train.model_card import ModelCard
+
+    folder = locate_model(model, options.work_folder)
+    card = ModelCard.load(folder)
+    values, origin = _recipe_for(options, model, folder)
+    values = {key: value for key, value in values.items() if not {key, key.partition(".")[0]} & set(TRAINING)}
+    as_written = options.job_of(values | {"model.controls": ([], model)}, origin, is_pinned=True)
+    job = options.job_of(values | _own_values(card, folder), origin, is_pinned=True)
+    # Settings such as length_edges=auto have another key than the levels that they gave.
+    same = replace(job, recipe=job.recipe.model_copy(update={"annotate": as_written.recipe.annotate}))
+    if same.recipe != job.recipe:
+        step = building.plan(same, ["annotate"])["annotate"]
+        if step.folder and step.manifest and read_scheme(step.folder) == card.annotate:
+            job = same
+    return replace(job, given_models={model: folder})
+
+
+def _recipe_for(options: JobOptions, model: str, folder: Path) -> tuple[Values, Origin]:
+    """The recipe of the run or of the model's manifest, unless there is none or the options name another."""
+    manifest = store.read_manifest(folder) or {}
+    if run := find_run(options.work_folder, model):
+        sections, origin = run.recipe, run.origin
+    else:
+        sections, origin = manifest.get("recipe", {}), Origin.of(manifest)
+    if sections and (not options.names_recipe or recipe_identity(options.recipe) == origin.recipe):
+        return stored_values(sections, f"The recipe of {model}"), origin
+    return options.recipe_values()[:2]
+
+
+def _own_values(card: "ModelCard", folder: Path) -> Values:
+    """The settings that prepare a model's inputs."""
+    features = pinned(card.features, history_of(folder).work)
+    sections = {
+        "corpus": {"signal_columns": list(card.annotate.column_levels)},
+        "features": features.model_dump(include=features.deciding() | {"source", "pixel_statistics"}),
+        "annotate": card.annotate.model_dump(),
+        "model": {"controls": []},
+        card.model.section: card.model.model_dump(exclude={"base", "revision"}),
+        "predict": {"model": "train-pointer" if card.model.points else "train-xe"},
+    }
+    values = stored_values(sections, str(folder))
+    del values["description"]
+    return values

@@ -1,0 +1,102 @@
+"""Named runs. Each is a file WORK/runs/NAME.json, which pins a result together with its resolved recipe."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from capsteer.common.errors import UserError, suggest
+from capsteer.common.io.files import read_document, real_path, write_document
+from capsteer.common.settings import Settings
+from capsteer.pipeline.cache.origins import Origin
+from capsteer.train.settings import STARTER, ModelStage
+
+RUNS = "runs"
+NAME = re.compile(r"\w[\w.,=+-]*")
+MOST_BYTES = 200  # of a name; file systems allow 255
+
+
+class NamedRun(Settings):
+    """The content of a run's file. Its folders are relative to the work folder, if they lie in it."""
+
+    name: str
+    stage: str
+    result: str
+    model: str = ""  # the folder of the model that it is or tests
+    needs: list[str]  # the folders of the result, and of all that it was built from
+    origin: Origin
+    recipe: dict[str, Any]  # every setting, by section
+
+
+def check_name(name: str) -> None:
+    """Refuse a name that no file can have, or that `--model` would take for something else."""
+    if not _is_name(name):
+        raise UserError(
+            f"--name {name}: use up to {MOST_BYTES} letters, digits and signs of _ . , = + -, and start with "
+            "a letter or a digit."
+        )
+    if name in (*get_args(ModelStage), STARTER):
+        raise UserError(f"--name {name}: --model knows that name already. Choose another.")
+
+
+def find_run(work: Path, name: str) -> NamedRun | None:
+    """The run of that name, if the work folder has one."""
+    path = _file(work, name)
+    if not (_is_name(name) and os.path.isfile(path)):  # noqa: PTH113 (this one raises nothing)
+        return None
+    try:
+        return NamedRun.model_validate(read_document(path) | {"name": name})
+    except ValidationError:
+        raise UserError(f"{path} is damaged. Restore it, or delete it and name the run again.") from None
+
+
+def named_runs(work: Path) -> list[NamedRun]:
+    """All runs of the work folder, in the order of their names."""
+    return list(filter(None, (find_run(work, name) for name in run_names(work))))
+
+
+def run_names(work: Path) -> list[str]:
+    return sorted(path.stem for path in (work / RUNS).glob("[!.]*.json"))
+
+
+def is_free(work: Path, name: str, result: Path | None, model: Path | None = None) -> bool:
+    """Whether the name is unused, or already stands for this result. Two models may share an evaluation."""
+    run = find_run(work, name)
+    return run is None or (
+        work / run.result == result and (not model or real_path(work / run.model) == real_path(model))
+    )
+
+
+def check_free(work: Path, name: str, result: Path | None, model: Path | None = None) -> None:
+    """Refuse to move a name to another result, since `gc` could then take the one that it pins."""
+    check_name(name)
+    if not is_free(work, name, result, model):
+        raise UserError(
+            f"--name {name}: another result has that name. Choose a new one, or free it with "
+            f"`capsteer runs --forget {name}`."
+        )
+
+
+def save_run(work: Path, run: NamedRun) -> None:
+    """Pin a run under its name."""
+    check_free(work, run.name, work / run.result, work / run.model if run.model else None)
+    (work / RUNS).mkdir(exist_ok=True)
+    write_document(_file(work, run.name), run.model_dump(exclude={"name"}))
+
+
+def forget(work: Path, name: str) -> None:
+    """Delete a name. Its results stay until `gc` takes them."""
+    if name not in run_names(work):
+        advice = suggest(name, run_names(work)) if run_names(work) else "Check --work."
+        raise UserError(f"{work} has no run '{name}'. {advice}")
+    _file(work, name).unlink()
+
+
+def _is_name(name: str) -> bool:
+    return bool(NAME.fullmatch(name)) and len(name.encode()) <= MOST_BYTES
+
+
+def _file(work: Path, name: str) -> Path:
+    return work / RUNS / f"{name}.json"
