@@ -80,7 +80,7 @@ endif
 PACKAGES = sed -n '/^dependencies:/,$$s/^  - //p' environment.yml | tr -d ' '
 # conda offers CUDA builds only where it sees a driver, or is told of one.
 INSTALL = $(if $(FOR_CUDA),CONDA_OVERRIDE_CUDA=$(call quote,$(FOR_CUDA))) xargs \
-	$(call quote,$(CONDA)) $(if $(wildcard $(VENV)/conda-meta),install,create) --yes --quiet \
+	$(foreach word,$(CONDA),$(call quote,$(word))) $(if $(wildcard $(VENV)/conda-meta),install,create) --yes --quiet \
 	--prefix $(call quote,$(PREFIX)) --override-channels --channel conda-forge
 INSTALL_FOR_GPU = $(PACKAGES) | $(INSTALL) $(CUDA_BUILDS) || { \
 	echo "warning: conda gave no CUDA build of detectron2, which only features.detector=detectron2 needs. pip installs PyTorch instead." >&2; \

@@ -46,7 +46,7 @@ def plain_failures() -> Iterator[None]:
         if not "\udc80" <= error.object[error.start] <= "\udcff":  # how Python holds a name's stray byte
             raise
         before = re.split(r'["\n]', error.object[: error.start])[-1]
-        after = re.split(r'["\n]', error.object[error.start :])[0]
+        after = re.split(r'["\n/]', error.object[error.start :])[0]
         name = os.fsencode(before[-200:] + after[:200]).decode(errors="backslashreplace")
         raise UserError(
             f"The name {name} is not UTF-8. Rename it, for example with `convmv -f latin1 -t utf8`."

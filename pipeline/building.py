@@ -1,20 +1,42 @@
 """Building or planning a job's stages, by the names that users give them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from capsteer.common.errors import UserError, plain_failures, suggest
 from capsteer.pipeline.cache.revisions import record_revisions
 from capsteer.pipeline.cache.runner import Runner, Step
-from capsteer.pipeline.cache.stage import Graph
+from capsteer.pipeline.cache.stage import Folders, Graph
 from capsteer.pipeline.job import Job, JobOptions
 from capsteer.pipeline.runs.missing import missing_result
+from capsteer.pipeline.stages.compare import Tested
 from capsteer.pipeline.stages.features import FEATURE_CACHE
 from capsteer.pipeline.stages.models import MODEL_STAGES, PER_MODEL_STAGES, per_model
 from capsteer.pipeline.stages.registry import stage_graph
+
+Walk = Callable[..., dict[str, Step]]  # `build` or `plan`
+
+
+@dataclass
+class Walked:
+    """The steps of a command's jobs, and the labels of the results that it asked for."""
+
+    steps: dict[str, Step] = field(default_factory=dict)
+    targets: dict[str, Job] = field(default_factory=dict)  # each with its job
+    rows: dict[str, Tested] = field(default_factory=dict)  # of a comparison, by label
+
+    @property
+    def folders(self) -> Folders:
+        return {label: step.folder for label, step in self.steps.items() if step.folder}
+
+    def add(self, steps: Mapping[str, Step], model: str) -> None:
+        """Add one job's steps. Where an earlier job has another result under a label, the model is named."""
+        for label, step in steps.items():
+            if self.steps.setdefault(label, step).folder != step.folder:
+                self.steps[f"{label} for {model}"] = replace(step, label=f"{label} for {model}")
 
 
 def with_report_of(job: Job, models: Sequence[str]) -> Job:

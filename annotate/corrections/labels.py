@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,8 @@ from capsteer.annotate.tables.cells import column_key
 from capsteer.common.errors import UserError, suggest
 from capsteer.common.io.tables import read_table
 from capsteer.common.photos.names import NameRule, PhotoNames
+
+MISSPELT = 0.75  # a column that is this much like a known one is refused, and any other is left unread
 
 
 def correct_labels(
@@ -53,6 +56,9 @@ def correct_labels(
         "captions_dropped": edits["dropped"],
         "labels_changed": int((labels != before).sum()),
         "stale_rows": stale,
+        "unread_columns": sorted(
+            {name for row in corrections for name in row.labels} - set(map(column_key, controls.names))
+        ),
     }
 
 
@@ -65,8 +71,9 @@ def _levels(correction: Correction, controls: Controls) -> Iterator[tuple[int, i
                 f"{correction.place}: the length is counted. Correct the caption, under {NEW_CAPTION}."
             )
         if name not in signals:
-            advice = suggest(name, [*signals, NEW_CAPTION, DROP, "note"])
-            raise UserError(f"{correction.place}: the column '{name}' is no signal of this recipe. {advice}")
+            if meant := get_close_matches(name, [*signals, NEW_CAPTION, DROP], n=1, cutoff=MISSPELT):
+                raise UserError(f"{correction.place}: unknown column '{name}'. Did you mean '{meant[0]}'?")
+            continue
         levels = list(map(str, controls.signals[signals[name]].levels))
         folded = [level.casefold() for level in levels]
         if written.casefold() not in folded:

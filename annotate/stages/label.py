@@ -1,7 +1,7 @@
 """The annotate stage: levels, chunks and statistics."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,6 @@ from capsteer.annotate.chunks.end_tags import count_end_tags, write_end_tags
 from capsteer.annotate.chunks.mentions import region_box_column
 from capsteer.annotate.corpus.notes import Notes
 from capsteer.annotate.corpus.records import IMAGES, LABELS
-from capsteer.annotate.corrections.labels import correct_labels
-from capsteer.annotate.corrections.table import Correction
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals.controls import Controls, Signal
 from capsteer.annotate.signals.custom import column_levels
@@ -36,14 +34,13 @@ from capsteer.common.console import progress
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import write_document
 from capsteer.common.io.tables import read_table, write_table
-from capsteer.common.photos.names import NameRule
 from capsteer.common.resources import collector_paused
 from capsteer.common.settings import SPLITS, Outcome
 
 # A level is too rare to learn when it has fewer training captions than both of these.
 RARE_SHARE = 0.01
 RARE_COUNT = 200
-STALE_ROWS_SHOWN = 10
+RARE = "levels have almost no training captions"
 WORDLESS = "captions that the tokeniser leaves empty"
 
 
@@ -55,13 +52,8 @@ def annotate_corpus(
     counted: Path,
     out: Path,
     cluster: Cluster = EMBEDDED,
-    corrections: Sequence[Correction] = (),
-    names: NameRule = "auto",
 ) -> Outcome:
-    """Give the tagged captions their levels and chunks, and write them into `out` with their statistics.
-
-    `names` is the rule by which the photos of the `corrections` are matched.
-    """
+    """Give the tagged captions their levels and chunks, and write them into `out` with their statistics."""
     notes = Notes.load(corpus)
     vocabulary = stored.read_vocabulary(counted)
     table = _with_splits(read_table(tagged / TAGS), read_table(corpus / IMAGES), notes)
@@ -77,15 +69,9 @@ def annotate_corpus(
         labels = np.concatenate(_by_parts(pool, partial(_label, settings), table, "labelling captions"))
         for name, levels in from_columns.items():
             labels[:, controls.names.index(name)] = levels
-        corrected = None
-        if corrections:
-            corrected = correct_labels(labels, table["caption_id"], controls, corrections, corpus, names)
-            _warn_of_stale_rows(corrected["stale_rows"], notes)
-        table, histograms = _with_levels(table, labels, controls, notes)
+        table, histograms = with_levels(table, labels, controls, notes)
         table = _with_chunks(table, settings, corpus, pool)
     statistics = _statistics(table, vocabulary, histograms, chunker_scores, notes)
-    if corrected:
-        statistics["corrections"] = corrected
 
     write_table(out / stored.ANNOTATIONS, table)
     for name in (stored.VOCABULARY, stored.FREQUENCIES):  # so that one folder has all that training reads
@@ -113,13 +99,6 @@ def _with_own_levels(
     signals = Controls.from_settings(settings, extra).signals
     own = {name: list(map(str, signal.levels)) for name, signal in zip(extra, signals, strict=True)}
     return settings.model_copy(update={"column_levels": levels, "signal_levels": own}), numbers
-
-
-def _warn_of_stale_rows(rows: Sequence[str], notes: Notes) -> None:
-    if rows:
-        rest = f"\n  {stored.STATISTICS} lists them all." if len(rows) > STALE_ROWS_SHOWN else ""
-        listed = "".join(f"\n  {row}" for row in rows[:STALE_ROWS_SHOWN])
-        notes.warn(f"These corrections no longer apply. Update or delete them.{listed}{rest}")
 
 
 def _score_chunker(table: pa.Table, settings: AnnotateSettings) -> dict[str, dict[str, float]] | None:
@@ -194,7 +173,7 @@ def _chunk(settings: AnnotateSettings, captions: pa.RecordBatch) -> pa.Array:
     return pa.array(map(load_chunker(settings.tagger), *tokens_and_tags(captions)), POSITIONS)
 
 
-def _with_levels(
+def with_levels(
     table: pa.Table, labels: np.ndarray, controls: Controls, notes: Notes
 ) -> tuple[pa.Table, dict[str, dict[str, int]]]:
     """The table with a column for each signal, and the number of captions by signal and level."""
@@ -217,7 +196,7 @@ def _warn_of_rare_levels(signal: Signal, counts: np.ndarray, notes: Notes) -> No
     remedy = "Add such captions"
     if signal.name == "length":
         remedy += ", or change annotate.length_edges"
-    notes.warn(f"These {signal.name} levels have almost no training captions: {', '.join(rare)}. {remedy}.")
+    notes.warn(f"These {signal.name} {RARE}: {', '.join(rare)}. {remedy}.")
 
 
 def _with_chunks(table: pa.Table, settings: AnnotateSettings, corpus: Path, pool: Pool) -> pa.Table:

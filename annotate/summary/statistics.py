@@ -38,6 +38,7 @@ class Corrected(TypedDict):
     captions_dropped: int
     labels_changed: int
     stale_rows: list[str]  # those that no longer apply, each with its place and the reason
+    unread_columns: list[str]  # those that are no signal of the recipe
 
 
 class Statistics(TypedDict):

@@ -68,16 +68,21 @@ def load_class(pinned: str) -> Any:
 def copy_code(names: Iterable[str], folder: Path) -> None:
     """Put the files of those names that are pinned into a model's folder, so that they travel with it."""
     for name in filter(is_pinned, names):
-        _write(folder / CODE / f"{name}.py", _trusted_file(name.partition("@")[2]).read_bytes())
+        _write(folder / CODE / f"{name}.py", _checked_file(*name.split("@")).read_bytes())
 
 
-def _load_module(name: str, digest: str) -> ModuleType:
+def _checked_file(name: str, digest: str) -> Path:
     path = _trusted_file(digest)
     if not path.is_file():
         raise UserError(
             f"{name} is code that has not been trusted on this machine. Read {CODE}/{name}@{digest}.py in "
             "the model's folder, and then allow it to run with `capsteer trust FILE`."
         )
+    return path
+
+
+def _load_module(name: str, digest: str) -> ModuleType:
+    path = _checked_file(name, digest)
     module_name = f"capsteer_user_code_{digest}"
     if module_name not in sys.modules:
         spec = spec_from_file_location(module_name, path)

@@ -103,7 +103,13 @@ def write_report(
 def _differences(models: Sequence[ReportRow], differences: Mapping[str, Sequence[str]]) -> Table:
     rows = [[key, *values] for key, values in differences.items()]
     header = ["setting", *(model.name for model in models)]
-    return Table("differences", "What differs", header, rows, "All other settings are the same.")
+    return Table(
+        "differences",
+        "What differs",
+        header,
+        rows,
+        "A setting is left out where only one of the models has it, or has recorded it.",
+    )
 
 
 def _unlike_references(models: Sequence[ReportRow]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from capsteer.common.errors import UserError, some_of
+from capsteer.common.io.files import real_path
 from capsteer.common.io.locks import if_idle
 from capsteer.extract.stage.fingerprint import fingerprint
 from capsteer.pipeline import building
@@ -17,7 +18,9 @@ from capsteer.pipeline.job import Job
 from capsteer.pipeline.runs.history import History
 from capsteer.pipeline.runs.names import named_runs
 from capsteer.pipeline.stages.features import BOX_FEATURES, FEATURE_CACHE, can_pool_boxes
+from capsteer.pipeline.stages.models import MODEL_STAGES
 from capsteer.pipeline.stages.registry import STAGE_NAMES, stage_graph
+from capsteer.train.settings import model_folder
 
 TEMPORARY = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 CACHE_FILE = re.compile(rf"[0-9a-f]{{20}}\.(h5|parquet)|labels\.json|{TEMPORARY.pattern}")
@@ -143,12 +146,19 @@ def _among_results(job: Job, results: list[Path]) -> Iterator[Garbage]:
     needed |= {
         store.private_folder(s.folder) for s in steps if s.folder and store.forced_mark(s.folder).exists()
     }
+    named = _models_of_recipe(job)
     # A stage that waits for another has no key yet, so its results may all still be current.
     waiting = [graph[step.label] for step in steps if not step.folder]
 
     for folder in results:
         manifest = store.read_manifest(folder)
-        if folder in needed or folder.is_symlink() or not manifest or not _is_own(folder, manifest):
+        if (
+            folder in needed
+            or real_path(folder) in named
+            or folder.is_symlink()
+            or not manifest
+            or not _is_own(folder, manifest)
+        ):
             continue
         if not any(_may_use(stage, manifest) for stage in waiting):
             yield Garbage(folder, "other settings or inputs", folder, _foreign(folder))
@@ -161,6 +171,13 @@ def _among_results(job: Job, results: list[Path]) -> Iterator[Garbage]:
                 continue
             if match[2] == "replaced" or not (resumable or folder in needed):
                 yield Garbage(folder, "unfinished", folder.with_name(match[1]), _foreign(folder))
+
+
+def _models_of_recipe(job: Job) -> set[Path]:
+    """The model folders that the recipe starts from or tests, which another recipe may have built."""
+    recipe = job.recipe
+    starts = filter(None, (recipe.section(stage).start_folder for stage in MODEL_STAGES))
+    return set(map(real_path, [*starts, *map(model_folder, [recipe.predict.model, *recipe.report.models])]))
 
 
 def _check_has_results(job: Job, results: list[Path]) -> None:

@@ -20,12 +20,12 @@ from capsteer.common.errors import UserError, suggest
 from capsteer.common.io.files import expand_home
 from capsteer.common.io.text import decode
 from capsteer.pipeline import building
+from capsteer.pipeline.building import Walked
 from capsteer.pipeline.cli.options import AsJson, Data, Overrides, RecipeOption, Work
 from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 from capsteer.pipeline.runs.names import find_run
-from capsteer.pipeline.runs.targets import Walked
 from capsteer.pipeline.stages.photos import peer_imgids
 
 TaggerOption = Annotated[str, Option(metavar="NAME", help="Tag parts of speech with spacy or textblob.")]
@@ -114,7 +114,7 @@ def _annotations(given: Path, work: Path) -> Path:
     work = expand_home(work).absolute()
     if (given / ANNOTATIONS).is_file() or not (run := find_run(work, str(given))):
         return given
-    return next((work / name for name in run.needs if Path(name).parent.name == "annotate"), given)
+    return next((work / name for name in run.needs[::-1] if Path(name).parent.name == "annotate"), given)
 
 
 def _print_records(records: list[dict[str, object]], as_json: bool) -> None:

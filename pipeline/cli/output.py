@@ -19,8 +19,8 @@ from capsteer.evaluate.artifacts import (
     read_request,
     unlabelled_note,
 )
+from capsteer.pipeline.building import Walked
 from capsteer.pipeline.cache.runner import Step
-from capsteer.pipeline.runs.targets import Walked
 from capsteer.pipeline.stages.compare import COMPARE
 from capsteer.pipeline.stages.showcase import SHOWCASE, read_showcase
 

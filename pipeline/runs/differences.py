@@ -1,6 +1,6 @@
 """The settings in which models differ, and labels that say so."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from capsteer.annotate.annotations import ANNOTATIONS
@@ -23,13 +23,13 @@ def described(history: History, model: Path) -> Values:
 def differing(rows: Sequence[Values]) -> list[str]:
     """The keys that two of the rows have with different values. Digests count only where they must."""
     keys = dict.fromkeys(key for row in rows for key in row)
-    found = [key for key in keys if len({repr(row[key]) for row in rows if key in row}) > 1]
-    settings = [key for key in found if key not in CONTENTS]
+    found = [key for key in keys if len({value_text(row, key) for row in rows if key in row}) > 1]
 
-    def distinct(keys: Sequence[str]) -> int:
-        return len({repr([row.get(key) for key in keys]) for row in rows})
+    def distinct(keys: Collection[str]) -> int:
+        return len({tuple(value_text(row, key) for key in keys) for row in rows})
 
-    return found if distinct(found) > distinct(settings) else settings
+    needs_digests = distinct(keys) > distinct(keys.keys() - CONTENTS.keys())
+    return [key for key in found if needs_digests or key not in CONTENTS]
 
 
 def short_keys(keys: Sequence[str]) -> dict[str, str]:

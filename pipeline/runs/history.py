@@ -11,11 +11,14 @@ from typing import Any
 
 from capsteer.common.io.files import read_document
 from capsteer.pipeline.cache import store
-from capsteer.pipeline.recipes.schema import DEFAULT_VALUES
+from capsteer.pipeline.recipes.schema import DEFAULT_VALUES, by_key
 from capsteer.train.settings import MODEL_CARD, WEIGHTS
 
 Values = dict[str, Any]  # by "section.key"
 START = f"the start's {WEIGHTS}"  # the input of a stage that starts from a model folder
+# Manifests hold these only as digests, and model.json by name.
+NETWORKS = ("features.weights", "features.backbone", "model.base", "model.revision")
+IDLE = ("features.source", "features.batch_photos", "features.save_seconds")  # model.json has them too
 
 
 class History:
@@ -72,12 +75,10 @@ class History:
     def model_settings(self, model: Path) -> Values:
         """The settings behind a model, also one that is no result of this folder."""
         card = read_document(model / MODEL_CARD)
-        values = self.settings(model) or {
-            f"{section}.{key}": value
-            for section in ("features", "annotate", "model")
-            for key, value in card[section].items()
-        }
-        values |= {f"features.{key}": card["features"][key] for key in ("weights", "backbone")}
+        section = "pointer" if "average_pooled" in card["model"] else "model"
+        stored = by_key({"features": card["features"], "annotate": card["annotate"], section: card["model"]})
+        values = self.settings(model) or {key: value for key, value in stored.items() if key not in IDLE}
+        values |= {key: stored[key] for key in NETWORKS if key in stored}
         # An older result lacks the settings that were added later, and ran at their defaults.
         sections = {key.partition(".")[0] for key in values}
         return {

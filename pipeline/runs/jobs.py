@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from capsteer.annotate.annotations import read_scheme
+from capsteer.common.io.files import real_path
 from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline import building
 from capsteer.pipeline.cache import store
@@ -73,6 +74,8 @@ def _recipe_for(options: JobOptions, model: str, folder: Path) -> tuple[Values, 
         sections, origin = run.recipe, run.origin
     else:
         sections, origin = manifest.get("recipe", {}), Origin.of(manifest)
+        if not real_path(folder).is_relative_to(real_path(options.work_folder)):
+            sections.pop("evaluate", None)  # it names programs, and the folder may be a stranger's
     if sections and (not options.names_recipe or recipe_identity(options.recipe) == origin.recipe):
         return stored_values(sections, f"The recipe of {model}"), origin
     return options.recipe_values()[:2]

@@ -22,8 +22,8 @@ def missing_result(job: Job, target: str, steps: Mapping[str, Step]) -> UserErro
     stage, _, model = target.partition(" ")
     command = shlex.join(["capsteer", stage, *(["--model", model] if model else [])])
     return UserError(
-        f"{job.work} has no up-to-date result of {target}. {_why(job, target, steps)}"
-        f"Run `{command}` with the same options to build it."
+        f"{job.work} has no up-to-date result of {target}. Run `{command}` with the same options first. "
+        f"{_why(job, target, steps)}".rstrip()
     )
 
 

@@ -9,13 +9,16 @@ from capsteer.common.console import say
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import value_digest
 from capsteer.pipeline import building
+from capsteer.pipeline.building import Walked
 from capsteer.pipeline.cache.stage import Folders, in_order
 from capsteer.pipeline.job import Job, JobOptions
 from capsteer.pipeline.recipes.loader import known_key, split_items
+from capsteer.pipeline.runs.comparison import check_comparable, compare_jobs
 from capsteer.pipeline.runs.differences import short_keys, value_text
 from capsteer.pipeline.runs.jobs import job_for
 from capsteer.pipeline.runs.names import MOST_BYTES, check_name, is_free
-from capsteer.pipeline.runs.targets import Walked, compare_jobs, pin
+from capsteer.pipeline.runs.targets import pin
+from capsteer.pipeline.stages.compare import COMPARE
 from capsteer.pipeline.stages.models import MODEL_STAGES, lineage, per_model
 from capsteer.pipeline.stages.registry import stage_graph
 
@@ -43,6 +46,7 @@ def sweep_points(options: JobOptions, axes: Sequence[str], models: Sequence[str]
             point = job_for(changed, model), model
             if points.setdefault(name, point) != point:  # two values differ only in what a name cannot hold
                 points[f"{name}-{len(points) + 1}"] = point
+    check_comparable(job for job, _ in points.values())
     _check_used(points, list(grid))
     return points
 
@@ -50,6 +54,7 @@ def sweep_points(options: JobOptions, axes: Sequence[str], models: Sequence[str]
 def run_sweep(points: Points) -> Walked:
     """Build and name each point in turn, so that a stop loses no finished one, and then compare them."""
     named: Points = {}
+    needs: dict[str, Folders] = {}
     for number, (wanted, (job, model)) in enumerate(points.items(), 1):
         say(f"\nPoint {number} of {len(points)}: {wanted}")
         target = per_model("evaluate", model)
@@ -58,9 +63,12 @@ def run_sweep(points: Points) -> Walked:
         names = (f"{wanted}-{n}" if n > 1 else wanted for n in count(1))
         name = next(name for name in names if _may_take(name, job, model, folders))
         pin(name, job, target, folders)
-        named[name] = job, model
+        named[name], needs[name] = (job, model), folders
     say("\nComparing")
-    return compare_jobs(named, building.build)
+    compared = compare_jobs(named, building.build)
+    for name, (job, model) in named.items():  # so that `gc` keeps the report with its runs
+        pin(name, job, per_model("evaluate", model), {**needs[name], COMPARE: compared.folders[COMPARE]})
+    return compared
 
 
 def _may_take(name: str, job: Job, model: str, folders: Folders) -> bool:

@@ -1,46 +1,20 @@
 """Building or planning what a command asks for, which takes a job for each model that is no stage."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
 from pathlib import Path
 
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import real_path
 from capsteer.pipeline import building
-from capsteer.pipeline.cache.origins import Origin
-from capsteer.pipeline.cache.runner import Step
+from capsteer.pipeline.building import Walk, Walked
 from capsteer.pipeline.cache.stage import Folders
 from capsteer.pipeline.job import Job, JobOptions
-from capsteer.pipeline.runs import differences
-from capsteer.pipeline.runs.history import Values, history_of
+from capsteer.pipeline.runs.comparison import compare
 from capsteer.pipeline.runs.jobs import job_for
 from capsteer.pipeline.runs.names import NamedRun, check_free, check_name, find_run, save_run
-from capsteer.pipeline.stages.compare import COMPARE, Tested, compare_stage
-from capsteer.pipeline.stages.models import MODEL_STAGES, PER_MODEL_STAGES, ModelStages, per_model
-from capsteer.pipeline.stages.registry import stage_graph
-from capsteer.pipeline.stages.report import data_remarks, report_models
+from capsteer.pipeline.stages.models import MODEL_STAGES, PER_MODEL_STAGES, per_model
+from capsteer.pipeline.stages.report import report_models
 from capsteer.pipeline.stages.showcase import SHOWCASE
-
-Walk = Callable[..., dict[str, Step]]  # `building.build` or `building.plan`
-
-
-@dataclass
-class Walked:
-    """The steps of a command's jobs, and the labels of the results that it asked for."""
-
-    steps: dict[str, Step] = field(default_factory=dict)
-    targets: dict[str, Job] = field(default_factory=dict)  # each with its job
-    rows: dict[str, Tested] = field(default_factory=dict)  # of a comparison, by label
-
-    @property
-    def folders(self) -> Folders:
-        return {label: step.folder for label, step in self.steps.items() if step.folder}
-
-    def add(self, steps: Mapping[str, Step], model: str) -> None:
-        """Add one job's steps. Where an earlier job has another result under a label, the model is named."""
-        for label, step in steps.items():
-            if self.steps.setdefault(label, step).folder != step.folder:
-                self.steps[f"{label} for {model}"] = replace(step, label=f"{label} for {model}")
 
 
 def walk_stage(
@@ -69,43 +43,6 @@ def walk_stage(
     targets = building.targets_of(job, "report" if is_report else stage)
     further = [SHOWCASE] if stage == "demo" and job.recipe.scenes else []
     return Walked(walk(job, [*targets, *further], force), dict.fromkeys(targets, job))
-
-
-def compare(options: JobOptions, models: Sequence[str], walk: Walk, force: bool = False) -> Walked:
-    """Test the models where that is still to do, and report on them together."""
-    jobs = {_short_name(model, models): (job_for(options, model), model) for model in models}
-    return compare_jobs(jobs, walk, force)
-
-
-def compare_jobs(jobs: Mapping[str, tuple[Job, str]], walk: Walk, force: bool = False) -> Walked:
-    """The comparison of one model of each job, by the name of its row. `force` is for the report alone."""
-    walked = Walked()
-    tested = {}
-    if any(job.recipe.report.seeds for job, _ in jobs.values()):
-        raise UserError(
-            "report.seeds is for a report on one recipe's stages. Empty it with --set report.seeds=, and "
-            "compare seeds with `capsteer sweep train-xe.seed=0,1,2`."
-        )
-    for name, (job, model) in jobs.items():
-        baseline = ModelStages(job, job.recipe).baseline(model)
-        graph = stage_graph(job) | baseline
-        steps = walk(job, [per_model("evaluate", model), *baseline], graph=graph)
-        walked.add(steps, name)
-        if all(step.manifest for step in steps.values()):
-            folders = Walked(steps).folders
-            tested[name] = Tested(job, model, next(iter(baseline)), folders, data_remarks(graph, folders))
-
-    job = next(iter(jobs.values()))[0]
-    walked.targets[COMPARE] = job
-    if len(tested) < len(jobs):
-        walked.steps[COMPARE] = Step(COMPARE, "waits", "runs when every model is evaluated")
-        return walked
-    settings = {name: _settings(row) for name, row in tested.items()}
-    walked.rows = dict(zip(differences.labels(settings), tested.values(), strict=True))
-    keys = differences.differing(list(settings.values()))
-    table = {key: [differences.value_text(row, key) for row in settings.values()] for key in keys}
-    walked.steps |= walk(job, [COMPARE], force, graph={COMPARE: compare_stage(walked.rows, table)})
-    return walked
 
 
 def build_stage(
@@ -154,26 +91,3 @@ def pin(name: str, job: Job, target: str, folders: Folders) -> None:
         recipe=recipe.resolved(),
     )
     save_run(job.work, run)
-
-
-def _short_name(model: str, models: Sequence[str]) -> str:
-    """A folder by its last two parts, such as train-xe/0123456789abcdef, unless that is ambiguous."""
-    names = {each: "/".join(Path(each).parts[-2:]) or each for each in models}
-    return names[model] if list(names.values()).count(names[model]) == 1 else model
-
-
-def _settings(row: Tested) -> Values:
-    """All that decides a row's scores. The plainest come first, since a label shows only a few."""
-    history = history_of(row.trained)
-    manifest = history.manifests.get(row.trained, {})
-    named = {
-        "data": row.job.dataset,
-        "recipe": Path(Origin.of(manifest).recipe).stem,
-        "stage": manifest.get("stage"),
-    }
-    graph = stage_graph(row.job)
-    testing = (graph[per_model(stage, row.model)].setting_values() for stage in PER_MODEL_STAGES)
-    settings = {key: value for key, value in named.items() if value} | differences.described(
-        history, row.trained
-    )
-    return settings | {key: value for values in testing for key, value in values.items()}

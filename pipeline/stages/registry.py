@@ -77,7 +77,7 @@ DECLARATIONS = [
     ),
     Declaration(
         "annotate",
-        _single(text.annotate_stage),
+        text.annotate_nodes,
         "Label lengths, tenses and chunks, and print a summary.",
         DATA,
         Uses.CLUSTER,

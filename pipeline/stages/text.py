@@ -1,9 +1,10 @@
 """The stages that generate captions, and that turn a corpus's captions into annotations."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from capsteer.annotate.annotations import FREQUENCIES, VOCABULARY
+from capsteer.annotate.annotations import ANNOTATIONS, FREQUENCIES, SCHEME, STATISTICS, VOCABULARY
 from capsteer.annotate.chunks.mentions import BOXES
 from capsteer.annotate.corpus.notes import NOTES
 from capsteer.annotate.corpus.records import CAPTIONS, IMAGES, LABELS
@@ -12,6 +13,7 @@ from capsteer.annotate.corrections.captions import read_edits
 from capsteer.annotate.corrections.table import corrections_of
 from capsteer.annotate.readers.registry import reader_for
 from capsteer.annotate.signals.controls import installed_digests
+from capsteer.annotate.stages.correct import correct_annotations
 from capsteer.annotate.stages.count import count_corpus
 from capsteer.annotate.stages.label import annotate_corpus
 from capsteer.annotate.stages.tag import TAGS, tag_corpus
@@ -20,6 +22,8 @@ from capsteer.common.io.files import value_digest
 from capsteer.common.settings import Outcome
 from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage
 from capsteer.pipeline.job import Job
+
+UNCORRECTED = "annotate before corrections"  # the label of that stage
 
 
 def scenes_nodes(job: Job, _: Graph) -> Graph:
@@ -63,30 +67,43 @@ def count_stage(job: Job) -> Stage:
     )
 
 
+def annotate_nodes(job: Job, _: Graph) -> Graph:
+    """The annotate stage. With corrections, it applies them to the result of one without."""
+    labelling = annotate_stage(job)
+    read = job.recipe.corpus
+    if not read.corrections:
+        return {"annotate": labelling}
+
+    def run(build: Build) -> Outcome:
+        corrections = corrections_of(read, job.data_folder(build.inputs))
+        inputs = build.inputs["corpus"], build.inputs[UNCORRECTED]
+        return correct_annotations(corrections, *inputs, build.out, read.list_names)
+
+    def outside(inputs: Folders) -> dict[str, str]:
+        path = corrections_file(read, job.data_folder(inputs))
+        assert path
+        return {
+            "corrections": value_digest([job.digests.of(path), read.list_names, read_edits(inputs["corpus"])])
+        }
+
+    files = [ANNOTATIONS, VOCABULARY, FREQUENCIES, SCHEME, STATISTICS]
+    reads = {**job.data_source(), "corpus": [IMAGES, CAPTIONS], UNCORRECTED: files}
+    correcting = replace(labelling, run=run, reads=reads, outside=outside, watches=True)
+    return {UNCORRECTED: replace(labelling, remarks=lambda *_: []), "annotate": correcting}
+
+
 def annotate_stage(job: Job) -> Stage:
     """The stage that gives each caption its levels and chunks."""
-    settings, read = job.recipe.annotate, job.recipe.corpus
+    settings = job.recipe.annotate
 
     def run(build: Build) -> Outcome:
         corpus, tagged, counted = (build.inputs[name] for name in ("corpus", "tag", "count"))
-        corrections = corrections_of(read, job.data_folder(build.inputs))
-        return annotate_corpus(
-            settings, corpus, tagged, counted, build.out, job.cluster, corrections, read.list_names
-        )
-
-    def outside(inputs: Folders) -> dict[str, str]:
-        digests = installed_digests(settings)
-        if path := corrections_file(read, job.data_folder(inputs)):
-            digests["corrections"] = value_digest(
-                [job.digests.of(path), read.list_names, read_edits(inputs["corpus"])]
-            )
-        return digests
+        return annotate_corpus(settings, corpus, tagged, counted, build.out, job.cluster)
 
     files = [IMAGES, NOTES]
-    files += [BOXES] if reader_for(read.format).has_boxes else []
-    files += [LABELS] if read.signal_columns else []
-    files += [CAPTIONS] if read.corrections else []
-    reads = {**job.data_source(), "corpus": files, "tag": [TAGS], "count": [VOCABULARY, FREQUENCIES]}
+    files += [BOXES] if reader_for(job.recipe.corpus.format).has_boxes else []
+    files += [LABELS] if job.recipe.corpus.signal_columns else []
+    reads = {"corpus": files, "tag": [TAGS], "count": [VOCABULARY, FREQUENCIES]}
 
     def remarks(_: Folders, folder: Path) -> list[str]:
         limit = job.recipe.pointer if job.recipe.predict.model == "train-pointer" else job.recipe.model
@@ -94,13 +111,7 @@ def annotate_stage(job: Job) -> Stage:
         found = partial(doubts, folder, f"{limit.section}.max_words", limit.max_words)
         return job.digests.remember(f"doubts {folder.name}", stamp, lambda: "\n".join(found())).splitlines()
 
-    return Stage(
-        "annotate",
-        2,
-        run,
-        {"annotate": settings},
-        reads=reads,
-        outside=outside,
-        remarks=remarks,
-        watches=True,
-    )
+    def outside(_: Folders) -> dict[str, str]:
+        return installed_digests(settings)
+
+    return Stage("annotate", 2, run, {"annotate": settings}, reads=reads, outside=outside, remarks=remarks)

@@ -25,7 +25,7 @@ from capsteer.pipeline.cli.options import (
 from capsteer.pipeline.cli.output import print_result, print_steps
 from capsteer.pipeline.job import DEFAULT_WORK, JobOptions
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
-from capsteer.pipeline.runs import targets
+from capsteer.pipeline.runs import comparison
 from capsteer.pipeline.runs.sweep import run_sweep, sweep_points
 
 
@@ -58,10 +58,10 @@ def compare(
         recipe, data, work, overrides or (), device, strict, Cluster(workers, scheduler), devices
     )
     if dry_run:
-        print_steps(targets.compare(options, named, building.plan, force).steps.values(), as_json)
+        print_steps(comparison.compare(options, named, building.plan, force).steps.values(), as_json)
         return
     with building.on_rank_zero(options):
-        walked = targets.compare(options, named, building.build, force)
+        walked = comparison.compare(options, named, building.build, force)
     print_result("compare", walked, as_json)
 
 
@@ -93,7 +93,7 @@ def sweep(
     )
     points = sweep_points(options, axes, models or (), name)
     if dry_run:
-        print_steps(targets.compare_jobs(points, building.plan).steps.values(), as_json)
+        print_steps(comparison.compare_jobs(points, building.plan).steps.values(), as_json)
         return
     with building.on_rank_zero(options):
         walked = run_sweep(points)

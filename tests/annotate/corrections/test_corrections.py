@@ -36,6 +36,7 @@ def test_a_corrected_label_tags_nothing_again_and_is_the_only_difference(annotat
     old = cli("annotate", *project.options).out.strip()
     result = annotate(HEADER + "3.png,a dog is running,,,ing,a slip\n")
     assert result.ran == ["annotate"]
+    assert json.loads((result.folder / "statistics.json").read_text())["levels"]["tense"]["be"] == 11
     assert result.rows["3.png#1"] == ("a dog is running", "ing")
     columns = json.loads(cli("diff", old, result.folder, "--json").out)["columns"]
     assert {name: column["changed"] for name, column in columns.items() if column["changed"]} == {"tense": 1}
@@ -67,6 +68,12 @@ def test_rows_that_no_longer_apply_are_named(annotate):
     ]
     assert len(result.rows) == 36
     assert "line 4: 99.png is not in the corpus" in annotate().err  # also when it is cached
+
+
+def test_a_column_that_is_no_signal_is_named_and_left_unread(annotate):
+    result = annotate("image,caption,tense,Checked by\n0.png,A dog.,ed,me\n")
+    assert result.rows["0.png#0"][1] == "ed"
+    assert "columns of the corrections are not read: checked_by" in result.err
 
 
 def test_a_note_in_the_table_trains_nothing_again(annotate):

@@ -6,6 +6,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from capsteer.annotate.signals.custom import column_levels
@@ -163,6 +165,17 @@ def test_a_column_is_read_from_any_container(cli, write, tmp_path, files):
     folder = Path(cli("annotate", *options, "--set=corpus.signal_columns=reading_age").out.strip())
     assert read_table(folder / "annotations.parquet")["reading_age"].to_pylist() == ["7", "none"]
     assert "no values under 'age'" in cli("annotate", *options, "--set=corpus.signal_columns=age", code=2).err
+
+
+def test_a_column_is_read_from_parquet(cli, write, tmp_path):
+    data = write({})
+    pq.write_table(
+        pa.table({"image": ["a.jpg"] * 2, "caption": ["a dog", "a cat"], "short": [True, False]}),
+        data / "captions.parquet",
+    )
+    options = ("--recipe", "custom", "--data", data, "--work", tmp_path / "work")
+    folder = Path(cli("annotate", *options, "--set=corpus.signal_columns=short").out.strip())
+    assert read_table(folder / "annotations.parquet")["short"].to_pylist() == ["true", "false"]
 
 
 def test_a_column_steers_and_what_cannot_check_it_says_so(cli, project):

@@ -186,3 +186,9 @@ def test_verify_checks_a_read_only_folder(run, project):
     assert (result.returncode, result.stdout) == (1, f"{vocabulary} is missing or damaged\n")
     assert not (vocabulary.parent / "damage.json").exists()
     subprocess.run(["chmod", "-R", "u+w", project.work], check=True)
+
+
+def test_gc_keeps_the_model_that_the_recipe_starts_from(run):
+    start = folder_of(run, "train-xe", OTHER_RATE)
+    run("gc", "--yes", f"--set=train-sat.start={start}")
+    assert start.exists()

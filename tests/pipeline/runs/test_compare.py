@@ -55,7 +55,7 @@ def test_a_sweep_builds_shared_stages_once_and_gc_keeps_its_runs(run, project):
     assert [row["model"] for row in result.table("scores")] == names
     assert len(result.table("paired")) == 3
     run("gc", "--yes")
-    assert set(run("sweep", axis).ran) <= {"compare"}
+    assert run("sweep", axis).ran == []
     assert [each["name"] for each in json.loads(run("runs", "--json", bare=True).out)] == [None, None, *names]
 
     run("sweep", axis, "--set=finetune.seed=1")  # the earlier names stay with their models

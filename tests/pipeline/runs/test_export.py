@@ -42,6 +42,11 @@ def test_an_exported_model_stands_alone_and_has_a_card(run, cli, project, export
     assert str(tmp_path) not in card.content + (exported / "model.json").read_text()
 
 
+def test_an_exported_model_differs_from_its_run_in_no_setting(run, exported):
+    rows = run("compare", "best", exported).table("scores")
+    assert [row["model"] for row in rows] == ["best", "/".join(exported.parts[-2:])]
+
+
 @pytest.fixture
 def hub(exported, tmp_path, monkeypatch):
     """A hub on loopback, whose one repository me/pets holds the exported folder."""
