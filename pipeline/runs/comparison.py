@@ -70,13 +70,12 @@ def _settings(row: Tested) -> Values:
     history = history_of(row.trained)
     manifest = history.manifests.get(row.trained, {})
     named = {
-        "data": row.job.dataset,
+        "data": Path(row.job.origin.data).name or row.job.dataset,
         "recipe": Path(Origin.of(manifest).recipe).stem,
         "stage": manifest.get("stage"),
     }
     graph = stage_graph(row.job)
     testing = (graph[per_model(stage, row.model)].setting_values() for stage in PER_MODEL_STAGES)
-    settings = {key: value for key, value in named.items() if value} | differences.described(
-        history, row.trained
-    )
+    settings = {key: value for key, value in named.items() if value}
+    settings |= differences.described(history, row.trained)
     return settings | {key: value for values in testing for key, value in values.items()}

@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from capsteer.common.io.files import read_document
+from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline.cache import store
+from capsteer.pipeline.cache.revisions import pinned
 from capsteer.pipeline.recipes.schema import DEFAULT_VALUES, by_key
 from capsteer.train.settings import MODEL_CARD, WEIGHTS
 
 Values = dict[str, Any]  # by "section.key"
 START = f"the start's {WEIGHTS}"  # the input of a stage that starts from a model folder
-# Manifests hold these only as digests, and model.json by name.
-NETWORKS = ("features.weights", "features.backbone", "model.base", "model.revision")
+BASE = ("model.base", "model.revision")  # training finds these, and only model.json has them
 IDLE = ("features.source", "features.batch_photos", "features.save_seconds")  # model.json has them too
 
 
@@ -78,7 +79,12 @@ class History:
         section = "pointer" if "average_pooled" in card["model"] else "model"
         stored = by_key({"features": card["features"], "annotate": card["annotate"], section: card["model"]})
         values = self.settings(model) or {key: value for key, value in stored.items() if key not in IDLE}
-        values |= {key: stored[key] for key in NETWORKS if key in stored}
+        values |= {key: stored[key] for key in BASE if key in stored}
+        features = pinned(FeatureSettings.model_construct(**card["features"]), self.work)
+        for setting, source in (("weights", features.weights_or_default), ("backbone", features.backbone)):
+            # A revision is a key of its own, because it counts only where two models have recorded one.
+            values[f"features.{setting}"], _, revision = source.partition("@")
+            values |= {f"features.{setting}_revision": revision[:8]} if revision else {}
         # An older result lacks the settings that were added later, and ran at their defaults.
         sections = {key.partition(".")[0] for key in values}
         return {

@@ -76,11 +76,9 @@ def pin(name: str, job: Job, target: str, folders: Folders) -> None:
                 return str(folder.relative_to(work))
         return str(folder)
 
-    recipe = (
-        job.recipe.changed("predict", model=str(model) if job.given_models else label)
-        if model
-        else job.recipe
-    )
+    recipe = job.recipe
+    if model:  # so that --recipe NAME tests that model
+        recipe = recipe.changed("predict", model=str(model) if job.given_models else label)
     run = NamedRun(
         name=name,
         stage=stage,

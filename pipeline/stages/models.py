@@ -248,7 +248,6 @@ class ModelStages:
             reads={"annotate": [ANNOTATIONS, VOCABULARY, SCHEME], features: files, **texts},
             outside=partial(self._start_digests, settings),
             checks={"annotate": partial(check_trainable, captioner)},
-            watches=bool(settings.start_folder),
             resumes=True,
         )
 
@@ -274,7 +273,6 @@ class ModelStages:
             reads={"annotate": [ANNOTATIONS, FREQUENCIES], features: files, **earlier},
             outside=partial(self._start_digests, settings),
             resumes=True,
-            watches=bool(folder),
         )
 
     def _run(self, task: Callable[[str], Outcome], build: Build) -> Outcome:
