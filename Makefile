@@ -50,7 +50,7 @@ doctor recipes: $(READY)
 	@$(call with_args,$(BIN)/capsteer $@)
 
 test: $(READY)
-	$(call with_args,$(BIN)/pytest)
+	$(call with_args,$(BIN)/pytest -n 2 --dist worksteal)
 
 lint: $(READY)
 	$(BIN)/ruff check .
