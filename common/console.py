@@ -66,3 +66,9 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     """The rows as lines of text, with every column padded to its widest cell."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def filled_columns(rows: Sequence[Sequence[str]]) -> list[list[str]]:
+    """A header and its rows, without the columns that no row fills."""
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return [list(row) for row in zip(*columns, strict=True)]

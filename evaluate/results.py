@@ -19,7 +19,7 @@ from capsteer.annotate.text.languages import ENGLISH, guess_language, is_unsegme
 from capsteer.common.console import say
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.io.delimited import as_text_cell
-from capsteer.common.io.files import atomic_path
+from capsteer.common.io.files import atomic_path, check_new
 from capsteer.common.photos.names import NameRule
 from capsteer.evaluate.metrics.scorer import Scorer, Scores
 from capsteer.evaluate.settings import EvaluateSettings
@@ -100,8 +100,7 @@ def check_per_photo(path: Path) -> None:
     """Refuse a file for each photo's scores before they are computed."""
     if path.suffix.lower() not in (".csv", ".jsonl"):
         raise UserError(f"--per-photo: {path} has no known format. End its name in .csv or .jsonl.")
-    if path.exists():
-        raise UserError(f"{path} exists already. Delete it, or choose another name.")
+    check_new(path)
 
 
 def write_per_photo(path: Path, candidates: Mapping[str, str], scores: Scores) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from capsteer.common.errors import UserError, plain_failures, suggest
 from capsteer.pipeline.cache.revisions import record_revisions
-from capsteer.pipeline.cache.runner import Runner, Step
+from capsteer.pipeline.cache.runner import Runner, Step, folders_of
 from capsteer.pipeline.cache.stage import Folders, Graph
 from capsteer.pipeline.job import Job, JobOptions
 from capsteer.pipeline.runs.missing import missing_result
@@ -30,7 +30,7 @@ class Walked:
 
     @property
     def folders(self) -> Folders:
-        return {label: step.folder for label, step in self.steps.items() if step.folder}
+        return folders_of(self.steps)
 
     def add(self, steps: Mapping[str, Step], model: str) -> None:
         """Add one job's steps. Where an earlier job has another result under a label, the model is named."""
@@ -41,21 +41,22 @@ class Walked:
 
 def with_report_of(job: Job, models: Sequence[str]) -> Job:
     """The same job, whose report shows these models if any are named."""
-    _check_models(job, models)
+    _check_models(models)
     return replace(job, recipe=job.recipe.changed("report", models=list(models))) if models else job
 
 
-def _check_models(job: Job, models: Sequence[str]) -> None:
+def _check_models(models: Sequence[str]) -> None:
     for model in models:
-        if model not in (*MODEL_STAGES, *job.given_models):
+        if model not in MODEL_STAGES:
             raise UserError(f"--model {model}: no such training stage. {suggest(model, MODEL_STAGES)}")
 
 
 def targets_of(job: Job, stage: str, models: Sequence[str] = ()) -> list[str]:
     """The graph's labels for a stage: one for each model, where the stage works on a model."""
-    _check_models(job, models)
+    if stage in PER_MODEL_STAGES and not models:
+        models = [job.recipe.predict.model]
+    _check_models(models)
     if stage in PER_MODEL_STAGES:
-        _check_models(job, models := models or [job.recipe.predict.model])
         return [per_model(stage, model) for model in dict.fromkeys(models)]
     names = dict.fromkeys(each.name for each in stage_graph(job).values())
     if stage not in names:

@@ -49,13 +49,13 @@ class Checkpoint:
     def load(cls, folder: Path, device: torch.device, card: ModelCard | None = None) -> "Checkpoint":
         """The model of a folder, in evaluation mode. `card` replaces the folder's own."""
         card = card or ModelCard.load(folder)
-        signals = Controls.from_settings(card.annotate, card.model.controls).signals
+        checkpoint = cls.untrained(card, device)
+        signals = checkpoint.controls.signals
         if len(card.commonest_levels) != len(signals) or any(
             level not in range(len(signal.levels))
             for level, signal in zip(card.commonest_levels, signals, strict=True)
         ):
             raise damaged(folder / MODEL_CARD)
-        checkpoint = cls.untrained(card, device)
         try:
             checkpoint.model.load_state_dict(load_file(folder / WEIGHTS))
         except SafetensorError:

@@ -9,7 +9,7 @@ from pathlib import Path
 from capsteer.annotate.readers.registry import reader_for
 from capsteer.annotate.settings import CorpusFormat, CorpusSettings
 from capsteer.common.errors import UserError, some_of
-from capsteer.common.io.files import expand_home, value_digest
+from capsteer.common.io.files import expand_home, named_file, value_digest
 from capsteer.common.settings import SPLITS, Split
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".txt"}
@@ -73,13 +73,7 @@ def find_sources(settings: CorpusSettings, data: Path) -> Sources:
 
 def corrections_file(settings: CorpusSettings, data: Path) -> Path | None:
     """The table that `corpus.corrections` names, in the data folder or else in the current one."""
-    if not settings.corrections:
-        return None
-    name = expand_home(settings.corrections)
-    for path in (data / name, name):
-        if path.is_file():
-            return path
-    raise UserError(f"corpus.corrections: {name} is not in {data}, and not here. Check the name.")
+    return named_file(data, settings.corrections, "corpus.corrections") if settings.corrections else None
 
 
 def _caption_files(settings: CorpusSettings, data: Path) -> list[Path]:

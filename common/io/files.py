@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """A temporary path that replaces `path` once the block has written it in full."""
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    temporary = _temporary_name(path)
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -33,16 +33,33 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A hidden folder beside `path`, from which a rename is atomic. What is left in it is deleted."""
+    scratch = _temporary_name(path)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """A temporary folder that becomes `path`, which must be new or empty, once the block has filled it."""
     path = real_path(path)
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
-    temporary.mkdir(parents=True)
-    try:
-        yield temporary
-        temporary.rename(path)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
+    with scratch_beside(path) as scratch:
+        yield scratch
+        scratch.rename(path)
+
+
+def _temporary_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+
+
+def check_new(path: Path, may_be_empty_folder: bool = False) -> None:
+    """Refuse an output path at which something would be overwritten."""
+    if path.exists() and not (may_be_empty_folder and path.is_dir() and not any(path.iterdir())):
+        raise UserError(f"{path} exists already. Delete it, or choose another name.")
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -91,6 +108,18 @@ def damaged(path: Path) -> DamagedFileError:
 def expand_home(path: str | Path) -> Path:
     """The path with its leading ~ expanded. As in a shell, an unknown user's ~name stays as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def file_in_or_here(folder: Path, name: str) -> Path | None:
+    """The file that a user names, in the folder or else in the current one."""
+    return next(filter(Path.is_file, (folder / expand_home(name), expand_home(name))), None)
+
+
+def named_file(data: Path, name: str, setting: str) -> Path:
+    """The file that a setting names, in the data folder or else in the current one."""
+    if path := file_in_or_here(data, name):
+        return path
+    raise UserError(f"{setting}: {expand_home(name)} is not in {data}, and not here. Check the name.")
 
 
 def real_path(path: Path) -> Path:

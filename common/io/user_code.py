@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from capsteer.common.errors import UserError, first_line, suggest
-from capsteer.common.io.files import atomic_path, expand_home, user_cache
+from capsteer.common.io.files import atomic_path, expand_home, file_in_or_here, user_cache
 
 CODE = "code"  # the folder of such files, in the user's cache and in a model's folder
 _WRITTEN = re.compile(r"(.+\.py):(\w+)")
@@ -36,11 +36,9 @@ def pin(written: str, folder: Path) -> str:
     """`Class@DIGEST` for a `file.py:Class` in the folder or in the current one. Any other name stays."""
     if not (match := _WRITTEN.fullmatch(written)):
         return written
-    name = expand_home(match[1])
-    for path in (folder / name, name):
-        if path.is_file():
-            return f"{match[2]}@{trust(path)}"
-    raise UserError(f"There is no file {folder / name}. Check the path in {written}.")
+    if path := file_in_or_here(folder, match[1]):
+        return f"{match[2]}@{trust(path)}"
+    raise UserError(f"There is no file {folder / expand_home(match[1])}. Check the path in {written}.")
 
 
 def trust(path: Path) -> str:

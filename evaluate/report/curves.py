@@ -27,9 +27,8 @@ def training_curves(models: Sequence[ReportRow]) -> Iterator[tuple[str, bytes]]:
         axes = figure.subplots()
         for number, model in enumerate(models):
             log = model.first.log
-            if (
-                log and key in log[0] and not (key == "loss" and "reward" in log[0])
-            ):  # a policy loss has no scale
+            # A policy loss has no scale.
+            if log and key in log[0] and not (key == "loss" and "reward" in log[0]):
                 epochs, values = ([entry[name] for entry in log] for name in ("epoch", key))
                 colour = LINE_COLOURS[number % len(LINE_COLOURS)]
                 axes.plot(epochs, values, ".-", color=colour, label=model.name.replace("$", r"\$"))

@@ -1,15 +1,13 @@
 """Writing a feature store in the formats that other projects read."""
 
 import re
-import shutil
-import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from capsteer.common.console import progress
 from capsteer.common.errors import UserError, suggest
-from capsteer.common.io.files import read_document
+from capsteer.common.io.files import check_new, read_document, scratch_beside
 from capsteer.common.photos import names as photo_names
 from capsteer.common.photos.packed import Photo
 from capsteer.extract.exchange.arrays import write_folders
@@ -27,9 +25,7 @@ def check_export(file_format: str, out: Path) -> None:
     """Refuse an unknown format, or an `out` that would be overwritten."""
     if file_format not in FORMATS:
         raise UserError(f"Unknown --format '{file_format}'. {suggest(file_format, FORMATS)}")
-    empty_folder = file_format == "folders" and out.is_dir() and not any(out.iterdir())
-    if out.exists() and not empty_folder:
-        raise UserError(f"{out} exists already. Delete it, or choose another name.")
+    check_new(out, may_be_empty_folder=file_format == "folders")
 
 
 def export_features(
@@ -56,9 +52,7 @@ def export_features(
                 advance(1)
 
     out = out.absolute()
-    scratch = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.tmp")
-    scratch.mkdir(parents=True)
-    try:
+    with scratch_beside(out) as scratch:
         if file_format == "folders":
             write_folders(scratch / out.name, named())
         elif file_format == "hdf5":
@@ -66,8 +60,6 @@ def export_features(
         else:
             write_tsv(scratch / out.name, named(), int(file_format.removeprefix("tsv")))
         (scratch / out.name).rename(out)
-    finally:
-        shutil.rmtree(scratch)
 
 
 def feature_names(

@@ -92,9 +92,8 @@ class Extraction:
 
         def decode(key: str) -> Resized:
             path, given = requests[key]
-            content = contents.pop(key) if key in contents else _content(path)
-            if content is not None and photo_key(bytes_digest(content), given) != key:
-                raise InputsChangedError(str(path))  # its features must not be kept under the old digest
+            # A packed photo was checked against its digest as it was unpacked.
+            content = contents.pop(key) if key in contents else _checked_content(path, given, key)
             photo = open_photo(path, content)
             boxes = given.on_photo(photo.size, path) if given else None
             return Resized(photo.size, detector.resize(photo), boxes)
@@ -124,12 +123,15 @@ class Extraction:
         return failed
 
 
-def _content(photo: Photo) -> bytes | None:
-    """A photo's bytes, or None if they cannot be read. Opening it then says why."""
+def _checked_content(photo: Photo, given: GivenBoxes | None, key: str) -> bytes | None:
+    """The bytes of a photo that still has this key, or None if they cannot be read. Opening it says why."""
     try:
-        return photo.read_bytes()
+        content = photo.read_bytes()
     except OSError:
         return None
+    if photo_key(bytes_digest(content), given) != key:
+        raise InputsChangedError(str(photo))  # its features must not be kept under the old digest
+    return content
 
 
 def unpacking(requests: PhotoRequests, contents: dict[str, bytes]) -> Iterator[str]:

@@ -36,6 +36,11 @@ class Step:
         return f"{self.label}: {self.state}{reason}"
 
 
+def folders_of(steps: Mapping[str, Step]) -> Folders:
+    """The folders of the steps that have one, by label."""
+    return {label: step.folder for label, step in steps.items() if step.folder}
+
+
 class Runner:
     """Runs the stages of a graph whose results a work folder lacks."""
 

@@ -20,7 +20,7 @@ from capsteer.common.errors import UserError, suggest
 from capsteer.common.io.files import expand_home
 from capsteer.common.io.text import decode
 from capsteer.pipeline import building
-from capsteer.pipeline.building import Walked
+from capsteer.pipeline.cache.runner import folders_of
 from capsteer.pipeline.cli.options import AsJson, Data, Overrides, RecipeOption, Work
 from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK, make_job
@@ -93,7 +93,7 @@ def export_annotations(
 
     job = make_job(recipe, data, work, overrides)
     export.check_export(file_format, out, split)
-    folders = Walked(building.build(job, ["annotate"])).folders
+    folders = folders_of(building.build(job, ["annotate"]))
     corpus = folders["corpus"]
     names = (
         feature_names(photo_files(corpus), "folders", peer_imgids(job, folders))

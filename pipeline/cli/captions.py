@@ -14,6 +14,7 @@ from capsteer.common.console import progress, say
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import file_digest
 from capsteer.extract.boxes import parse_entity
+from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline import building
 from capsteer.pipeline.cache.revisions import as_loaded
 from capsteer.pipeline.cli.options import AsJson, Data, Device, Overrides, RecipeOption, Strict, Work
@@ -106,11 +107,13 @@ def caption(
 
     if draw:
         drawing.check_drawing_path(draw, photos[0])
-    features = features_of(folder)
+    features: FeatureSettings | None
     if named in MODEL_STAGES:  # the model's own weights, wherever they are now
         features = as_loaded(options.job.recipe.features, options.job.work)
     elif changes := [each for each in options.overrides if model or each.strip().startswith("features.")]:
-        features = override_features(features or ModelCard.load(folder).features, changes)
+        features = override_features(features_of(folder) or ModelCard.load(folder).features, changes)
+    else:
+        features = features_of(folder)
     if not any(photo.is_file() for photo in photos):
         check_photos(photos)
 

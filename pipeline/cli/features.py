@@ -8,6 +8,7 @@ from typer import Argument, Option
 from capsteer.common.console import aligned
 from capsteer.extract.boxes import GivenBoxes, parse_box
 from capsteer.pipeline import building
+from capsteer.pipeline.cache.runner import folders_of
 from capsteer.pipeline.cli.options import AsJson, Data, Device, Overrides, RecipeOption, Work
 from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK, make_job
@@ -33,7 +34,7 @@ def export_features(
 
     job = make_job(recipe, data, work, overrides, device)
     exporting.check_export(file_format, out)
-    folders = {label: step.folder for label, step in building.build(job, ["features"]).items() if step.folder}
+    folders = folders_of(building.build(job, ["features"]))
     store = FeatureStore(folders["features"])
     exporting.export_features(store, photo_paths(job, folders), file_format, out, peer_imgids(job, folders))
     if as_json:

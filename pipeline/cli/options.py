@@ -5,6 +5,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from capsteer.common.errors import UserError
+from capsteer.common.io.files import expand_home
+
 RECIPE, HARDWARE = "Recipe and folders", "Hardware"
 
 
@@ -54,3 +57,11 @@ Strict = Annotated[
     bool, Option("--strict", help="Always meet the length level, and the others whenever a beam does.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+def existing_work(work: Path) -> Path:
+    """The folder of --work, for a command that needs no recipe and so builds nothing in it."""
+    work = expand_home(work)
+    if not work.is_dir():
+        raise UserError(f"There is no work folder {work}. Name one with --work DIR.")
+    return work

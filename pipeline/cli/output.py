@@ -20,7 +20,7 @@ from capsteer.evaluate.artifacts import (
     unlabelled_note,
 )
 from capsteer.pipeline.building import Walked
-from capsteer.pipeline.cache.runner import Step
+from capsteer.pipeline.cache.runner import Step, folders_of
 from capsteer.pipeline.stages.compare import COMPARE
 from capsteer.pipeline.stages.showcase import SHOWCASE, read_showcase
 
@@ -82,7 +82,7 @@ def _print_comparison(walked: Walked, as_json: bool) -> None:
 
 def result_records(command: str, steps: Mapping[str, Step], targets: Sequence[str]) -> list[dict[str, Any]]:
     """What a stage's command prints with `--json`: a record for each target, with what the text shows."""
-    folders = {label: step.folder for label, step in steps.items() if step.folder}
+    folders = folders_of(steps)
     records = []
     for target in targets:
         folder = folders[target]

@@ -6,12 +6,10 @@ from typing import Annotated
 from typer import Exit, Option
 
 from capsteer.common.console import say
-from capsteer.common.errors import UserError
-from capsteer.common.io.files import expand_home
 from capsteer.common.resources import readable_size
 from capsteer.pipeline.cache.gc import Reach, collect, find_garbage
 from capsteer.pipeline.cache.verify import find_damage, result_folders
-from capsteer.pipeline.cli.options import AsJson, Data, Overrides, RecipeOption, Work
+from capsteer.pipeline.cli.options import AsJson, Data, Overrides, RecipeOption, Work, existing_work
 from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK, make_job
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
@@ -29,9 +27,7 @@ def verify(
 
     The next run rebuilds what is damaged, and keeps the rest.
     """
-    work = expand_home(work)
-    if not work.is_dir():
-        raise UserError(f"There is no work folder {work}. Name one with --work DIR.")
+    work = existing_work(work)
     damaged = [str(path) for path in find_damage(work)]
     results = len(result_folders(work))
     if as_json:

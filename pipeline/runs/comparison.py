@@ -6,10 +6,10 @@ from pathlib import Path
 from capsteer.common.errors import UserError
 from capsteer.pipeline.building import Walk, Walked
 from capsteer.pipeline.cache.origins import Origin
-from capsteer.pipeline.cache.runner import Step
+from capsteer.pipeline.cache.runner import Step, folders_of
 from capsteer.pipeline.job import Job, JobOptions
 from capsteer.pipeline.runs import differences
-from capsteer.pipeline.runs.history import Values, history_of
+from capsteer.pipeline.runs.history import History, Values, history_of
 from capsteer.pipeline.runs.jobs import job_for
 from capsteer.pipeline.stages.compare import COMPARE, Tested, compare_stage
 from capsteer.pipeline.stages.models import PER_MODEL_STAGES, ModelStages, per_model
@@ -34,7 +34,7 @@ def compare_jobs(jobs: Mapping[str, tuple[Job, str]], walk: Walk, force: bool = 
         steps = walk(job, [per_model("evaluate", model), *baseline], graph=graph)
         walked.add(steps, name)
         if all(step.manifest for step in steps.values()):
-            folders = Walked(steps).folders
+            folders = folders_of(steps)
             tested[name] = Tested(job, model, next(iter(baseline)), folders, data_remarks(graph, folders))
 
     job = next(iter(jobs.values()))[0]
@@ -42,7 +42,12 @@ def compare_jobs(jobs: Mapping[str, tuple[Job, str]], walk: Walk, force: bool = 
     if len(tested) < len(jobs):
         walked.steps[COMPARE] = Step(COMPARE, "waits", "runs when every model is evaluated")
         return walked
-    settings = {name: _settings(row) for name, row in tested.items()}
+    # The rows of one work folder share its history, so that its manifests are read once.
+    histories: dict[Path, History] = {}
+    settings = {}
+    for name, row in tested.items():
+        history = history_of(row.trained)
+        settings[name] = _settings(row, histories.setdefault(history.work, history))
     walked.rows = dict(zip(differences.labels(settings), tested.values(), strict=True))
     keys = differences.differing(list(settings.values()))
     table = {key: [differences.value_text(row, key) for row in settings.values()] for key in keys}
@@ -65,9 +70,8 @@ def _short_name(model: str, models: Sequence[str]) -> str:
     return names[model] if list(names.values()).count(names[model]) == 1 else model
 
 
-def _settings(row: Tested) -> Values:
+def _settings(row: Tested, history: History) -> Values:
     """All that decides a row's scores. The plainest come first, since a label shows only a few."""
-    history = history_of(row.trained)
     manifest = history.manifests.get(row.trained, {})
     named = {
         "data": Path(row.job.origin.data).name or row.job.dataset,

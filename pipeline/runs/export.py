@@ -8,9 +8,8 @@ from pathlib import Path
 import yaml
 
 from capsteer.annotate.signals.controls import Controls
-from capsteer.common.console import say
-from capsteer.common.errors import UserError
-from capsteer.common.io.files import atomic_folder, damaged, file_digest
+from capsteer.common.console import filled_columns, say
+from capsteer.common.io.files import atomic_folder, check_new, damaged, file_digest
 from capsteer.common.io.user_code import CODE, is_pinned
 from capsteer.evaluate.artifacts import read_metrics
 from capsteer.evaluate.report.formats import Table, markdown_text, to_markdown
@@ -32,8 +31,7 @@ SCORES = (*STANDARD_METRICS, "control_precision", "adherence", "bad_endings", "r
 
 def export_model(model: Path, out: Path) -> None:
     """Write the model to the new folder `out`, which appears only when it is whole."""
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise UserError(f"{out} exists already. Delete it, or choose another name.")
+    check_new(out, may_be_empty_folder=True)
     history = history_of(model)
     recorded = history.manifests.get(model, {}).get("files", {}).get(WEIGHTS)
     card = ModelCard.load(model)
@@ -137,8 +135,7 @@ def _scores(history: History, model: Path) -> Iterator[str]:
     if not rows:
         yield "No evaluation is on record."
         return
-    columns = [column for column in zip(["on", *map(heading, SCORES)], *rows, strict=True) if any(column[1:])]
-    header, *cells = map(list, zip(*columns, strict=True))
+    header, *cells = filled_columns([["on", *map(heading, SCORES)], *rows])
     yield "All are times 100. Control precision is the share of captions that meet every level asked for."
     yield _table(header, cells)
 

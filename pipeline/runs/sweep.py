@@ -10,6 +10,7 @@ from capsteer.common.errors import UserError
 from capsteer.common.io.files import value_digest
 from capsteer.pipeline import building
 from capsteer.pipeline.building import Walked
+from capsteer.pipeline.cache.runner import folders_of
 from capsteer.pipeline.cache.stage import Folders, in_order
 from capsteer.pipeline.job import Job, JobOptions
 from capsteer.pipeline.recipes.loader import known_key, split_items
@@ -58,7 +59,7 @@ def run_sweep(points: Points) -> Walked:
     for number, (wanted, (job, model)) in enumerate(points.items(), 1):
         say(f"\nPoint {number} of {len(points)}: {wanted}")
         target = per_model("evaluate", model)
-        folders = Walked(building.build(job, [target])).folders
+        folders = folders_of(building.build(job, [target]))
         # An earlier sweep on other data or settings keeps its names.
         names = (f"{wanted}-{n}" if n > 1 else wanted for n in count(1))
         name = next(name for name in names if _may_take(name, job, model, folders))

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow.compute as pc
+
 from capsteer.annotate.corpus.records import CAPTIONS
 from capsteer.common.io.files import value_digest
-from capsteer.common.io.tables import read_columns
+from capsteer.common.io.tables import read_table
 from capsteer.common.settings import Outcome
 from capsteer.evaluate.artifacts import SCORES
 from capsteer.pipeline.cache import store
@@ -42,10 +44,10 @@ class Tested:
 
     def references_digest(self) -> str:
         """The digest of the examples and references that it was scored on. Equal ones allow a paired test."""
-        [scored] = read_columns(self.evaluated / SCORES, "image_id")
-        photos = set(scored)
-        captions = zip(*read_columns(self.folders["corpus"] / CAPTIONS, "image_id", "text"), strict=True)
-        return value_digest([scored, [caption for caption in captions if caption[0] in photos]])
+        scored = read_table(self.evaluated / SCORES, ["image_id"])["image_id"]
+        captions = read_table(self.folders["corpus"] / CAPTIONS, ["image_id", "text"])
+        references = captions.filter(pc.is_in(captions["image_id"], scored))
+        return value_digest([scored.to_pylist(), references.to_pydict()])
 
 
 def compare_stage(rows: Mapping[str, Tested], differences: Mapping[str, Sequence[str]]) -> Stage:

@@ -9,7 +9,7 @@ from capsteer.annotate.corpus.records import IMAGES
 from capsteer.annotate.readers.registry import reader_for
 from capsteer.common.console import silenced
 from capsteer.common.errors import UserError
-from capsteer.common.io.files import expand_home, value_digest
+from capsteer.common.io.files import named_file, value_digest
 from capsteer.common.io.tables import read_columns
 from capsteer.common.photos.names import PhotoNames
 from capsteer.common.settings import Outcome
@@ -49,12 +49,7 @@ def boxes_file(job: Job, settings: FeatureSettings, inputs: Folders) -> Path:
         if not corpus_has_boxes(job):
             raise UserError("features.boxes is 'corpus', but this corpus has no boxes. Name a file of boxes.")
         return inputs["corpus"] / BOXES
-    name = expand_home(settings.boxes)
-    data = job.data_folder(inputs)
-    for path in (data / name, name):
-        if path.is_file():
-            return path
-    raise UserError(f"features.boxes: {name} is not in {data}, and not here. Check the name.")
+    return named_file(job.data_folder(inputs), settings.boxes, "features.boxes")
 
 
 def _naming(job: Job, settings: FeatureSettings, inputs: Folders) -> str:

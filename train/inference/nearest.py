@@ -70,8 +70,9 @@ def nearest_photos(photos: Sequence[str], training: Sequence[str], store: Featur
             for column, image_id in enumerate(block):
                 if image_id in row_of:
                     cosines[row_of[image_id], column] = -np.inf
-            better = cosines.max(1) > best
-            best[better], places[better] = cosines.max(1)[better], start + cosines.argmax(1)[better]
+            highest = cosines.max(1)
+            better = highest > best
+            best[better], places[better] = highest[better], start + cosines.argmax(1)[better]
             advance(len(block))
     return places
 
@@ -83,9 +84,8 @@ def _answer(photo: AnnotatedPhoto, caption: int, neighbour: AnnotatedPhoto) -> d
         missed = sum(
             one != two for one, two in zip(photo.levels[caption], neighbour.levels[other], strict=True)
         )
-        return missed, abs(
-            len(photo.regions[caption]) - len(neighbour.regions[other])
-        ) if photo.regions else 0
+        surplus = len(neighbour.regions[other]) - len(photo.regions[caption]) if photo.regions else 0
+        return missed, abs(surplus)
 
     chosen = min(range(len(neighbour.tokens)), key=misfit)
     written = Chunked(neighbour.tokens[chosen], neighbour.chunk_ends[chosen] if photo.regions else [])

@@ -6,11 +6,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from capsteer.common.console import aligned, say
-from capsteer.common.errors import UserError
+from capsteer.common.console import aligned, filled_columns, say
 from capsteer.common.io.files import expand_home
 from capsteer.pipeline.cache.origins import UNKNOWN, Origin
-from capsteer.pipeline.cli.options import AsJson, Data, Overrides, RecipeOption, Work
+from capsteer.pipeline.cli.options import AsJson, Data, Overrides, RecipeOption, Work, existing_work
 from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
@@ -33,9 +32,7 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List the trained models and named results, with their differing settings and scores."""
-    if not expand_home(work).is_dir():
-        raise UserError(f"There is no work folder {work}. Name one with --work DIR.")
-    folder = expand_home(work).absolute()
+    folder = existing_work(work).absolute()
     for name in forget or ():
         names.forget(folder, name)
         say(f"Forgot the name {name}.")
@@ -77,12 +74,12 @@ def _table(origin: Origin, group: Sequence[Listed], work: Path) -> str:
             "state",
         ]
     ]
+    inside = expand_home(work).absolute()
     for run in group:
         metrics: dict[str, Any] = dict(run.metrics or {})
         scores = [run.validation, *map(metrics.get, SCORES)]
         validation, *tested = ("" if score is None else f"{score:.1f}" for score in scores)
         settings = (value_text(run.settings, key) for key in short)
-        inside = expand_home(work).absolute()
         folder = work / run.folder.relative_to(inside) if run.folder.is_relative_to(inside) else run.folder
         rows.append(
             [
@@ -96,6 +93,5 @@ def _table(origin: Origin, group: Sequence[Listed], work: Path) -> str:
                 run.state,
             ]
         )
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     title = "Of unknown origin" if origin == UNKNOWN else f"From {origin}"
-    return f"{title}:\n{aligned(list(zip(*columns, strict=True)))}"
+    return f"{title}:\n{aligned(filled_columns(rows))}"
