@@ -122,8 +122,8 @@ def _add_regions(photos: dict[str, AnnotatedPhoto], table: pa.Table) -> None:
     """Fill in the photos' chunk ends, region sequences and entities, from their rows of the table."""
     if "region_boxes" not in table.column_names:
         raise UserError(
-            "The region-pointer model needs captions whose phrases are tied to boxes. Use a corpus in the "
-            "format of Flickr30k Entities (corpus.format=entities), with annotate.chunks=markup."
+            "The region-pointer model needs captions whose phrases are tied to boxes. Give it the result "
+            "of `capsteer ground`, or a corpus with markup (corpus.format=entities, annotate.chunks=markup)."
         )
     numbers: dict[tuple[str, str], int] = {}
     columns = (table[name].to_pylist() for name in ("image_id", "chunk_ends", "region_ids", "region_boxes"))

@@ -1,6 +1,6 @@
 """The files that pass from prediction to evaluation and on to the report, and their typed content."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -15,6 +15,7 @@ RESULTS = "results.json"
 METRICS_FILE = "metrics.json"
 SCORES = "scores.parquet"
 REPORT = "report.html"
+GROUNDING_PAGE = "grounding.html"
 TABLES = "tables"
 WARNINGS = "warnings.json"
 
@@ -32,6 +33,8 @@ class PredictionRequest(TypedDict):
     controls: list[str]
     scheme: dict[str, Any]  # the annotation settings that the model was trained under
     points: NotRequired[bool]  # see `is_pointing`
+    model_labelled: NotRequired[list[str]]  # "training" and "test", where those regions came from a detector
+    any_order: NotRequired[bool]  # the model was given each example's regions as a set
 
 
 class LevelMatrix(TypedDict):
@@ -55,6 +58,20 @@ class Metrics(TypedDict):
     shuffled: NotRequired[dict[str, float]]
     level_matrices: NotRequired[dict[str, LevelMatrix]]
     unlabelled_signals: NotRequired[list[str]]  # those from columns, which control precision leaves out
+    model_labelled: NotRequired[list[str]]  # as in the request
+    any_order: NotRequired[bool]
+
+
+def model_labelled_note(models: Mapping[str, Metrics]) -> str:
+    """The sentences that say which models' regions came from a detector, or nothing."""
+    sentences = [
+        f"The {' and '.join(uses)} regions of {name} are model-labelled."
+        for name, metrics in models.items()
+        if (uses := metrics.get("model_labelled"))
+    ]
+    if any("test" in metrics.get("model_labelled", ()) for metrics in models.values()):
+        sentences.append("Scores on such regions cannot be compared with those on regions that people drew.")
+    return " ".join(sentences)
 
 
 def unlabelled_note(signals: Iterable[str]) -> str:

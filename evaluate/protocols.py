@@ -88,6 +88,7 @@ def evaluate_predictions(
     }
     if controls.unlabelled_names:
         metrics["unlabelled_signals"] = controls.unlabelled_names
+    metrics |= {name: value for name, value in request.items() if name in ("model_labelled", "any_order")}
     write_document(out / METRICS_FILE, metrics)
     write_table(out / SCORES, {"caption_id": main["caption_id"], "image_id": image_ids, **per_example})
     return Outcome(counts)
@@ -135,11 +136,12 @@ class Evaluator:
             figures |= control_figures([self.controls.signals[place] for place in labelled], asked, produced)
             per_example["control_met"] = (asked == produced).all(1)
         written = map(Chunked, tokens, rows["chunk_ends"].to_pylist())
+        orders = rows["order"].to_pylist() if "order" in rows.column_names else [()] * len(rows)
         named = [
             hit
-            for (photo, index), caption in zip(self._places(rows), written, strict=True)
+            for (photo, index), caption, order in zip(self._places(rows), written, orders, strict=True)
             if photo.regions
-            for hit in named_regions(photo, index, caption, self._heads[photo.image_id])
+            for hit in named_regions(photo, index, caption, self._heads[photo.image_id], order)
         ]
         if named:
             figures["adherence"] = 100 * float(np.mean(named))

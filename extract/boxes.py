@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,9 @@ _PHOTO: Aliases = [
     {name: "image"}
     for name in ("file_name", "filename", "image_name", "image_path", "path", "file", "image_id")
 ]
+_LABEL: Aliases = [
+    {name: "label"} for name in ("label_name", "class_name", "category_name", "class", "category", "name")
+]
 # Each form's columns, and their other names.
 FORMS: dict[tuple[str, ...], Aliases] = {
     CORNERS: [
@@ -40,6 +44,16 @@ FORMS: dict[tuple[str, ...], Aliases] = {
 }
 
 Box = tuple[float, float, float, float]
+
+
+class BoxRow(NamedTuple):
+    """One box of a file, with its place there for messages."""
+
+    place: str
+    image: str
+    box: Box
+    frame: tuple[float, float] | None
+    label: str
 
 
 @dataclass(frozen=True)
@@ -93,56 +107,88 @@ def read_boxes(
 
     `files` and `imgids` are the corpus's, as `PhotoNames` takes them, and `rule` is `features.names`.
     """
-    form, rows = _box_rows(path)
-    _check_decimal_marks(rows, form)
+    photos = rows_by_photo(table_rows(path), path, files, rule, imgids, "features")
+    return {
+        image_id: GivenBoxes(tuple(row.box for row in rows), rows[0].frame)
+        for image_id, rows in photos.items()
+    }
+
+
+def rows_by_photo(
+    rows: Sequence[BoxRow],
+    path: Path,
+    files: Mapping[str, str],
+    rule: NameRule,
+    imgids: Mapping[str, str] | None,
+    section: str,
+) -> dict[str, list[BoxRow]]:
+    """The rows of each photo of the corpus, by image id. `section` is the recipe's that names the file."""
     names = PhotoNames(files, imgids)
-    match = names.match((row["image"] for _, row in rows), path, rule, NAMES_SETTING)
-    boxes: dict[str, list[Box]] = {}
-    frames: dict[str, tuple[float, float] | None] = {}
-    unknown: dict[str, str] = {}
-    for place, row in rows:
-        cells = [row[name] for name in form]
-        box = parse_box(cells, place) if form == CORNERS else _from_extent(cells, place)
-        frame = _frame(row, place)
-        image_id = match.ids.get(row["image"])
+    names_setting = NAMES_SETTING.replace("features", section)
+    match = names.match((row.image for row in rows), path, rule, names_setting)
+    photos: dict[str, list[BoxRow]] = {}
+    unknown: dict[str, None] = {}
+    for row in rows:
+        image_id = match.ids.get(row.image)
         if image_id is None:
-            unknown.setdefault(row["image"], place)
+            unknown[row.image] = None
             continue
-        if frames.setdefault(image_id, frame) != frame:
-            raise UserError(f"{place}: {row['image']} has another size in an earlier row. Give it one size.")
-        if max(box) <= 1 and not frame:
+        of_photo = photos.setdefault(image_id, [])
+        of_photo.append(row)
+        if row.frame != of_photo[0].frame:
+            raise UserError(f"{row.place}: {row.image} has another size in an earlier row. Give it one size.")
+        if max(row.box) <= 1 and not row.frame:
             raise UserError(
-                f"{place}: the box looks like fractions. Give pixels, or image_width and image_height 1."
+                f"{row.place}: the box looks like fractions. Give pixels, or image_width and image_height 1."
             )
-        boxes.setdefault(image_id, []).append(box)
-        if len(boxes[image_id]) > MAX_BOXES:
-            raise UserError(f"{place}: {row['image']} has over {MAX_BOXES:,} boxes. Give it fewer.")
-    if not boxes:
+        if len(of_photo) > MAX_BOXES:
+            raise UserError(f"{row.place}: {row.image} has over {MAX_BOXES:,} boxes. Give it fewer.")
+    if not photos:
         found = f"It names {some_of(unknown, 3)}; the corpus has {some_of(files, 3)}. " if unknown else ""
-        advice = names.advice(unknown, NAMES_SETTING)
+        advice = names.advice(unknown, names_setting)
         raise UserError(
-            f"{path} has no box for any photo of the corpus. {found}Check features.boxes.{advice}"
+            f"{path} has no box for any photo of the corpus. {found}Check {section}.boxes.{advice}"
         )
     if remark := match.remark(path):
         say(f"note: {remark}")
     if unknown:
         say(f"warning: {path} has boxes for photos outside the corpus: {some_of(unknown)}.")
-    return {image_id: GivenBoxes(tuple(of_photo), frames[image_id]) for image_id, of_photo in boxes.items()}
+    return photos
 
 
-def _box_rows(path: Path) -> tuple[tuple[str, ...], list[tuple[str, dict[str, str]]]]:
-    """The form that a table's boxes have, and its rows."""
+def table_rows(path: Path, labelled: bool = False) -> list[BoxRow]:
+    """The boxes of a table in either form. With `labelled`, a column of labels is read if there is one."""
     text = read_text(path)
     table = DelimitedText(text, path)
     for form, aliases in FORMS.items():
         required = ("image", *form)
         if table.find_header(partial(names_all, required, aliases)):
-            return form, list(parse_rows(text, path, required, FRAME, aliases))
+            optional = (*FRAME, "label") if labelled else FRAME
+            rows = list(
+                parse_rows(text, path, required, optional, [*aliases, *_LABEL] if labelled else aliases)
+            )
+            _check_decimal_marks(rows, form)
+            return box_rows(form, rows)
     raise UserError(
         f"{path}, line 1: found {table.lines[0][:60]!r} where a header should name the columns. Name them "
         "image, x1, y1, x2 and y2 if they hold two corners, or image, x, y, w and h if they hold the top "
         "left corner, a width and a height."
     )
+
+
+def box_rows(form: Sequence[str], rows: Sequence[tuple[str, Mapping[str, str]]]) -> list[BoxRow]:
+    """The boxes of rows in one of the FORMS, each of which has its place and its cells by column."""
+    parse = parse_box if form == CORNERS else _from_extent
+    return [
+        BoxRow(
+            place,
+            row["image"],
+            parse([row[name] for name in form], place),
+            _frame(row, place),
+            row.get("label", ""),
+        )
+        for place, row in rows
+    ]
 
 
 def _from_extent(cells: Sequence[str], place: str) -> Box:

@@ -120,6 +120,10 @@ class JobOptions:
         """The job of the recipe that the options name."""
         return self.job_of(*self.recipe_values())
 
+    def settings(self) -> Recipe:
+        """The named recipe with the overrides, for a command that needs no data folder."""
+        return self._recipe_of(*self.recipe_values()[:2])
+
     def recipe_values(self) -> tuple[Values, Origin, bool]:
         """The named recipe's values, its name with any data folder of its own, and whether it is a run's."""
         name = self.recipe
@@ -134,12 +138,15 @@ class JobOptions:
         One that `is_pinned` keeps the hub's weights that the work folder has recorded, whichever are at hand.
         """
         work = self.work_folder
-        overrides = [*self.overrides, *["predict.strict=true"] * self.strict]
-        title = f"Recipe {self.recipe if self.names_recipe else origin.recipe}"
-        recipe = make_recipe(values, overrides, title, partial(find_model, work=work))
+        recipe = self._recipe_of(values, origin)
         recipe = recipe.model_copy(update={"features": as_keyed(recipe.features, work, not is_pinned)})
         data = expand_home(self.data) if self.data else Path(origin.data) if origin.data else None
         return Job(recipe, data, work, self.device, self.cluster, self.devices, origin.recipe)
+
+    def _recipe_of(self, values: Values, origin: Origin) -> Recipe:
+        overrides = [*self.overrides, *["predict.strict=true"] * self.strict]
+        title = f"Recipe {self.recipe if self.names_recipe else origin.recipe}"
+        return make_recipe(values, overrides, title, partial(find_model, work=self.work_folder))
 
     def changed(self, overrides: Sequence[str]) -> "JobOptions":
         """The options with further overrides."""

@@ -16,12 +16,28 @@ from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.vocabulary import Vocabulary
 from capsteer.common.errors import is_out_of_memory
-from capsteer.common.io.files import FORMAT_VERSION, DamagedFileError, atomic_path, damaged
+from capsteer.common.io.files import FORMAT_VERSION, DamagedFileError, atomic_path, damaged, real_path
 from capsteer.train.accelerate.apply import accelerate
 from capsteer.train.data.codec import Codec, WordCodec
 from capsteer.train.model_card import ModelCard
 from capsteer.train.models.base import Captioner
-from capsteer.train.settings import MODEL_CARD, WEIGHTS
+from capsteer.train.settings import MODEL_CARD, STARTER, STARTER_POINTER, WEIGHTS, model_folder
+
+
+def is_add_on(folder: Path) -> bool:
+    """Whether this is the starter's pointer, whose file leaves out the weights that it shares with it."""
+    return real_path(folder) == real_path(model_folder(STARTER_POINTER))
+
+
+def read_weights(folder: Path) -> dict[str, Any]:
+    """All weights of a model folder."""
+    shared = load_file(model_folder(STARTER) / WEIGHTS) if is_add_on(folder) else {}
+    return shared | load_file(folder / WEIGHTS)
+
+
+def write_weights(folder: Path, weights: dict[str, Any]) -> None:
+    with atomic_path(folder / WEIGHTS) as temporary:
+        temporary.write_bytes(save(weights, {"format_version": str(FORMAT_VERSION)}))
 
 
 @dataclass(frozen=True)
@@ -57,7 +73,7 @@ class Checkpoint:
         ):
             raise damaged(folder / MODEL_CARD)
         try:
-            checkpoint.model.load_state_dict(load_file(folder / WEIGHTS))
+            checkpoint.model.load_state_dict(read_weights(folder))
         except SafetensorError:
             raise damaged(folder / WEIGHTS) from None
         except RuntimeError as error:
@@ -72,8 +88,7 @@ class Checkpoint:
 
     def save(self, folder: Path, weights: dict[str, Any]) -> None:
         """Write a model folder with the given weights, which may be those of an earlier, better epoch."""
-        with atomic_path(folder / WEIGHTS) as temporary:
-            temporary.write_bytes(save(weights, {"format_version": str(FORMAT_VERSION)}))
+        write_weights(folder, weights)
         self.card.save(folder)
 
     @cached_property

@@ -29,6 +29,7 @@ class ModelCard(Settings):
     commonest_levels: list[int]  # used for a signal that the user leaves open
     words: list[str]  # the vocabulary, in the order of its ids
     trained_on: str = ""  # the data behind a published model that it is or comes from, and their terms
+    model_labelled: bool = False  # whether it has learned from regions that a detector labelled
 
     @classmethod
     def load(cls, folder: Path) -> "ModelCard":
@@ -48,6 +49,7 @@ class ModelCard(Settings):
                 commonest_levels=stored["commonest_levels"],
                 words=stored["words"],
                 trained_on=stored.get("trained_on", ""),
+                model_labelled=stored.get("model_labelled", False),
             )
         except (ValueError, KeyError, TypeError, AttributeError):  # a refused, missing or misshapen field
             raise damaged(folder / MODEL_CARD) from None
@@ -65,6 +67,8 @@ class ModelCard(Settings):
         }
         if self.trained_on:
             stored["trained_on"] = self.trained_on
+        if self.model_labelled:
+            stored["model_labelled"] = True
         copy_code([self.model.architecture, *self.annotate.extra_signals], folder)
         write_document(folder / MODEL_CARD, stored)
 
@@ -75,7 +79,7 @@ class ModelCard(Settings):
         `features.weights` names, if that is another, and otherwise at the revision that it was trained on.
         """
         model = self.model
-        if isinstance(model, ModelSettings) and model.pretrained:
+        if model.pretrained:
             named = features.weights_or_default
             if named.partition("@")[0] != model.base and named != self.features.weights_or_default:
                 model = model.model_copy(update={"base": named, "revision": ""})
@@ -114,9 +118,11 @@ def continued_settings(
     """The settings with which the model in a folder is trained further on reference captions.
 
     They are its own. Only the pretrained captioner takes the recipe's controls and word limit, which decide
-    the shape of none of its weights but the levels'.
+    the shape of none of its weights but the levels'. It can also learn to point.
     """
     own = ModelCard.load(folder).model
+    if own.pretrained and recipe.pretrained and recipe.points:
+        return recipe.model_copy(update=own.model_dump(include={"base", "revision", "rank"}))
     if own.section != recipe.section:
         stage = "train-pointer" if own.points else "train-xe"
         raise UserError(f"{folder} holds a model of [{own.section}]. Name it in {stage}.start instead.")

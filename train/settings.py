@@ -19,11 +19,13 @@ MODEL_CARD = "model.json"
 WEIGHTS = "model.safetensors"
 MOST_EPOCHS = 10_000
 STARTER = "starter"  # the name of the model that comes with the package
+STARTER_POINTER = "starter-pointer"  # and of the same model after it has learned to point
+STARTERS = {STARTER: "starter", STARTER_POINTER: "starter/pointer"}  # their folders
 
 
 def model_folder(name: str | Path) -> Path:
-    """The folder that a name stands for: the starter's, or else the path that it is."""
-    return Path(__file__).with_name(STARTER) if name == STARTER else expand_home(name)
+    """The folder that a name stands for: a starter's, or else the path that it is."""
+    return Path(__file__).parent / STARTERS[str(name)] if name in STARTERS else expand_home(name)
 
 
 def _captioners() -> dict[str, "CaptionerEntry"]:
@@ -45,6 +47,16 @@ class CaptionerSettings(Settings):
     normalize_features: bool = False
     positions: bool = False  # whether an LSTM is told how many words it has written
     max_words: int = Field(default=20, ge=1, le=200)
+
+    # For a pretrained captioner, which of all other settings reads only `controls` and `max_words`.
+    base: str = ""  # a SmolVLM's repository or folder; empty means the one whose tokens are the features
+    revision: str = ""  # of that repository; training records the one that it used
+    rank: int = Field(default=8, ge=1, le=256)  # of LoRA
+
+    @property
+    def pinned_base(self) -> str:
+        """The base model's name, with @REVISION if it has one."""
+        return f"{self.base}@{self.revision}" if self.revision else self.base
 
     @model_validator(mode="after")
     def _distinct_controls(self) -> Self:
@@ -94,16 +106,6 @@ class ModelSettings(CaptionerSettings):
     decoder_layers: int = Field(default=6, ge=1, le=48)  # of the Transformer
     attention_width: int = Field(default=512, ge=1, le=8192)  # of UpDown
 
-    # For the pretrained captioner, which of the settings above reads only `controls` and `max_words`.
-    base: str = ""  # a SmolVLM's repository or folder; empty means the one whose tokens are the features
-    revision: str = ""  # of that repository; training records the one that it used
-    rank: int = Field(default=8, ge=1, le=256)  # of LoRA
-
-    @property
-    def pinned_base(self) -> str:
-        """The base model's name, with @REVISION if it has one."""
-        return f"{self.base}@{self.revision}" if self.revision else self.base
-
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
         if self.entry.uses_heads and self.width % self.heads:
@@ -149,11 +151,11 @@ class LoopSettings(Settings):
     @field_validator("start", check_fields=False)
     @classmethod
     def _names_a_model(cls, name: str) -> str:
-        if name in (*cls.start_stages, STARTER):
+        if name in (*cls.start_stages, *STARTERS):
             return name
         if name and name not in get_args(ModelStage) and model_folder(name).is_dir():
             return str(model_folder(name).absolute())
-        choices = ", ".join([*filter(None, cls.start_stages), STARTER])
+        choices = ", ".join([*filter(None, cls.start_stages), *STARTERS])
         raise ValueError(f"Give a run's name, a model folder, or one of: {choices}")
 
     @property
@@ -167,6 +169,7 @@ class CrossEntropySettings(LoopSettings):
     """The [train-xe] table of a recipe: training on the reference captions."""
 
     start: str = ""  # empty means a new model
+    frozen: list[str] = []  # weights whose names contain one of these, such as lora_A, are not trained
     frequency_bias: bool = False  # start the output bias at the tokens' log-frequencies
     label_smoothing: float = Field(default=0.2, ge=0, lt=1)
     scheduled_sampling: float = Field(default=0.5, ge=0, le=1)
@@ -240,5 +243,6 @@ class PredictSettings(Settings):
     beam: int = Field(default=2, ge=1, le=100)
     strict: bool = False
     no_repeats: bool = False  # never write the same three words twice
+    any_order: bool = False  # give a pointer model each example's regions as a set
     variation_photos: int = Field(default=0, ge=0)  # so many are also captioned at every level; 0 means all
     precision: Precision = "auto"

@@ -9,6 +9,7 @@ from statistics import median
 import torch
 
 from capsteer.annotate.annotations import FREQUENCIES, read_vocabulary
+from capsteer.annotate.grounding.figures import is_model_labelled
 from capsteer.annotate.text.ngrams import DocumentFrequencies
 from capsteer.common.console import say
 from capsteer.common.devices import pick_device, threads_for
@@ -36,7 +37,7 @@ from capsteer.train.settings import (
     PolicySettings,
     SelfAnnotatedSettings,
 )
-from capsteer.train.starts import new_card, take_weights
+from capsteer.train.starts import freeze, new_card, take_weights
 
 
 def train_cross_entropy(
@@ -64,13 +65,16 @@ def train_cross_entropy(
         add_texts(photos, corpus)
     card = new_card(model, annotations, store, photos)
     if start:  # its data's terms may reach to what is made from it
-        card = card.model_copy(update={"trained_on": ModelCard.load(start).trained_on})
+        card = card.model_copy(
+            update=ModelCard.load(start).model_dump(include={"trained_on", "model_labelled"})
+        )
     torch.manual_seed(settings.seed)
     checkpoint = Checkpoint.untrained(card, pick_device(device))
     if settings.frequency_bias and not model.pretrained:
         checkpoint.model.output.bias.data.copy_(log_frequencies(photos.annotated, checkpoint.vocabulary))
     if start:
         take_weights(checkpoint, Checkpoint.load(start, checkpoint.device))
+    freeze(checkpoint, settings.frozen)
     return _train(checkpoint, CrossEntropy(settings), settings, photos, annotations, store, out)
 
 
@@ -136,6 +140,8 @@ def _train(
 ) -> Outcome:
     """Run the loop on the photos that have a caption within the word limit, and summarise the result."""
     model = checkpoint.card.model
+    if model.points and is_model_labelled(annotations):
+        checkpoint = replace(checkpoint, card=checkpoint.card.model_copy(update={"model_labelled": True}))
     limit = model.max_words
     too_long = sum(len(tokens) > limit for photo in photos.annotated for tokens in photo.tokens)
     photos = replace(photos, annotated=[p for p in photos.annotated if min(map(len, p.tokens)) <= limit])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from capsteer.annotate.annotations import read_scheme, read_vocabulary
-from capsteer.common.errors import UserError
+from capsteer.common.errors import UserError, suggest
 from capsteer.common.io.files import read_document
 from capsteer.extract.detectors import hub
 from capsteer.extract.settings import FeatureSettings
@@ -28,7 +28,7 @@ def new_card(
     features = FeatureSettings(**read_document(store.folder / EXTRACTOR)["settings"])
     levels = Counter(levels for photo in photos.annotated for levels in photo.levels)
     return ModelCard(
-        model=_with_base(model, features) if isinstance(model, ModelSettings) and model.pretrained else model,
+        model=_with_base(model, features) if model.pretrained else model,
         feature_size=store.feature_size,
         features=features,
         annotate=read_scheme(annotations),
@@ -37,7 +37,9 @@ def new_card(
     )
 
 
-def _with_base(model: ModelSettings, features: FeatureSettings) -> ModelSettings:
+def _with_base(
+    model: ModelSettings | PointerSettings, features: FeatureSettings
+) -> ModelSettings | PointerSettings:
     """The settings with the name of the base model, and the revision of it that is at hand."""
     if not features.detector_entry.gives_vision_tokens or features.boxes:
         raise UserError(
@@ -69,6 +71,20 @@ def take_weights(checkpoint: Checkpoint, trained: Checkpoint) -> None:
             _copy_rows(own[name], checkpoint.card.words, weight, trained.card.words)
         else:
             own[name].copy_(weight)
+
+
+def freeze(checkpoint: Checkpoint, parts: list[str]) -> None:
+    """Keep the weights whose names contain one of the parts from being trained."""
+    weights = dict(checkpoint.model.named_parameters())
+    frozen = {part: [name for name in weights if part in name] for part in parts}
+    for part, names in frozen.items():
+        if not names:
+            kinds = sorted({word for name in weights for word in name.split(".") if not word.isdigit()})
+            raise UserError(f"No weight to freeze has '{part}' in its name. {suggest(part, kinds)}")
+        for name in names:
+            weights[name].requires_grad_(False)
+    if not any(weight.requires_grad for weight in weights.values()):
+        raise UserError("Every weight is frozen, so nothing can be trained. Name fewer in `frozen`.")
 
 
 def _weights_by_word(checkpoint: Checkpoint) -> set[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from capsteer.annotate.chunks.markup import PhotoBoxes
@@ -37,6 +38,15 @@ def write_boxes(out: Path, photos: Mapping[str, PhotoBoxes]) -> None:
     write_table(out / BOXES, table)
 
 
+def read_shares(folder: Path) -> dict[str, np.ndarray]:
+    """Each photo's boxes (boxes, 4) as shares of its width and height."""
+    columns = read_columns(folder / BOXES, "image_id", "boxes", "width", "height")
+    return {
+        image_id: (np.reshape(boxes, (-1, 4)) / [width, height, width, height]).clip(0, 1)
+        for image_id, boxes, width, height in zip(*columns, strict=True)
+    }
+
+
 def mention_column(captions: Iterable[Caption], photos: Mapping[str, PhotoBoxes]) -> pa.Array:
     """Each caption's mentions as a column, where each also says whether its entity has a box."""
     grounded = {image_id: photo.grounded for image_id, photo in photos.items()}
@@ -57,3 +67,17 @@ def region_box_column(corpus: Path, captions: pa.Table) -> pa.Array:
     sequences = zip(captions["image_id"].to_pylist(), captions["region_ids"].to_pylist(), strict=True)
     column = [[rows[image_id, chain] for chain in chains] for image_id, chains in sequences]
     return pa.array(column, pa.list_(pa.list_(pa.int32())))
+
+
+def with_regions(captions: pa.Table, boxes: Path) -> pa.Table:
+    """The captions with their regions' boxes, which are in the folder `boxes`, and with their examples.
+
+    A photo's captions with one region sequence are one example, named after the first of them.
+    """
+    first: dict[tuple[str, ...], str] = {}
+    columns = (captions[name].to_pylist() for name in ("caption_id", "image_id", "region_ids"))
+    examples = [
+        first.setdefault((photo, *regions), own) for own, photo, regions in zip(*columns, strict=True)
+    ]
+    captions = captions.append_column("region_boxes", region_box_column(boxes, captions))
+    return captions.append_column("example_id", pa.array(examples))

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from capsteer.annotate import annotations as stored
 from capsteer.annotate.chunks.chunker import load_chunker
 from capsteer.annotate.chunks.end_tags import count_end_tags, write_end_tags
-from capsteer.annotate.chunks.mentions import region_box_column
+from capsteer.annotate.chunks.mentions import with_regions
 from capsteer.annotate.corpus.notes import Notes
 from capsteer.annotate.corpus.records import IMAGES, LABELS
 from capsteer.annotate.settings import AnnotateSettings
@@ -206,13 +206,4 @@ def _with_chunks(table: pa.Table, settings: AnnotateSettings, corpus: Path, pool
         parts = _by_parts(pool, partial(_chunk, settings), table, "chunking captions")
         table = table.drop_columns(["chunk_ends", "region_ids"]) if marked else table
         return table.append_column("chunk_ends", pa.chunked_array(parts))
-    if not marked:
-        return table
-    # A photo's captions with one region sequence are one example, named after the first of them.
-    first: dict[tuple[str, ...], str] = {}
-    columns = (table[name].to_pylist() for name in ("caption_id", "image_id", "region_ids"))
-    examples = [
-        first.setdefault((photo, *regions), own) for own, photo, regions in zip(*columns, strict=True)
-    ]
-    table = table.append_column("region_boxes", region_box_column(corpus, table))
-    return table.append_column("example_id", pa.array(examples))
+    return with_regions(table, corpus) if marked else table

@@ -38,16 +38,22 @@ def head_nouns(photo: AnnotatedPhoto) -> dict[int, set[str]]:
 
 
 def named_regions(
-    photo: AnnotatedPhoto, caption: int, written: Chunked, heads: dict[int, set[str]] | None = None
+    photo: AnnotatedPhoto,
+    caption: int,
+    written: Chunked,
+    heads: dict[int, set[str]] | None = None,
+    order: Sequence[int] = (),
 ) -> list[bool]:
     """For each region of the caption's sequence, whether its chunk has a head noun that a reference gives it.
 
-    Singular and plural count alike. `heads` are the photo's `head_nouns`, if they are at hand.
+    Singular and plural count alike. `heads` are the photo's `head_nouns`, if they are at hand. `order` has
+    the regions' places in the sequence, if they were described in another order.
     """
     heads = head_nouns(photo) if heads is None else heads
     # The words after the last NEXT belong to no region, and a region without a NEXT has no words.
     chunks = written.chunks()[:-1] + [[] for _ in photo.regions[caption]]
+    regions = [photo.regions[caption][place] for place in order] or photo.regions[caption]
     return [
         any(heads[entity] & stems(word) for word in chunk)
-        for entity, chunk in zip(photo.regions[caption], chunks, strict=False)
+        for entity, chunk in zip(regions, chunks, strict=False)
     ]

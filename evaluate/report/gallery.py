@@ -46,6 +46,7 @@ class Gallery:
     corpus: Path
     annotations: Path
     open_photo: OpenPhoto
+    grounded: Path | None = None  # the result of the ground stage, if a model's regions come from it
 
     def thumbnail(self, image_id: str) -> bytes:
         """A JPEG, or nothing for a photo that is not at hand."""
@@ -98,9 +99,8 @@ class Gallery:
             lines = [(label, [(row["caption"], "")]) for label, row in zip(labels, rows, strict=True)]
             return Card(image_id, lines, [row["text"] for row in references])
 
-        sequences = {
-            row["caption_id"]: row["region_ids"] for row in _where(self._regions, "image_id", image_id)
-        }
+        regions, boxes = self._model_labelled if "test" in run.model_labelled else self._marked
+        sequences = {row["caption_id"]: row["region_ids"] for row in _where(regions, "image_id", image_id)}
         chains = sequences[rows[0]["caption_id"]]
         colours = {chain: colour_of(number) for number, chain in enumerate(dict.fromkeys(chains))}
         lines = [
@@ -108,19 +108,31 @@ class Gallery:
             for label, row in zip(labels, rows, strict=True)
         ]
         peers = [row["text"] for row in references if sequences.get(row["caption_id"]) == chains]
-        return Card(image_id, lines, peers, _boxes(_where(self._boxes, "image_id", image_id)[0], colours))
+        return Card(image_id, lines, peers, _boxes(_where(boxes, "image_id", image_id)[0], colours))
 
     @cached_property
     def _captions(self) -> pa.Table:
         return read_table(self.corpus / CAPTIONS, ["caption_id", "image_id", "text"])
 
     @cached_property
-    def _regions(self) -> pa.Table:
-        return read_table(self.annotations / ANNOTATIONS, ["caption_id", "image_id", "region_ids"])
+    def _marked(self) -> tuple[pa.Table, pa.Table]:
+        return _regions_and_boxes(self.annotations, self.corpus)
 
     @cached_property
-    def _boxes(self) -> pa.Table:
-        return read_table(self.corpus / BOXES)
+    def _model_labelled(self) -> tuple[pa.Table, pa.Table]:
+        assert self.grounded
+        return _regions_and_boxes(self.grounded, self.grounded)
+
+
+def placed(shares: Sequence[float]) -> list[float]:
+    """A box's left, top, width and height in % of the photo, from its corners as shares."""
+    x1, y1, x2, y2 = shares
+    return [round(100 * value, 1) for value in (x1, y1, x2 - x1, y2 - y1)]
+
+
+def _regions_and_boxes(annotations: Path, boxes: Path) -> tuple[pa.Table, pa.Table]:
+    columns = ["caption_id", "image_id", "region_ids"]
+    return read_table(annotations / ANNOTATIONS, columns), read_table(boxes / BOXES)
 
 
 def _where(table: pa.Table, column: str, value: str) -> list[Record]:
@@ -128,6 +140,7 @@ def _where(table: pa.Table, column: str, value: str) -> list[Record]:
 
 
 def _spans(row: Record, colours: list[str]) -> list[Span]:
+    colours = [colours[place] for place in row.get("order", ())] or colours
     chunks = Chunked(row["tokens"], row["chunk_ends"][: len(colours)]).chunks()
     return [
         (join_words(words), colour) for words, colour in zip(chunks, [*colours, ""], strict=False) if words
@@ -135,10 +148,10 @@ def _spans(row: Record, colours: list[str]) -> list[Span]:
 
 
 def _boxes(photo: Record, colours: dict[str, str]) -> list[tuple[str, list[float]]]:
-    x, y = 100 / photo["width"], 100 / photo["height"]
+    extent = 2 * [photo["width"], photo["height"]]
     return [
-        (colours[chain], [round(value, 1) for value in (x1 * x, y1 * y, (x2 - x1) * x, (y2 - y1) * y)])
-        for (x1, y1, x2, y2), chains in zip(photo["boxes"], photo["chains"], strict=True)
+        (colours[chain], placed([value / side for value, side in zip(box, extent, strict=True)]))
+        for box, chains in zip(photo["boxes"], photo["chains"], strict=True)
         for chain in chains
         if chain in colours
     ]

@@ -1,24 +1,22 @@
 """The report stage: report.html, and each of its tables as Markdown, CSV and LaTeX."""
 
-from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from capsteer.annotate.summary.display import describe_corrections, split_rows
 from capsteer.annotate.summary.statistics import read_statistics
 from capsteer.common.io.files import write_document
 from capsteer.common.settings import Outcome
-from capsteer.evaluate.artifacts import REPORT, TABLES, WARNINGS, unlabelled_note
+from capsteer.evaluate.artifacts import REPORT, TABLES, WARNINGS, model_labelled_note, unlabelled_note
 from capsteer.evaluate.report.curves import training_curves
 from capsteer.evaluate.report.formats import FORMATS, Table
 from capsteer.evaluate.report.gallery import Card, Gallery
+from capsteer.evaluate.report.grounding import grounding_section
 from capsteer.evaluate.report.papers import has_table_3_rewards
 from capsteer.evaluate.report.runs import ReportRow
 from capsteer.evaluate.report.tables import baseline_warnings, score_tables
+from capsteer.evaluate.report.templates import render
 
 
 def write_report(
@@ -57,6 +55,8 @@ def write_report(
     worst = {model.name: gallery.worst(model.first, photos // 2) for model in shown}
 
     tables = [*scores, corpus, _captions("examples", examples), _captions("worst", worst)]
+    grounding = gallery.grounded and grounding_section(gallery.corpus, gallery.grounded)
+    tables += [grounding.table] if grounding else []
     (out / TABLES).mkdir(exist_ok=True)
     for table in tables:
         for suffix, write in FORMATS.items():
@@ -66,22 +66,18 @@ def write_report(
     warnings = [*baseline_warnings(models), *_unlike_references(models)]
     write_document(out / WARNINGS, {"warnings": warnings})
 
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"base64": lambda data: b64encode(data).decode()}
-    environment.globals["thumbnail"] = cache(gallery.thumbnail)
-    page = environment.get_template("report.html").render(
+    render(
+        "report.html",
+        gallery,
+        out / REPORT,
         title=title,
         dataset=dataset,
         warnings=warnings,
         unlabelled=unlabelled_note(
             name for model in models for name in model.first.metrics.get("unlabelled_signals", ())
         ),
+        model_labelled=model_labelled_note({model.name: model.first.metrics for model in models}),
+        grounding=grounding,
         corrections=describe_corrections(statistics),
         models=models,
         scores=scores,
@@ -96,7 +92,6 @@ def write_report(
         worst=worst,
         manifests=manifests,
     )
-    (out / REPORT).write_text(page, encoding="utf-8", errors="replace")  # a folder's name may be no UTF-8
     return Outcome({"models": len(models), "tables": len(tables)})
 
 

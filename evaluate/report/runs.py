@@ -61,6 +61,11 @@ class Run:
         """Whether the model is steered by regions."""
         return is_pointing(self.request)
 
+    @property
+    def model_labelled(self) -> list[str]:
+        """Which of its regions came from a detector: those of "training", of the "test", or neither."""
+        return self.request.get("model_labelled", [])
+
 
 @dataclass(frozen=True)
 class ReportRow:

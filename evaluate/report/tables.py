@@ -35,6 +35,8 @@ def score_tables(
     def papers_beside(rows: Sequence[ReportRow], rewards: bool = table_3_rewards) -> Papers:
         if any(row.references != models[0].references for row in rows):
             return {}  # the statistics are those of the first row's corpus
+        if any(row.first.model_labelled or row.first.request.get("any_order") for row in rows):
+            return {}  # the paper's regions were drawn by people, and given in order
         beside = (paper_rows(row.first, statistics, rewards) for row in rows)
         return {name: figures for of_row in beside for name, figures in of_row.items()}
 

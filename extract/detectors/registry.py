@@ -36,6 +36,11 @@ DETECTORS: dict[str, DetectorEntry] = {
         default_weights="HuggingFaceTB/SmolVLM-256M-Instruct",
         gives_vision_tokens=True,
     ),
+    "owlvit": DetectorEntry(
+        "capsteer.extract.detectors.owlvit:OwlDetector",
+        settings=("weights", "precision"),
+        default_weights="google/owlvit-base-patch32",
+    ),
     "imported": ImportedEntry(version=1),
 }
 

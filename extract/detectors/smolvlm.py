@@ -35,14 +35,18 @@ def load_smolvlm(setting: str, source: str) -> Any:
     return network.eval().requires_grad_(False)
 
 
+def grid_side(config: Any) -> int:
+    """The number of rows, and of columns, of a SmolVLM's vision tokens."""
+    return config.vision_config.image_size // config.vision_config.patch_size // config.scale_factor
+
+
 class VisionTokens:
     """The encoder that averages a SmolVLM's vision tokens over each box."""
 
     def __init__(self, settings: FeatureSettings, device: torch.device) -> None:
         whole = load_smolvlm("features.weights", settings.weights_or_default)
-        vision = whole.config.vision_config
-        self.image_size = vision.image_size  # at any other size the model is nearly blind
-        self.grid = vision.image_size // vision.patch_size // whole.config.scale_factor
+        self.image_size = whole.config.vision_config.image_size  # at any other size it is nearly blind
+        self.grid = grid_side(whole.config)
         self.dtype = network_dtype(device, settings.precision)
         self.tower = whole.model.vision_model.to(device)
         self.connector = whole.model.connector.to(device)

@@ -18,6 +18,7 @@ from capsteer.pipeline.job import Job
 from capsteer.pipeline.runs.history import History
 from capsteer.pipeline.runs.names import named_runs
 from capsteer.pipeline.stages.features import BOX_FEATURES, FEATURE_CACHE, can_pool_boxes
+from capsteer.pipeline.stages.ground.nodes import MATCH, grounding_detector
 from capsteer.pipeline.stages.models import MODEL_STAGES
 from capsteer.pipeline.stages.registry import STAGE_NAMES, stage_graph
 from capsteer.train.settings import model_folder
@@ -138,7 +139,10 @@ def _needed_by_names(work: Path) -> dict[Path, str]:
 
 def _among_results(job: Job, results: list[Path]) -> Iterator[Garbage]:
     graph = stage_graph(job)
-    usable = [label for label in graph if can_pool_boxes(job) or BOX_FEATURES not in in_order(graph, [label])]
+    # What waits for a stage that cannot run, or never has, would keep every result of its settings.
+    idle = set() if can_pool_boxes(job) else {BOX_FEATURES}
+    idle |= set() if any(job.work.glob(f"{MATCH}/*")) else {MATCH}
+    usable = [label for label in graph if idle.isdisjoint(in_order(graph, [label]))]
     steps = building.plan(job, usable).values()
     if not any(step.manifest for step in steps):
         _check_has_results(job, results)
@@ -212,11 +216,11 @@ def _may_use(stage: Stage, manifest: store.Manifest) -> bool:
 
 
 def _in_feature_cache(job: Job) -> Iterator[Garbage]:
-    current = fingerprint(job.recipe.features)
+    current = fingerprint(job.recipe.features), fingerprint(grounding_detector(job))
     for folder in result_folders(job.work, (FEATURE_CACHE,)):
         if folder.is_symlink():
             continue
-        if not current.startswith(folder.name):
+        if not any(each.startswith(folder.name) for each in current):
             foreign = (file for file in store.files_below(folder) if not CACHE_FILE.fullmatch(file.name))
             yield Garbage(folder, "another extractor", folder, next(foreign, None))
         else:

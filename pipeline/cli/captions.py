@@ -2,22 +2,32 @@
 
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from capsteer.common.console import progress, say
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import file_digest
-from capsteer.extract.boxes import parse_entity
+from capsteer.extract.boxes import Box, parse_entity
 from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline import building
 from capsteer.pipeline.cache.revisions import as_loaded
-from capsteer.pipeline.cli.options import AsJson, Data, Device, Overrides, RecipeOption, Strict, Work
+from capsteer.pipeline.cli.help import OPTION_ORDER
+from capsteer.pipeline.cli.options import (
+    AnyOrder,
+    AsJson,
+    Data,
+    Device,
+    Overrides,
+    RecipeOption,
+    Strict,
+    Work,
+)
 from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK, JobOptions
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, override_features
@@ -85,9 +95,14 @@ def caption(
         bool, Option("--sidecar", help="Write a .txt file beside each photo that has none.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace existing .txt files, and FILE.")] = False,
+    region: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="Find this thing by name, and describe it next.")
+    ] = None,
+    any_order: AnyOrder = False,
+    context: Context = None,  # type: ignore[assignment]  # Typer knows it only by this very type
 ) -> None:
     """Caption new photos, at a chosen length and tense, or by chosen regions."""
-    regions = [parse_entity(text, f"--box {text}") for text in box or ()]
+    regions = _regions(box or [], region or [], context.meta[OPTION_ORDER] if context else [])
     word_range = None if words is None else _parse_words(words)
     photos = find_photos(images)
     if len(photos) > 1 and (box or draw):
@@ -102,15 +117,19 @@ def caption(
 
     from capsteer.extract import draw as drawing
     from capsteer.extract.photos import open_photo
-    from capsteer.train.inference.captioner import Failure, PhotoCaptioner, check_photos
+    from capsteer.train.inference.captioner import Failure, PhotoCaptioner, check_photos, pointing_folder
     from capsteer.train.model_card import ModelCard
 
+    folder = pointing_folder(folder) if regions else folder
+    grounding = [each for each in options.overrides if region and each.strip().startswith("ground.")]
+    ground = replace(options, overrides=grounding).settings().ground if region else None
+    others = [each for each in options.overrides if each not in grounding]
     if draw:
         drawing.check_drawing_path(draw, photos[0])
     features: FeatureSettings | None
     if named in MODEL_STAGES:  # the model's own weights, wherever they are now
         features = as_loaded(options.job.recipe.features, options.job.work)
-    elif changes := [each for each in options.overrides if model or each.strip().startswith("features.")]:
+    elif changes := [each for each in others if model or each.strip().startswith("features.")]:
         features = override_features(features_of(folder) or ModelCard.load(folder).features, changes)
     else:
         features = features_of(folder)
@@ -120,14 +139,23 @@ def caption(
     files: list[CaptionTable | Sidecars] = [Sidecars(photos, overwrite)] if sidecar else []
     if out:
         ModelCard.load(folder)  # which refuses a folder without weights to name
-        asked = {"words": words, "max-chars": max_chars, "box": box, "beam": beam, "strict": strict or None}
+        asked: dict[str, object] = {
+            "words": words,
+            "max-chars": max_chars,
+            "box": box,
+            "beam": beam,
+            "strict": strict or None,
+        }
+        if region:
+            asked |= {"box": None, "region": regions}
+        asked["any-order"] = any_order or None
         described = _describe(folder, request | asked | {"no-repeats": no_repeats})
         files.append(CaptionTable(out, described, overwrite))
     pending, failures = still_to_caption(photos, files)
 
     results: Iterable[PhotoCaption | Failure] = ()
     if pending:
-        results = PhotoCaptioner(folder, device, features).caption_many(
+        results = PhotoCaptioner(folder, device, features, ground).caption_many(
             pending,
             request,
             regions,
@@ -136,6 +164,7 @@ def caption(
             words=word_range,
             max_chars=max_chars,
             no_repeats=no_repeats,
+            any_order=any_order,
         )
     records = []
     prints = not (as_json or files)
@@ -165,6 +194,16 @@ def caption(
     if failures:
         heading = [f"{len(failures):,} of the photos got no caption:"] if len(photos) > 1 else []
         raise UserError("\n  ".join([*heading, *failures]))
+
+
+def _regions(boxes: list[str], names: list[str], order: list[str]) -> list[list[Box] | str]:
+    """The regions in the order of their options on the command line, or else the boxes first."""
+    given: dict[str, Iterator[list[Box] | str]] = {
+        "box": (parse_entity(text, f"--box {text}") for text in boxes),
+        "region": iter(names),
+    }
+    order = order or ["box"] * len(boxes) + ["region"] * len(names)
+    return [next(given[name]) for name in order if name in given]
 
 
 def _parse_words(text: str) -> tuple[int, int]:

@@ -1,19 +1,26 @@
 """The commands that show and export regions."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 from typer import Argument, Option
 
-from capsteer.common.console import aligned
+from capsteer.common.console import aligned, say
 from capsteer.extract.boxes import GivenBoxes, parse_box
+from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline import building
 from capsteer.pipeline.cache.runner import folders_of
 from capsteer.pipeline.cli.options import AsJson, Data, Device, Overrides, RecipeOption, Work
 from capsteer.pipeline.cli.output import print_json
-from capsteer.pipeline.job import DEFAULT_WORK, make_job
-from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, load_recipe
+from capsteer.pipeline.job import DEFAULT_WORK, JobOptions, make_job
+from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 from capsteer.pipeline.stages.photos import peer_imgids, photo_paths
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from capsteer.train.inference.questions import NamedRegion
 
 
 def export_features(
@@ -54,28 +61,56 @@ def show_regions(
     overrides: Overrides = None,
     device: Device = "auto",
     as_json: AsJson = False,
+    region: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="Find this thing by name instead of finding regions.")
+    ] = None,
+    work: Work = DEFAULT_WORK,
 ) -> None:
-    """Draw the regions that a recipe's detector finds in a photo, and list them."""
+    """Draw and list the regions that a recipe's detector finds in a photo, or those that you name."""
     from capsteer.extract import draw
-    from capsteer.extract.detectors import registry
     from capsteer.extract.photos import open_photo
+    from capsteer.train.inference.questions import NamedRegion, RegionFinder, not_found
 
-    settings = load_recipe(recipe, overrides or ()).features
+    settings = JobOptions(recipe, None, work, overrides or ()).settings()
     draw.check_drawing_path(out, image)
     photo = open_photo(image)
     given = GivenBoxes([parse_box(text.split(","), f"--box {text}") for text in box or ()])
     boxes = given.on_photo(photo.size, image) if box else None
 
-    detector = registry.load_detector(settings, device)
-    regions = registry.detect_one(detector, photo, boxes)
-    labels = draw.region_labels(regions, detector.names)
-    rows = (-regions.objects.scores).argsort(kind="stable")[:top]
-    draw.save_drawing(draw.draw_boxes(photo, regions.boxes[rows], [labels[row] for row in rows]), out)
-    found = [(labels[row], regions.boxes[row].tolist(), float(regions.objects.scores[row])) for row in rows]
+    if region:
+        found = RegionFinder(settings.ground, device).find(photo, region)
+        if message := not_found(image, found, settings.ground):
+            say(f"note: {message}")
+        found += [
+            NamedRegion("", [tuple(each)], 0.0) for each in ([] if boxes is None else boxes[1:].tolist())
+        ]
+    else:
+        found = _detected(photo, boxes, settings.features, device)[:top]
+    shown = [(corners, each.text) for each in found for corners in each.boxes]
+    drawn = np.reshape([corners for corners, _ in shown], (-1, 4))
+    draw.save_drawing(draw.draw_boxes(photo, drawn, [text for _, text in shown]), out)
     if as_json:
-        print_json([{"text": label, "boxes": [corners], "score": score} for label, corners, score in found])
+        print_json([each._asdict() for each in found])
         return
     table = [["box", "score", "label"]]
-    for label, corners, score in found:
-        table.append([",".join(f"{value:.0f}" for value in corners), f"{score:.2f}", label])
+    for text, of_region, score in found:
+        written = "+".join(",".join(f"{value:.0f}" for value in corners) for corners in of_region)
+        table.append([written or "not found", f"{score:.2f}", text])
     print(aligned(table))
+
+
+def _detected(
+    photo: "Image", boxes: np.ndarray | None, settings: FeatureSettings, device: str
+) -> list["NamedRegion"]:
+    """The detector's regions with their labels, the surest first."""
+    from capsteer.extract.detectors import registry
+    from capsteer.extract.draw import region_labels
+    from capsteer.train.inference.questions import NamedRegion
+
+    detector = registry.load_detector(settings, device)
+    regions = registry.detect_one(detector, photo, boxes)
+    labels, scores = region_labels(regions, detector.names), regions.objects.scores
+    return [
+        NamedRegion(labels[row], [tuple(regions.boxes[row].tolist())], float(scores[row]))
+        for row in (-scores).argsort(kind="stable")
+    ]

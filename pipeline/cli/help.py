@@ -12,6 +12,10 @@ from capsteer.common.console import say
 from capsteer.common.errors import UserError
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 
+OPTION_ORDER = (
+    "option order"  # in a context's `meta`: the parameters' names, once for each time one was given
+)
+
 
 class GroupedCommands(TyperGroup):
     """The program, whose help lists the commands by group, in the order in which they were added."""
@@ -45,11 +49,11 @@ class GroupedOptions(TyperCommand):
         _write_sections(formatter, rows)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuse a second --model where one is taken. The parser would keep only the last."""
-        if any("--model" in parameter.opts and not parameter.multiple for parameter in self.params):
-            order = self.make_parser(ctx).parse_args(list(args))[2]
-            if sum("--model" in parameter.opts for parameter in order) > 1:
-                raise UserError(f"`capsteer {self.name}` takes one --model. Run it once for each.")
+        """Note the order of the options, and refuse a second --model where the parser would keep the last."""
+        order = self.make_parser(ctx).parse_args(list(args))[2]
+        ctx.meta[OPTION_ORDER] = [parameter.name for parameter in order]
+        if sum("--model" in parameter.opts and not parameter.multiple for parameter in order) > 1:
+            raise UserError(f"`capsteer {self.name}` takes one --model. Run it once for each.")
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:

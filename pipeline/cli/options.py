@@ -56,6 +56,9 @@ DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and c
 Strict = Annotated[
     bool, Option("--strict", help="Always meet the length level, and the others whenever a beam does.")
 ]
+AnyOrder = Annotated[
+    bool, Option("--any-order", help="Take the regions as a set, and put them in their likeliest order.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from capsteer.annotate.chunks.chunker import with_next
+from capsteer.annotate.grounding.figures import read_grounding, summarise_grounding
 from capsteer.annotate.summary.display import summarise
 from capsteer.annotate.summary.statistics import read_statistics
 from capsteer.common.console import aligned, say
 from capsteer.common.io.tables import read_table
 from capsteer.evaluate.artifacts import (
+    GROUNDING_PAGE,
     PREDICTIONS,
     REPORT,
     SHUFFLED,
     VARIATIONS,
+    model_labelled_note,
     read_metrics,
     read_request,
     unlabelled_note,
@@ -90,6 +93,8 @@ def result_records(command: str, steps: Mapping[str, Step], targets: Sequence[st
         record = step_record(steps[target]) | {"counts": manifest["counts"], "skipped": manifest["skipped"]}
         if command == "annotate":
             record["statistics"] = read_statistics(folder)
+        if command == "ground":
+            record |= {"grounding": read_grounding(folder), "model_labelled": True}
         if command == "evaluate":
             record["metrics"] = read_metrics(folder)
         if command in ("report", "ablation", "demo"):
@@ -114,6 +119,9 @@ def result_lines(
     evaluations = _by_model("evaluate", folders)
     if command == "annotate":
         say(f"\n{summarise(folders[command], remarks)}\n")
+    if command == "ground":
+        page = folders[command] / GROUNDING_PAGE
+        say(f"\n{summarise_grounding(folders[command])}\n\nThe gallery is {page}\n")
     if command == "ablation":
         say(f"\n{format_scores(evaluations)}\n")
 
@@ -171,6 +179,8 @@ def format_scores(evaluations: Mapping[str, Path]) -> str:
         name for each in metrics.values() for name in each.get("unlabelled_signals", ())
     ):
         parts.append(note)
+    if note := model_labelled_note(metrics):
+        parts.append(note)
     unavailable = {
         name: reason for scores in metrics.values() for name, reason in scores["unavailable"].items()
     }
@@ -182,7 +192,7 @@ def _table(metrics: Mapping[str, Mapping[str, Any]], references: str, names: Seq
     columns = [name for name in names if any(name in scores for scores in metrics.values())]
     rows = [["model", *(name.replace("_", " ").replace("next", "NEXT") for name in columns)]]
     for model, scores in metrics.items():
-        label = f"{model} --strict" if scores["strict"] else model
+        label = model + " --strict" * scores["strict"] + " --any-order" * scores.get("any_order", False)
         rows.append([label, *(f"{scores[name]:.1f}" if name in scores else "" for name in columns)])
     first = next(iter(metrics.values()))
     return f"Scores on {first['photos']:,} {first['split']} photos, against {references}:\n{aligned(rows)}"

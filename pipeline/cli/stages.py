@@ -9,6 +9,7 @@ from typer import Argument
 from capsteer.common.cluster.pools import Cluster
 from capsteer.pipeline import building
 from capsteer.pipeline.cli.options import (
+    AnyOrder,
     AsJson,
     Data,
     Device,
@@ -46,7 +47,7 @@ PARAMETERS_BY_USE = {
     Uses.CLUSTER: ["workers", "scheduler"],
     Uses.DEVICE: ["device"],
     Uses.PROCESSES: ["devices"],
-    Uses.SEARCH: ["strict"],
+    Uses.SEARCH: ["strict", "any_order"],
     Uses.MODELS: ["models"],
 }
 
@@ -74,9 +75,11 @@ def stage_command(name: str) -> Callable[..., None]:
         devices: Devices = 1,
         run_name: Name = "",
         as_json: AsJson = False,
+        any_order: AnyOrder = False,
     ) -> None:
+        overrides = [*(overrides or ()), *["predict.any_order=true"] * any_order]
         options = JobOptions(
-            recipe, data, work, overrides or (), device, strict, Cluster(workers, scheduler), devices
+            recipe, data, work, overrides, device, strict, Cluster(workers, scheduler), devices
         )
         if dry_run:
             print_steps(walk_stage(options, name, models or (), building.plan, force).steps.values(), as_json)

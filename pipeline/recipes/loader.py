@@ -15,7 +15,7 @@ from capsteer.common.io.files import expand_home, real_path
 from capsteer.common.io.text import read_text
 from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline.recipes.schema import SETTING_TYPES, Recipe, by_key, section_name
-from capsteer.train.settings import STARTER, ModelStage
+from capsteer.train.settings import STARTERS, ModelStage
 
 BUILT_IN = Path(__file__).parent
 
@@ -26,7 +26,7 @@ class _Unnamed(str):
 
 DEFAULT_RECIPE: str = _Unnamed("sample")
 CLASS_SETTINGS = ("annotate.extra_signals", "model.architecture", "pointer.architecture")
-NOT_FOLDERS = (*get_args(ModelStage), STARTER)  # the values of `start` that stay as they are
+NOT_FOLDERS = (*get_args(ModelStage), *STARTERS)  # the values of `start` that stay as they are
 # An item of a list on the command line. A comma inside brackets, as a JMESPath expression may have, stays.
 _ITEM = re.compile(r"(?:\[[^\]]*\]|\([^)]*\)|[^,])+")
 

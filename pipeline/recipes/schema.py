@@ -11,6 +11,7 @@ from capsteer.annotate.signals.custom import RESERVED
 from capsteer.common.errors import suggest
 from capsteer.common.settings import Settings
 from capsteer.evaluate.settings import EvaluateSettings
+from capsteer.extract.grounding.settings import GroundSettings
 from capsteer.extract.settings import FeatureSettings
 from capsteer.train.settings import (
     CrossEntropySettings,
@@ -76,6 +77,7 @@ class Recipe(Settings):
     corpus: CorpusSettings = CorpusSettings()
     features: FeatureSettings = FeatureSettings()
     annotate: AnnotateSettings = AnnotateSettings()
+    ground: GroundSettings = GroundSettings()
     model: ModelSettings = ModelSettings()
     train_xe: CrossEntropySettings = CrossEntropySettings()
     train_rl: ReinforceSettings = ReinforceSettings()
@@ -94,8 +96,8 @@ class Recipe(Settings):
     def resolved(self) -> dict[str, Any]:
         """Every setting by section, as a recipe that extends no other and gives the same keys."""
         sections = self.model_dump(by_alias=True, exclude={"download"}, exclude_none=True)
-        if self.model.pretrained and self.features.detector_entry.gives_vision_tokens:
-            sections["model"]["base"] = ""  # it follows from features.weights, which it would rewrite
+        for model in self._on_base_model():
+            sections[model.section]["base"] = ""  # it follows from features.weights, which it would rewrite
         return sections
 
     def changed(self, section: str, **settings: Any) -> Self:
@@ -104,20 +106,26 @@ class Recipe(Settings):
             update={section.replace("-", "_"): self.section(section).model_copy(update=settings)}
         )
 
+    def _on_base_model(self) -> list[ModelSettings | PointerSettings]:
+        """The settings of the captioners that adapt the model whose vision tokens are the features."""
+        has_tokens = self.features.detector_entry.gives_vision_tokens
+        return [model for model in (self.model, self.pointer) if model.pretrained and has_tokens]
+
     @model_validator(mode="after")
     def _one_base_model(self) -> Self:
-        """Let either `model.base` or `features.weights` name the model whose two halves they are."""
-        if not (self.model.pretrained and self.features.detector_entry.gives_vision_tokens):
-            return self
+        """Let either a captioner's `base` or `features.weights` name the model whose two halves they are."""
         features = self.features
-        if self.model.base or self.model.revision:
-            named = self.model.model_copy(update={"base": self.model.base or features.weights_or_default})
-            values = features.model_dump(exclude_unset=True) | {"weights": named.pinned_base}
-            features = FeatureSettings.model_validate(values)
-            if self.features.weights not in ("", named.base, features.weights):
-                raise ValueError("model.base and features.weights name two models. Set only model.base")
-        model = self.model.model_copy(update={"base": features.weights_or_default, "revision": ""})
-        self.__dict__.update(model=model, features=features)  # the recipe is frozen once it is validated
+        for model in self._on_base_model():
+            if model.base or model.revision:
+                named = model.model_copy(update={"base": model.base or features.weights_or_default})
+                values = features.model_dump(exclude_unset=True) | {"weights": named.pinned_base}
+                written, features = features.weights, FeatureSettings.model_validate(values)
+                if written not in ("", named.base, features.weights):
+                    key = f"{model.section}.base"
+                    raise ValueError(f"{key} and features.weights name two models. Set only {key}")
+        base = {"base": features.weights_or_default, "revision": ""}
+        models = {model.section: model.model_copy(update=base) for model in self._on_base_model()}
+        self.__dict__.update(models, features=features)  # the recipe is frozen once it is validated
         return self
 
     @model_validator(mode="after")

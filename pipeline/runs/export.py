@@ -23,7 +23,7 @@ from capsteer.pipeline.runs.history import History, history_of
 from capsteer.pipeline.runs.listing import evaluations_of
 from capsteer.pipeline.stages.models import MODEL_STAGES
 from capsteer.train.model_card import ModelCard
-from capsteer.train.settings import WEIGHTS, ModelSettings
+from capsteer.train.settings import WEIGHTS
 
 README = "README.md"
 SCORES = (*STANDARD_METRICS, "control_precision", "adherence", "bad_endings", "repeated_trigrams")
@@ -39,12 +39,21 @@ def export_model(model: Path, out: Path) -> None:
         raise damaged(model / WEIGHTS)
     card = card.model_copy(update={"features": pinned(card.features, history.work)})
     with atomic_folder(out) as folder:
-        shutil.copyfile(model / WEIGHTS, folder / WEIGHTS)
+        _copy_weights(model, folder)
         card.save(folder)
         text = "\n\n".join(_paragraphs(out.absolute().name, card, history, model))
         (folder / README).write_text(text + "\n", encoding="utf-8", errors="replace")
     for need in _needs(card):
         say(f"note: {need}")
+
+
+def _copy_weights(model: Path, folder: Path) -> None:
+    from capsteer.train.checkpoint import is_add_on, read_weights, write_weights
+
+    if is_add_on(model):
+        write_weights(folder, read_weights(model))
+    else:
+        shutil.copyfile(model / WEIGHTS, folder / WEIGHTS)
 
 
 def _paragraphs(name: str, card: ModelCard, history: History, model: Path) -> Iterator[str]:
@@ -55,7 +64,7 @@ def _paragraphs(name: str, card: ModelCard, history: History, model: Path) -> It
         "language": card.annotate.language,
         "tags": ["image-captioning", "controllable-captioning"],
     }
-    if isinstance(card.model, ModelSettings) and card.model.base and not Path(card.model.base).is_absolute():
+    if card.model.base and not Path(card.model.base).is_absolute():
         header["base_model"] = card.model.base
     yield f"---\n{yaml.safe_dump(header, sort_keys=False)}---"
     yield f"# {markdown_text(name)}"
@@ -101,6 +110,8 @@ def _needs(card: ModelCard) -> Iterator[str]:
 def _training(card: ModelCard, history: History, model: Path) -> Iterator[str]:
     if card.trained_on:
         yield markdown_text(f"It is or comes from a model that was trained on {card.trained_on}")
+    if card.model_labelled:
+        yield "Its training regions are model-labelled: a detector located the captions' phrases."
     if not (manifest := history.manifests.get(model)):
         yield "Its folder has no further record of its training."
         return
@@ -131,6 +142,8 @@ def _scores(history: History, model: Path) -> Iterator[str]:
         data = Path(Origin.of(history.manifests[folder]).data).name
         task = f"{metrics['photos']:,} {metrics['split']} photos{data and ' of '}{data}, beam {beam}"
         task += ", strict" if metrics["strict"] else ""
+        task += ", any order" if metrics.get("any_order") else ""
+        task += ", model-labelled regions" if "test" in metrics.get("model_labelled", ()) else ""
         rows.append([task, *(f"{metrics[name]:.1f}" if name in metrics else "" for name in SCORES)])
     if not rows:
         yield "No evaluation is on record."

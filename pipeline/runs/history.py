@@ -18,7 +18,8 @@ from capsteer.train.settings import MODEL_CARD, WEIGHTS
 
 Values = dict[str, Any]  # by "section.key"
 START = f"the start's {WEIGHTS}"  # the input of a stage that starts from a model folder
-BASE = ("model.base", "model.revision")  # training finds these, and only model.json has them
+# Training finds these, and only model.json has them.
+BASE = [f"{section}.{key}" for section in ("model", "pointer") for key in ("base", "revision")]
 IDLE = ("features.source", "features.batch_photos", "features.save_seconds")  # model.json has them too
 
 

@@ -12,7 +12,7 @@ from capsteer.common.io.files import real_path
 from capsteer.common.io.user_code import CODE, pinned_in
 from capsteer.extract.detectors import hub
 from capsteer.pipeline.runs.names import find_run, run_names
-from capsteer.train.settings import MODEL_CARD, STARTER, WEIGHTS, ModelStage, model_folder
+from capsteer.train.settings import MODEL_CARD, STARTERS, WEIGHTS, ModelStage, model_folder
 
 _REPOSITORY = re.compile(r"(?a)(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?")
 
@@ -21,7 +21,7 @@ def locate_model(name: str, work: Path) -> Path:
     """The model's folder. A training stage's name is not for this function, because it needs a recipe."""
     if folder := find_model(name, work):
         return folder
-    advice = suggest(name, [*get_args(ModelStage), STARTER, *run_names(work)])
+    advice = suggest(name, [*get_args(ModelStage), *STARTERS, *run_names(work)])
     raise UserError(f"--model {name} is no folder and no stage, and no run of {work}. {advice}")
 
 

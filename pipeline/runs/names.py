@@ -11,7 +11,7 @@ from capsteer.common.errors import UserError, suggest
 from capsteer.common.io.files import read_document, real_path, write_document
 from capsteer.common.settings import Settings
 from capsteer.pipeline.cache.origins import Origin
-from capsteer.train.settings import STARTER, ModelStage
+from capsteer.train.settings import STARTERS, ModelStage
 
 RUNS = "runs"
 NAME = re.compile(r"\w[\w.,=+-]*")
@@ -37,7 +37,7 @@ def check_name(name: str) -> None:
             f"--name {name}: use up to {MOST_BYTES} letters, digits and signs of _ . , = + -, and start with "
             "a letter or a digit."
         )
-    if name in (*get_args(ModelStage), STARTER):
+    if name in (*get_args(ModelStage), *STARTERS):
         raise UserError(f"--name {name}: --model knows that name already. Choose another.")
 
 

@@ -16,6 +16,7 @@ from capsteer.pipeline.job import Job
 from capsteer.pipeline.stages import photos
 from capsteer.pipeline.stages.given import (
     FROM_CORPUS,
+    GROUND,
     boxes_file,
     corpus_has_boxes,
     given_boxes,
@@ -26,16 +27,22 @@ from capsteer.pipeline.stages.photos import photo_paths
 
 FEATURE_CACHE = "feature-cache"  # the folder, in the work folder, that keeps features by photo
 BOX_FEATURES = "features of the given boxes"  # the label of the stage that pools those
+GROUND_FEATURES = "features of the grounded boxes"
 
 
 def nodes(job: Job, _: Graph) -> Graph:
-    """The recipe's features, and those of the corpus's own boxes."""
-    return {"features": features_stage(job), BOX_FEATURES: box_features_stage(job)}
+    """The recipe's features, and those of the corpus's own boxes and of the grounded ones."""
+    grounded = extraction_stage(job, job.recipe.features.model_copy(update={"boxes": GROUND}))
+    return {
+        "features": features_stage(job),
+        BOX_FEATURES: box_features_stage(job),
+        GROUND_FEATURES: replace(grounded, checks={"corpus": lambda _: _check_has_detector(job)}),
+    }
 
 
 def features_stage(job: Job) -> Stage:
     """The stage that extracts or imports features as the recipe says."""
-    return _stage(job, job.recipe.features)
+    return extraction_stage(job, job.recipe.features)
 
 
 def can_pool_boxes(job: Job) -> bool:
@@ -45,20 +52,24 @@ def can_pool_boxes(job: Job) -> bool:
 
 def box_features_stage(job: Job) -> Stage:
     """The same extractor on the corpus's own boxes, which the pointer model reads."""
-    stage = _stage(job, job.recipe.features.model_copy(update={"boxes": FROM_CORPUS}))
+    stage = extraction_stage(job, job.recipe.features.model_copy(update={"boxes": FROM_CORPUS}))
 
     def outside(inputs: Folders) -> dict[str, str]:
-        if not can_pool_boxes(job):
-            raise UserError(
-                "The region-pointer model needs photos, a detector, and captions whose phrases are tied to "
-                "boxes (corpus.format=entities). Start from the recipe flickr8k-entities."
-            )
+        _check_has_detector(job)
         return stage.outside(inputs)
 
     return replace(stage, outside=outside)
 
 
-def _stage(job: Job, settings: FeatureSettings) -> Stage:
+def _check_has_detector(job: Job) -> None:
+    if not job.recipe.features.detector_entry.finds_regions:
+        raise UserError(
+            "The region-pointer model needs photos and a detector, which computes the features of its boxes. "
+            "Imported features have neither. Empty features.source, and set features.detector."
+        )
+
+
+def extraction_stage(job: Job, settings: FeatureSettings) -> Stage:
     """The stage for these settings. The detector's entry says whether it extracts or imports."""
     entry = settings.detector_entry
     run = _extract if entry.finds_regions else _import
@@ -69,7 +80,7 @@ def _stage(job: Job, settings: FeatureSettings) -> Stage:
         lambda build: run(job, settings, build),
         {"features": settings},
         keyed=plain_settings(settings) | {"max_failed_share", "names"},
-        reads={**job.data_source(), "corpus": []},
+        reads={**job.data_source(), "corpus": [], **({GROUND: []} if settings.boxes == GROUND else {})},
         outside=lambda inputs: outside(job, settings, inputs),
         outdated=lambda inputs, folder: outdated(job, settings, inputs, folder),
         remarks=lambda inputs, folder: photos.remarks(job, inputs, folder),

@@ -23,6 +23,8 @@ from capsteer.pipeline.job import Job
 from capsteer.pipeline.stages import photos
 
 FROM_CORPUS = "corpus"  # the value of features.boxes that means the corpus's own
+GROUND = "ground"  # the stage that locates the captions' phrases, and the value that means its boxes
+STAGE_BOXES = (FROM_CORPUS, GROUND)
 
 
 def corpus_has_boxes(job: Job) -> bool:
@@ -33,7 +35,7 @@ def given_boxes(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[st
     """The boxes that `features.boxes` names, by image id, or None if the detector finds its own."""
     if not settings.boxes:
         return None
-    if settings.boxes == FROM_CORPUS:
+    if settings.boxes in STAGE_BOXES:
         columns = read_columns(boxes_file(job, settings, inputs), "image_id", "boxes", "width", "height")
         return {
             photo: GivenBoxes(boxes, (width, height))
@@ -44,7 +46,9 @@ def given_boxes(job: Job, settings: FeatureSettings, inputs: Folders) -> dict[st
 
 
 def boxes_file(job: Job, settings: FeatureSettings, inputs: Folders) -> Path:
-    """The file that `features.boxes` names: the corpus's own, or one in the data or current folder."""
+    """The file that `features.boxes` names: a stage's, or one in the data or current folder."""
+    if settings.boxes == GROUND:
+        return inputs[GROUND] / BOXES
     if settings.boxes == FROM_CORPUS:
         if not corpus_has_boxes(job):
             raise UserError("features.boxes is 'corpus', but this corpus has no boxes. Name a file of boxes.")
@@ -57,7 +61,7 @@ def _naming(job: Job, settings: FeatureSettings, inputs: Folders) -> str:
 
     It is in the manifest and not in the key, so that a store which was matched right keeps its key.
     """
-    if settings.detector_entry.finds_regions and settings.boxes in ("", FROM_CORPUS):
+    if settings.detector_entry.finds_regions and settings.boxes in ("", *STAGE_BOXES):
         return ""
     corpus = inputs["corpus"]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from capsteer.annotate.annotations import ANNOTATIONS, FREQUENCIES, SCHEME, VOCABULARY
+from capsteer.annotate.chunks.mentions import BOXES
 from capsteer.annotate.corpus.records import CAPTIONS
 from capsteer.common.io.files import value_digest
 from capsteer.common.settings import Outcome
@@ -18,7 +19,9 @@ from capsteer.pipeline.cache import store
 from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage, all_settings_but
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipes.schema import Recipe
-from capsteer.pipeline.stages.features import BOX_FEATURES, FROM_CORPUS
+from capsteer.pipeline.stages.features import BOX_FEATURES, FROM_CORPUS, GROUND_FEATURES
+from capsteer.pipeline.stages.given import GROUND
+from capsteer.pipeline.stages.ground.nodes import MARKUP, has_markup
 from capsteer.train.data.preflight import check_trainable, warn_if_small
 from capsteer.train.settings import (
     MODEL_CARD,
@@ -109,12 +112,12 @@ class ModelStages:
         settings = self.recipe.predict
         trained = self.label(model)
         given = self.job.given_models.get(model)
-        features, files = self._features(model)
+        annotations, features = reads = self._reads(model, [ANNOTATIONS])
 
         def run(build: Build) -> Outcome:
             from capsteer.train.inference.predict import predict_split
 
-            inputs = given or build.inputs[trained], build.inputs["annotate"], build.inputs[features]
+            inputs = given or build.inputs[trained], build.inputs[annotations], build.inputs[features]
             return predict_split(settings, *inputs, build.out, self.job.device)
 
         def outside(_: Folders) -> dict[str, str]:
@@ -124,11 +127,7 @@ class ModelStages:
             stage = (store.read_manifest(given) or {}).get("stage", "model")
             return {f"{stage}/{name}": self.job.digests.of(given / name) for name in (WEIGHTS, MODEL_CARD)}
 
-        reads = {
-            "annotate": [ANNOTATIONS],
-            features: files,
-            **({} if given else {trained: [WEIGHTS, MODEL_CARD]}),
-        }
+        reads |= {} if given else {trained: [WEIGHTS, MODEL_CARD]}
         version = 3 if settings.strict else 2  # only a strict search reads the rule for bad endings
         return Stage(
             "predict",
@@ -145,9 +144,10 @@ class ModelStages:
         """The stage that scores the model's predictions."""
         settings = self.recipe.evaluate
         predict = per_model("predict", self.label(model))
+        annotations = self._annotations(model)
 
         def run(build: Build) -> Outcome:
-            inputs = build.inputs[predict], build.inputs["corpus"], build.inputs["annotate"]
+            inputs = build.inputs[predict], build.inputs["corpus"], build.inputs[annotations]
             return evaluate_predictions(settings, *inputs, build.out)
 
         def outside(_: Folders) -> dict[str, str]:
@@ -162,21 +162,25 @@ class ModelStages:
             failed = [name for name in unavailable if name.lower() in installed_java_metrics(settings)]
             return f"{' and '.join(failed)} failed the last time" if failed else ""
 
-        reads = {"corpus": [CAPTIONS], "annotate": [ANNOTATIONS], predict: [PREDICTIONS, VARIATIONS, REQUEST]}
+        reads = {
+            "corpus": [CAPTIONS],
+            annotations: [ANNOTATIONS],
+            predict: [PREDICTIONS, VARIATIONS, REQUEST],
+        }
         keyed = ["metrics", "tokenizer"]
         return Stage("evaluate", 4, run, {"evaluate": settings}, keyed, reads, outside, incomplete=incomplete)
 
     def baseline(self, model: str) -> Graph:
         """The stage that answers the model's requests from the nearest training photo, and scores that."""
         captioner = self._captioner(model)
-        features, _ = self._features(model)
+        annotated, features = self._reads(model, [])
         split = self.recipe.predict.split
         scoring = self.recipe.evaluate.model_copy(update={"metrics": ["bleu", "rouge", "cider"]})
 
         def run(build: Build) -> Outcome:
             from capsteer.train.inference.nearest import predict_nearest
 
-            corpus, annotations = build.inputs["corpus"], build.inputs["annotate"]
+            corpus, annotations = build.inputs["corpus"], build.inputs[annotated]
             predict_nearest(split, captioner, annotations, build.inputs[features], build.out)
             return evaluate_predictions(scoring, build.out, corpus, annotations, build.out)
 
@@ -186,7 +190,7 @@ class ModelStages:
             run,
             {"predict": self.recipe.predict, "evaluate": scoring},
             keyed=["split", "tokenizer"],
-            reads={"corpus": [CAPTIONS], "annotate": [ANNOTATIONS, SCHEME], features: [EXTRACTOR]},
+            reads={"corpus": [CAPTIONS], annotated: [ANNOTATIONS, SCHEME], features: [EXTRACTOR]},
             outside=lambda _: {"the requests": value_digest([captioner.controls, captioner.points])},
         )
         return {f"{BASELINE} by regions" if captioner.points else BASELINE: stage}
@@ -214,27 +218,43 @@ class ModelStages:
             return {}
         return {f"the start's {name}": self.job.digests.of(folder / name) for name in (WEIGHTS, MODEL_CARD)}
 
-    def _features(self, model: str) -> tuple[str, list[str]]:
-        """The label of the features that a model reads, and the files of them that decide its result."""
-        if not self._captioner(model).points:
-            return "features", [EXTRACTOR]
-        # A pointer model reads where the boxes lie, which the extractor's digest of features leaves out.
+    def _annotations(self, model: str, training: bool = False) -> str:
+        """The label of the annotations that a model is tested or trained on."""
+        captioner = self._captioner(model)
+        if not captioner.points:
+            return "annotate"
+        if not has_markup(self.job) or (training and self.recipe.ground.ignore_markup):
+            return GROUND
+        return MARKUP if captioner.pretrained else "annotate"
+
+    def _reads(self, model: str, files: list[str], training: bool = False) -> dict[str, list[str]]:
+        """The labels of a model's annotations and features, each with the files that decide its result.
+
+        `files` are those of the annotations that any model would read.
+        """
+        captioner, annotations = self._captioner(model), self._annotations(model, training)
+        if not captioner.points:
+            return {annotations: files, "features": [EXTRACTOR]}
+        if captioner.pretrained:  # it lays the boxes over the photo's own vision tokens
+            return {annotations: [*files, BOXES], "features": [EXTRACTOR]}
+        boxes, label = (GROUND, GROUND_FEATURES) if annotations == GROUND else (FROM_CORPUS, BOX_FEATURES)
         features = self.recipe.features
-        pooled = features.boxes == FROM_CORPUS and features.detector_entry.finds_regions
-        return "features" if pooled else BOX_FEATURES, [EXTRACTOR, REGIONS]
+        pooled = features.boxes == boxes and features.detector_entry.finds_regions
+        # It reads where the boxes lie, which the extractor's digest of features leaves out.
+        return {annotations: files, "features" if pooled else label: [EXTRACTOR, REGIONS]}
 
     def _cross_entropy(self, name: str) -> Stage:
         captioner = self._captioner(name)
         settings = self.recipe.section(name)
-        features, files = self._features(name)
+        annotations, features = reads = self._reads(name, [ANNOTATIONS, VOCABULARY, SCHEME], training=True)
         texts = {"corpus": [CAPTIONS]} if captioner.pretrained else {}
 
         def run(build: Build) -> Outcome:
             from capsteer.train.stages import train_cross_entropy
 
             if not (self.recipe.scenes or settings.start):  # generated scenes are easy to learn
-                warn_if_small(captioner, build.inputs["annotate"])
-            inputs = build.inputs["annotate"], build.inputs[features]
+                warn_if_small(captioner, build.inputs[annotations])
+            inputs = build.inputs[annotations], build.inputs[features]
             task = partial(train_cross_entropy, captioner, settings, *inputs, build.out)
             return self._run(partial(task, corpus=build.inputs["corpus"]) if texts else task, build)
 
@@ -245,9 +265,9 @@ class ModelStages:
             {captioner.section: captioner, name: settings},
             # The base model counts through its features, and a start through its files.
             keyed=all_settings_but("save_seconds", captioner, settings) - {"base", "start"},
-            reads={"annotate": [ANNOTATIONS, VOCABULARY, SCHEME], features: files, **texts},
+            reads=reads | texts,
             outside=partial(self._start_digests, settings),
-            checks={"annotate": partial(check_trainable, captioner)},
+            checks=dict.fromkeys(("annotate", annotations), partial(check_trainable, captioner)),
             resumes=True,
         )
 
@@ -255,13 +275,13 @@ class ModelStages:
         settings = self.recipe.section(name)
         folder = settings.start_folder
         earlier = {} if folder else {self.label(settings.start): [WEIGHTS, MODEL_CARD]}
-        features, files = self._features(name)
+        annotations, features = reads = self._reads(name, [ANNOTATIONS, FREQUENCIES], training=True)
 
         def run(build: Build) -> Outcome:
             from capsteer.train.stages import train_on_samples
 
             start = folder or build.inputs[self.label(settings.start)]
-            inputs = start, build.inputs["annotate"], build.inputs[features]
+            inputs = start, build.inputs[annotations], build.inputs[features]
             return self._run(partial(train_on_samples, settings, *inputs, build.out), build)
 
         return Stage(
@@ -270,7 +290,7 @@ class ModelStages:
             run,
             {name: settings},
             keyed=all_settings_but("save_seconds", settings) - ({"start"} if folder else set()),
-            reads={"annotate": [ANNOTATIONS, FREQUENCIES], features: files, **earlier},
+            reads=reads | earlier,
             outside=partial(self._start_digests, settings),
             resumes=True,
         )

@@ -1,7 +1,9 @@
 """A job's photos: where they are, their digests, and what is worth saying about them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from capsteer.annotate.corpus.caption_file import CaptionFile, corpus_encoding
 from capsteer.annotate.corpus.leaks import leak_warning
@@ -9,11 +11,15 @@ from capsteer.annotate.corpus.photos import FoundPhotos, find_photos, photo_file
 from capsteer.annotate.corpus.records import IMAGES, PACKED
 from capsteer.annotate.corpus.sources import find_sources
 from capsteer.annotate.readers.registry import DEFAULT_FORMAT, format_of, reader_for
+from capsteer.common.errors import UserError
 from capsteer.common.io.files import value_digest
 from capsteer.common.photos.packed import PackedPhoto, Photo
 from capsteer.pipeline.cache import store
 from capsteer.pipeline.cache.stage import Folders
 from capsteer.pipeline.job import Job
+
+if TYPE_CHECKING:
+    from capsteer.evaluate.report.gallery import Gallery
 
 
 def photo_paths(job: Job, inputs: Folders) -> dict[str, Photo]:
@@ -85,3 +91,17 @@ def peer_imgids(job: Job, inputs: Folders) -> dict[str, str]:
     files = photo_files(inputs["corpus"])
     are_used = all(image_id == file and image_id in numbers for image_id, file in files.items())
     return numbers if are_used and len(set(numbers.values())) == len(numbers) else {}
+
+
+def gallery(job: Job, inputs: Folders) -> "Gallery":
+    """The gallery of a job's photos and captions."""
+    from capsteer.evaluate.report.gallery import Gallery
+    from capsteer.extract.photos import open_photo
+
+    paths = photo_paths(job, inputs)
+
+    def photo(image_id: str) -> Any:
+        with suppress(UserError, OSError):  # imported features need no photos
+            return open_photo(paths[image_id])
+
+    return Gallery(inputs["corpus"], inputs["annotate"], photo, inputs.get("ground"))

@@ -12,6 +12,7 @@ from capsteer.pipeline.cache.stage import Graph, Stage
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.stages import corpus, features, models, report, showcase, text
 from capsteer.pipeline.stages.compare import COMPARE
+from capsteer.pipeline.stages.ground import nodes as ground
 
 
 class Uses(Flag):
@@ -82,6 +83,15 @@ DECLARATIONS = [
         DATA,
         Uses.CLUSTER,
     ),
+    Declaration(ground.MATCH, ground.match_nodes),
+    Declaration(
+        "ground",
+        _single(ground.ground_stage),
+        "Locate the captions' phrases in their photos, and print a summary.",
+        DATA,
+        EXTRACTING,
+    ),
+    Declaration(ground.MARKUP, ground.markup_nodes),
     _training("train-xe", "Train the captioner with cross-entropy."),
     _training("train-rl", "Continue a captioner with conventional reinforcement learning, as a baseline."),
     _training("train-sat", "Continue a captioner with self-annotated training (SAT)."),

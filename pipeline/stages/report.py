@@ -1,14 +1,12 @@
 """The report and ablation stages, whose rows may each need the recipe changed."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from capsteer.annotate.annotations import STATISTICS
 from capsteer.annotate.corpus.records import CAPTIONS, IMAGES
-from capsteer.common.errors import UserError
 from capsteer.common.io.files import read_document, value_digest
 from capsteer.common.io.tables import read_columns
 from capsteer.common.settings import Outcome
@@ -130,16 +128,7 @@ def report_stages(
 
 def gallery_of(job: Job, inputs: Folders) -> "Gallery":
     """The gallery of a job's photos and captions."""
-    from capsteer.evaluate.report.gallery import Gallery
-    from capsteer.extract.photos import open_photo
-
-    paths = photos.photo_paths(job, inputs)
-
-    def photo(image_id: str) -> Any:
-        with suppress(UserError, OSError):  # imported features need no photos
-            return open_photo(paths[image_id])
-
-    return Gallery(inputs["corpus"], inputs["annotate"], photo)
+    return photos.gallery(job, inputs)
 
 
 def data_remarks(graph: Graph, inputs: Folders) -> list[str]:

@@ -7,24 +7,28 @@ Shapes: V token ids.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.chunks.spans import plain_letters
 from capsteer.annotate.text.endings import UNFINISHED
 from capsteer.annotate.text.languages import ENGLISH, join_segments
 from capsteer.annotate.text.sentences import as_sentence, with_full_stop
 from capsteer.annotate.text.tokenizers import join_words, words
-from capsteer.annotate.text.vocabulary import END, SPECIAL_WORDS, Chunked, Sentence, Vocabulary
+from capsteer.annotate.text.vocabulary import END, NEXT, SPECIAL_WORDS, Chunked, Sentence, Vocabulary
 
 FIRST_PIECE = len(SPECIAL_WORDS)  # the id of a tokeniser's piece 0
 CLITIC = re.compile(r"n't|['’](?:[stmd]|re|ve|ll)")
 # A piece whose space begins a word, although the word's letters or digits are in later pieces.
 OPENER = re.compile(r" [\"'“‘(\[$#\ufffd]*")
+GOES_ON = re.compile(r"[\w\ufffd]")  # a piece that continues its word, perhaps with a part of a character
 NEEDS_MORE = re.compile(r".*[,;:(\[/&\-–—]|\s+")
 
 
@@ -115,7 +119,7 @@ class PieceCodec:
     @cached_property
     def unwritten(self) -> Tensor:
         unwritten = torch.tensor([not text or not text.isprintable() or "  " in text for text in self._texts])
-        unwritten[END] = False
+        unwritten[[END, NEXT]] = False
         return unwritten
 
     @cached_property
@@ -128,17 +132,32 @@ class PieceCodec:
 
     def encode(self, photo: AnnotatedPhoto, caption: int) -> list[int]:
         text = photo.texts[caption] if photo.texts else join_words(photo.tokens[caption])
-        return [*self._ids(as_sentence(text).removesuffix(".")), END]
+        ids = self._ids(as_sentence(text).removesuffix("."))
+        ends = photo.chunk_ends[caption] if photo.regions else []
+        for place in reversed([self._place_after(photo.tokens[caption][:end], ids) for end in ends]):
+            ids.insert(place, NEXT)
+        return [*ids, END]
 
     def decode(self, ids: Sequence[int]) -> Chunked:
-        text = self.tokenizer.decode([index - FIRST_PIECE for index in ids if index >= FIRST_PIECE])
-        text = with_full_stop(text.strip())
-        sentence = Sentence(words(text), [])
+        text = with_full_stop(self._spelt(ids).strip())
+        ends = [len(words(self._spelt(ids[:place]))) for place, index in enumerate(ids) if index == NEXT]
+        sentence = Sentence(words(text), ends)
         sentence.text = text
         return sentence
 
     def first_id(self, word: str) -> int:
         return self._ids(word)[0]
+
+    def _spelt(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode([index - FIRST_PIECE for index in ids if index >= FIRST_PIECE])
+
+    def _place_after(self, tokens: Sequence[str], ids: Sequence[int]) -> int:
+        """How many of a caption's pieces spell its first tokens."""
+        letters = list(accumulate((plain_letters(self._texts[index]) for index in ids), initial=0))
+        place = min(bisect_left(letters, plain_letters(*tokens)), len(ids))
+        while 0 < place < len(ids) and GOES_ON.match(self._texts[ids[place]]):
+            place += 1
+        return place
 
     def _ids(self, text: str) -> list[int]:
         """The ids of text that follows a space."""

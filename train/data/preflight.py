@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from capsteer.annotate.annotations import read_scheme
+from capsteer.annotate.grounding.figures import is_model_labelled
 from capsteer.annotate.summary.statistics import read_statistics
 from capsteer.common.console import say
 from capsteer.common.errors import UserError
@@ -22,6 +23,10 @@ def check_trainable(model: CaptionerSettings, annotations: Path) -> None:
         raise UserError(
             f"The pretrained captioner reads and counts English, and annotate.language is {scheme.language}. "
             "Use the recipe custom."
+        )
+    if model.points and is_model_labelled(annotations) and not statistics["splits"]["train"]["next_tokens"]:
+        raise UserError(
+            "No phrase of a training caption got a box. Lower ground.threshold, or check ground.boxes."
         )
     if not statistics["vocabulary"]:
         raise UserError(f"No training word occurs {scheme.min_count} times. Lower annotate.min_count.")

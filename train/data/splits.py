@@ -10,7 +10,7 @@ from capsteer.common.io.tables import read_columns
 from capsteer.common.settings import Split
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train.data.batches import Features
-from capsteer.train.data.entities import EntityStore
+from capsteer.train.data.entities import EntityStore, GridEntityStore
 from capsteer.train.data.preflight import check_split_size
 from capsteer.train.settings import CaptionerSettings
 
@@ -31,6 +31,8 @@ def load_photos(
     annotated = read_split(annotations, split, controls, regions=model.points)
     photos = [photo for photo in annotated if photo.image_id in store]
     check_split_size(split, len(photos))
+    if model.points and model.pretrained:
+        return SplitPhotos(photos, GridEntityStore(store, photos, annotations))
     return SplitPhotos(photos, EntityStore(store, photos) if model.points else store)
 
 

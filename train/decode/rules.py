@@ -96,7 +96,7 @@ class Rules:
         if self.word_counts is not None:
             self._bound_pieces(scores, reading, self.word_counts)
             return
-        owed = torch.zeros_like(self.most) if self.regions is None else self.regions - reading.pointer
+        owed = self._owed(reading)
         room = self.most - reading.words
         end, move = scores[:, END], scores[:, NEXT]
         if self.unfinished is None:
@@ -104,9 +104,7 @@ class Rules:
             end = torch.where(room > 0, end, torch.where(owed > 0, -math.inf, 0.0))
             move = torch.where(room > 0, move, torch.where(owed > 0, 0.0, -math.inf))
         else:
-            room = room - (owed - 1).clamp(min=0)  # each later region needs a word
-            chunk_is_empty = (reading.token == NEXT) | (reading.token == START)
-            needs_word = self.unfinished[reading.token] | (chunk_is_empty & (owed > 0) & (room > 0))
+            room, needs_word = self._strictly(reading, self.unfinished)
             end = end.masked_fill(needs_word, -math.inf)
             move = move.masked_fill(needs_word, -math.inf)
             scores.masked_fill_((room == 1)[:, None] & self.unfinished, -math.inf)
@@ -114,12 +112,24 @@ class Rules:
         scores[:, END] = end.masked_fill(reading.words < self.fewest, -math.inf)
         scores[:, NEXT] = move
 
+    def _owed(self, reading: Reading) -> Tensor:
+        return torch.zeros_like(self.most) if self.regions is None else self.regions - reading.pointer
+
+    def _strictly(self, reading: Reading, unfinished: Tensor) -> tuple[Tensor, Tensor]:
+        """The words that each caption's current chunk has room for, and whether it needs another."""
+        owed = self._owed(reading)
+        room = self.most - reading.words - (owed - 1).clamp(min=0)  # each later region needs a word
+        chunk_is_empty = (reading.token == NEXT) | (reading.token == START)
+        return room, unfinished[reading.token] | (chunk_is_empty & (owed > 0) & (room > 0))
+
     def _bound_pieces(self, scores: Tensor, reading: Reading, word_counts: Tensor) -> None:
         """The bounds for pieces of words. A full caption begins no further word, but may finish its last."""
-        room = (self.most - reading.words)[:, None]
+        room = self.most - reading.words
         too_short = reading.words < self.fewest
         if self.unfinished is not None:
             word_counts = word_counts + self.unfinished  # such a piece needs room for one more word
-            too_short = too_short | self.unfinished[reading.token]
-        scores.masked_fill_(word_counts > room.clamp(min=0), -math.inf)
+            room, needs_word = self._strictly(reading, self.unfinished)
+            too_short = too_short | needs_word
+            scores[:, NEXT] = scores[:, NEXT].masked_fill(needs_word, -math.inf)
+        scores.masked_fill_(word_counts > room.clamp(min=0)[:, None], -math.inf)
         scores[:, END] = scores[:, END].masked_fill(too_short, -math.inf)

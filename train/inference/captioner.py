@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL.Image import Image
@@ -15,8 +15,10 @@ from capsteer.annotate.text.tokenizers import join_words
 from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.devices import pick_device
 from capsteer.common.errors import UserError
+from capsteer.common.io.files import real_path
 from capsteer.extract.boxes import Box
 from capsteer.extract.detectors import registry
+from capsteer.extract.grounding.settings import GroundSettings
 from capsteer.extract.photos import open_photo
 from capsteer.extract.regions import Detector
 from capsteer.extract.settings import FeatureSettings
@@ -24,15 +26,23 @@ from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
 from capsteer.train.decode.strict import Limits
 from capsteer.train.inference.generate import Search, generate
-from capsteer.train.inference.photo_inputs import Entity, model_inputs, most_confident_regions
+from capsteer.train.inference.photo_inputs import (
+    Entity,
+    in_likeliest_order,
+    model_inputs,
+    most_confident_regions,
+)
+from capsteer.train.inference.questions import RegionFinder, check_names, not_found
 from capsteer.train.inference.sizes import Words, fit_characters, parse_limits
 from capsteer.train.model_card import ModelCard
+from capsteer.train.settings import STARTER, STARTER_POINTER, model_folder
 
 MOST_REGIONS = 20
 WORDS_A_REGION = 4  # about the mean of Flickr30k Entities
 PHOTOS_PER_BATCH = 8
 
 Levels = Mapping[str, str | int]
+Region = Entity | str  # its boxes, or a name to find it by
 
 
 @dataclass(frozen=True)
@@ -73,10 +83,16 @@ class PhotoCaptioner:
     """A loaded model folder, which captions photos.
 
     `features` replaces the settings of its detector, for weights that have moved or features that were
-    imported.
+    imported. `ground` has the settings by which regions are found by name.
     """
 
-    def __init__(self, model: Path, device: str = "auto", features: FeatureSettings | None = None) -> None:
+    def __init__(
+        self,
+        model: Path,
+        device: str = "auto",
+        features: FeatureSettings | None = None,
+        ground: GroundSettings | None = None,
+    ) -> None:
         self.folder = model
         self.device = device
         chosen = pick_device(device)
@@ -84,33 +100,52 @@ class PhotoCaptioner:
         card = card.with_features(features or card.features)
         self.checkpoint = Checkpoint.load(model, chosen, card)
         self.features = card.features
+        self.finder = RegionFinder(ground or GroundSettings(), device)
 
     @cached_property
     def detector(self) -> Detector:
         """The detector, which is loaded when the first photo needs it."""
         return registry.load_detector(self.features, self.device)
 
+    @cached_property
+    def _pointing(self) -> "PhotoCaptioner":
+        """The captioner that takes this one's requests for regions."""
+        folder = pointing_folder(self.folder)
+        if folder == self.folder:
+            return self
+        return PhotoCaptioner(folder, self.device, self.features, self.finder.settings)
+
     def caption(
         self,
         photo: Path | str,
         levels: Levels | None = None,
-        regions: Sequence[Entity] = (),
+        regions: Sequence[Region] = (),
         beam: int = 2,
         strict: bool = False,
         *,
         words: Words = None,
         max_chars: int | None = None,
         no_repeats: bool | None = None,
+        any_order: bool = False,
     ) -> PhotoCaption:
         """Caption a photo. `levels` are by signal, such as {"length": 10, "tense": "ing"}.
 
-        `regions` are what a pointer model describes, in order, each a list of boxes. Without them it takes
-        the detector's most confident ones. `words` is a number, or the fewest and the most. `no_repeats`
-        forbids a repeated trigram; it is on for a pretrained captioner, and where a size is given.
+        `regions` are what a pointer model describes, in order, each a list of boxes or a name such as
+        "the dog". With `any_order` they are a set. Without them it takes the detector's most confident ones.
+        `words` is a number, or the fewest and the most. `no_repeats` forbids a repeated trigram; it is on for
+        a pretrained captioner, and where a size is given.
         """
         check_photos([Path(photo)])
         [result] = self.caption_many(
-            [photo], levels, regions, beam, strict, words=words, max_chars=max_chars, no_repeats=no_repeats
+            [photo],
+            levels,
+            regions,
+            beam,
+            strict,
+            words=words,
+            max_chars=max_chars,
+            no_repeats=no_repeats,
+            any_order=any_order,
         )
         if isinstance(result, Failure):
             raise UserError(result.reason)
@@ -120,16 +155,29 @@ class PhotoCaptioner:
         self,
         photos: Sequence[Path | str],
         levels: Levels | None = None,
-        regions: Sequence[Entity] = (),
+        regions: Sequence[Region] = (),
         beam: int = 2,
         strict: bool = False,
         *,
         words: Words = None,
         max_chars: int | None = None,
         no_repeats: bool | None = None,
+        any_order: bool = False,
     ) -> Iterator[PhotoCaption | Failure]:
         """Caption photos in batches, as `caption` does. Each gives one result, in order."""
+        if regions and self._pointing is not self:
+            options: dict[str, Any] = {
+                "words": words,
+                "max_chars": max_chars,
+                "no_repeats": no_repeats,
+                "any_order": any_order,
+            }
+            yield from self._pointing.caption_many(photos, levels, regions, beam, strict, **options)
+            return
         levels = levels or {}
+        check_names([region for region in regions if isinstance(region, str)])
+        if any_order and not regions:
+            raise UserError("--any-order orders the regions that you give. Add --box or --region.")
         if words is not None and "length" in levels:
             raise UserError("Both a length level and a number of words are asked for. Give one of them.")
         limits = parse_limits(words, max_chars, self.checkpoint.card.model.max_words)
@@ -142,7 +190,7 @@ class PhotoCaptioner:
 
         for start in range(0, len(photos), PHOTOS_PER_BATCH):
             paths = map(Path, photos[start : start + PHOTOS_PER_BATCH])
-            opened = [self._try_to_open(path, request, regions) for path in paths]
+            opened = [self._try_to_open(path, request, regions, any_order) for path in paths]
             good = [photo for photo in opened if isinstance(photo, OpenedPhoto)]
             asked = [self._request(request, photo.regions, sized=words is not None) for photo in good]
             results = self._write(good, asked, search, limits, sized=words is not None)
@@ -153,6 +201,7 @@ class PhotoCaptioner:
     ) -> list[PhotoCaption]:
         """A photo's caption at each of the levels. It is encoded once, and all are searched together."""
         levels = list(levels)
+        self._request({}, ())  # refuse before the detector is loaded
         opened = self._open(Path(photo), {}, ())
         asked = [self._request(each, opened.regions) for each in levels]
         written = generate(self.checkpoint, [opened.features], [asked], self._search(beam, strict, None))
@@ -164,24 +213,37 @@ class PhotoCaptioner:
         # A model whose signals read no tags must caption where no tagger is installed.
         return Search(beam, "auto", strict, self.checkpoint.controls.reads_tags, no_repeats)
 
-    def _request(self, levels: Levels, regions: Sequence[Entity], sized: bool = False) -> Request:
+    def _request(self, levels: Levels, regions: Sequence[Region], sized: bool = False) -> Request:
         """The request for these levels and regions. With `sized`, the length comes from a number of words."""
         if regions and not self.checkpoint.model.points:
             raise UserError(
-                f"{self.folder} is not steered by regions. Leave --box out, or use --model train-pointer."
+                f"{self.folder} is not steered by regions. Leave --box and --region out, or use --model "
+                "train-pointer or --model starter."
             )
+        if not regions and self.checkpoint.model.points and self.checkpoint.card.model.pretrained:
+            raise UserError(f"{self.folder} describes the regions that you give. Add --box or --region.")
         return Request(
             _levels(self.checkpoint, levels, len(regions), sized), tuple(range(1, len(regions) + 1))
         )
 
-    def _try_to_open(self, path: Path, levels: Levels, regions: Sequence[Entity]) -> OpenedPhoto | Failure:
+    def _try_to_open(
+        self, path: Path, levels: Levels, regions: Sequence[Region], any_order: bool
+    ) -> OpenedPhoto | Failure:
         """The opened photo, or its own fault. A fault of the detector concerns all photos, and is raised."""
         try:
             check_photos([path])
             image = open_photo(path)
         except UserError as error:
             return Failure(str(path), str(error))
-        return self._open(path, levels, regions, image)
+        names = [region for region in regions if isinstance(region, str)]
+        found = self.finder.find(image, names) if names else []
+        if reason := not_found(path, found, self.finder.settings):
+            return Failure(str(path), reason)
+        boxes = {each.text: each.boxes for each in found}
+        entities = [boxes[region] if isinstance(region, str) else region for region in regions]
+        return self._open(
+            path, levels, in_likeliest_order(entities, image, path) if any_order else entities, image
+        )
 
     def _open(
         self, path: Path, levels: Levels, regions: Sequence[Entity], image: Image | None = None
@@ -221,7 +283,9 @@ class PhotoCaptioner:
 
     def _result(self, photo: OpenedPhoto, asked: Request, written: Chunked) -> PhotoCaption:
         controls = self.checkpoint.controls
-        described = Chunked(written.words, written.chunk_ends[: len(photo.regions)]).chunks()
+        # A caption that ran out of steps may lack NEXTs.
+        ends = [*written.chunk_ends, *[len(written.words)] * len(photo.regions)][: len(photo.regions)]
+        described = Chunked(written.words, ends).chunks()
         chunks = zip(described, [*photo.regions, []], strict=True) if self.checkpoint.model.points else ()
         return PhotoCaption(
             str(photo.path),
@@ -230,6 +294,11 @@ class PhotoCaptioner:
             controls.describe(controls.label([written.words])[0].tolist()),
             [Chunk(join_words(words), list(boxes)) for words, boxes in chunks if words or boxes],
         )
+
+
+def pointing_folder(model: Path) -> Path:
+    """The folder of the model that answers when this one is asked for regions. The starter has a second."""
+    return model_folder(STARTER_POINTER) if real_path(model) == real_path(model_folder(STARTER)) else model
 
 
 def check_photos(paths: Sequence[Path]) -> None:

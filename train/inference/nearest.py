@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from capsteer.annotate.annotations import AnnotatedPhoto, read_scheme, read_split
+from capsteer.annotate.grounding.figures import is_model_labelled
 from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.console import progress
@@ -45,7 +46,14 @@ def predict_nearest(
     table = pa.Table.from_pylist(rows)
     write_table(out / PREDICTIONS, table)
     write_table(out / VARIATIONS, table.slice(0, 0).add_column(0, "variation", pa.array([], pa.string())))
-    request = {"split": split, "strict": False, "architecture": "nearest", "points": model.points}
+    request: dict[str, object] = {
+        "split": split,
+        "strict": False,
+        "architecture": "nearest",
+        "points": model.points,
+    }
+    if model.points and is_model_labelled(annotations):
+        request["model_labelled"] = ["test"]
     write_document(out / REQUEST, request | {"controls": controls.names, "scheme": scheme.stored()})
 
 

@@ -15,7 +15,8 @@ from capsteer.extract.boxes import Box, GivenBoxes
 from capsteer.extract.detectors import registry
 from capsteer.extract.regions import Detector
 from capsteer.train.checkpoint import Checkpoint
-from capsteer.train.data.entities import entity_features
+from capsteer.train.data.entities import entity_features, geometry, grid_features
+from capsteer.train.inference.ordering import likeliest_order
 
 # A pointer model that is given no regions takes the detector's most confident boxes.
 DETECTED_REGIONS = 3  # at most
@@ -41,8 +42,9 @@ def model_inputs(
     checkpoint: Checkpoint, detector: Detector, photo: Image, path: Path, entities: Sequence[Entity]
 ) -> np.ndarray:
     """The features that the model reads: the detector's regions, or else the given entities."""
-    given = GivenBoxes([box for entity in entities for box in entity])
-    found = registry.detect_one(detector, photo, given.on_photo(photo.size, path) if entities else None)
+    boxes = _on_photo(entities, photo, path) if entities else None
+    on_grid = checkpoint.card.model.pretrained
+    found = registry.detect_one(detector, photo, None if on_grid else boxes)
     if found.features.shape[1] != checkpoint.card.feature_size:
         raise UserError(
             f"The detector gives {found.features.shape[1]:,} values a region, and the model reads "
@@ -50,5 +52,22 @@ def model_inputs(
         )
     if not entities:
         return found.features
+    if on_grid:
+        return grid_features(found.features, _shares(entities, photo, path))
     rows = [range(*span) for span in pairwise(accumulate(map(len, entities), initial=1))]
     return entity_features(found.features, found.boxes, rows)
+
+
+def in_likeliest_order(entities: Sequence[Entity], photo: Image, path: Path) -> list[Entity]:
+    """The entities in the order in which a caption would name them."""
+    order = likeliest_order(np.array(list(map(geometry, _shares(entities, photo, path)))))
+    return [entities[place] for place in order]
+
+
+def _on_photo(entities: Sequence[Entity], photo: Image, path: Path) -> np.ndarray:
+    """The whole photo's box, and then those of the entities."""
+    return GivenBoxes([box for entity in entities for box in entity]).on_photo(photo.size, path)
+
+
+def _shares(entities: Sequence[Entity], photo: Image, path: Path) -> list[np.ndarray]:
+    return [_on_photo([entity], photo, path)[1:] / np.tile(photo.size, 2) for entity in entities]

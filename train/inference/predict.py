@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 
 from capsteer.annotate.annotations import AnnotatedPhoto
+from capsteer.annotate.grounding.figures import is_model_labelled
 from capsteer.annotate.signals.controls import or_asked
 from capsteer.annotate.text.vocabulary import NEXT, PAD, Chunked
 from capsteer.common.devices import autocast, pick_device
@@ -21,9 +22,11 @@ from capsteer.evaluate.artifacts import PREDICTIONS, REQUEST, RESULTS, SHUFFLED,
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request, make_batch, request_of
+from capsteer.train.data.entities import GEOMETRY
 from capsteer.train.data.splits import SplitPhotos, load_photos
 from capsteer.train.decode.sample import teacher_force
 from capsteer.train.inference.generate import Search, generate_for_photos
+from capsteer.train.inference.ordering import likeliest_order
 from capsteer.train.settings import PredictSettings
 
 TEACHER_FORCED_PHOTOS = 20
@@ -37,6 +40,7 @@ class Asked(NamedTuple):
     caption: int  # the reference that it was made from
     request: Request
     variation: str = ""  # SIGNAL=LEVEL or "shuffled"; empty for the reference's own request
+    order: Sequence[int] = ()  # if the regions were a set: the place in the reference of each one asked for
 
 
 def predict_split(
@@ -52,6 +56,8 @@ def predict_split(
         list(_questions(checkpoint, photo, place < varied_photos))
         for place, photo in enumerate(photos.annotated)
     ]
+    if checkpoint.model.points and settings.any_order:
+        by_photo = [_as_sets(row, photos.features[row[0].photo.image_id]) for row in by_photo]
     search = Search(settings.beam, settings.precision, settings.strict, no_repeats=settings.no_repeats)
     written = generate_for_photos(checkpoint, photos, [[a.request for a in row] for row in by_photo], search)
     answers = list(zip((asked for row in by_photo for asked in row), written, strict=True))
@@ -61,15 +67,17 @@ def predict_split(
     table = _table(main)
     if checkpoint.model.points:
         table |= _next_agreement(checkpoint, photos, settings.precision)
+    if checkpoint.model.points and settings.any_order:
+        table["order"] = pa.array([asked.order for asked, _ in main], NUMBERS)
     write_table(out / PREDICTIONS, table)
     write_table(out / VARIATIONS, {"variation": _texts([a.variation for a, _ in varied]), **_table(varied)})
     write_json(out / RESULTS, _coco_results(main))
-    write_document(out / REQUEST, _request(checkpoint, settings))
+    write_document(out / REQUEST, _request(checkpoint, settings, annotations))
     counts: dict[str, float] = {"photos": len(by_photo), "captions": len(main)}
     return Outcome(counts | (_missed_levels(checkpoint, main) if settings.strict else {}))
 
 
-def _request(checkpoint: Checkpoint, settings: PredictSettings) -> dict[str, Any]:
+def _request(checkpoint: Checkpoint, settings: PredictSettings, annotations: Path) -> dict[str, Any]:
     """The content of request.json, from which evaluation learns what steers the model."""
     model = checkpoint.card.model
     request = {
@@ -82,6 +90,14 @@ def _request(checkpoint: Checkpoint, settings: PredictSettings) -> dict[str, Any
     # Evaluation is keyed by this file's bytes, and knows the paper's pointer model without the field.
     if model.points and model.architecture != "pointer":
         request["points"] = True
+    if model.points and settings.any_order:
+        request["any_order"] = True
+    uses = {
+        "training": checkpoint.card.model_labelled,
+        "test": model.points and is_model_labelled(annotations),
+    }
+    if any(uses.values()):
+        request["model_labelled"] = [use for use, is_so in uses.items() if is_so]
     return request
 
 
@@ -103,6 +119,25 @@ def _questions(checkpoint: Checkpoint, photo: AnnotatedPhoto, varied: bool) -> I
     for caption in photo.examples() if checkpoint.model.points else ():
         regions = another_order(photo.regions[caption], Random(photo.caption_ids[caption]))
         yield Asked(photo, caption, Request(photo.levels[caption], regions), SHUFFLED)
+
+
+def _as_sets(questions: Sequence[Asked], features: np.ndarray) -> list[Asked]:
+    """A photo's questions with their regions in the likeliest order, and the shuffled ones in a random one.
+
+    That may be the reference's own order, as it would be for a model that guesses.
+    """
+    photo = questions[0].photo
+    geometry = features[len(features) - len(photo.entities) :, -GEOMETRY:]
+    reordered = []
+    for asked in questions:
+        regions = photo.regions[asked.caption]
+        if asked.variation == SHUFFLED:
+            order = Random(photo.caption_ids[asked.caption]).sample(range(len(regions)), len(regions))
+        else:
+            order = likeliest_order(geometry[[region - 1 for region in regions]])
+        request = asked.request._replace(regions=tuple(regions[place] for place in order))
+        reordered.append(asked._replace(request=request, order=order))
+    return reordered
 
 
 def another_order(regions: tuple[int, ...], random: Random) -> tuple[int, ...]:
@@ -143,7 +178,9 @@ def _next_agreement(
     for start in range(0, len(photos.annotated), TEACHER_FORCED_PHOTOS):
         chosen = photos.annotated[start : start + TEACHER_FORCED_PHOTOS]
         longest = max(len(tokens) for photo in chosen for tokens in photo.tokens)
-        batch = make_batch(chosen, photos.features, checkpoint.vocabulary, longest, checkpoint.device)
+        batch = make_batch(
+            chosen, photos.features, checkpoint.vocabulary, longest, checkpoint.device, model.codec
+        )
         with autocast(checkpoint.device, precision):
             context = model.condition(model.encode(batch.features, batch.mask), batch.requests)
             likeliest = model.logits(teacher_force(model, context, batch.tokens)).argmax(-1).cpu()

@@ -27,13 +27,13 @@ from torch.nn import functional
 from capsteer.annotate.text.vocabulary import END, PAD, START
 from capsteer.common.attention import Float32Attention
 from capsteer.extract.detectors import hub
-from capsteer.extract.detectors.smolvlm import load_smolvlm
+from capsteer.extract.detectors.smolvlm import grid_side, load_smolvlm
 from capsteer.train.data.codec import FIRST_PIECE, PieceCodec
 from capsteer.train.models.base import Captioner, ScheduledSampler
 from capsteer.train.models.context import Context, Reading, Requests, Rows, send, spread
 from capsteer.train.models.layers import ControlEmbedding
 from capsteer.train.models.shared_prefix import attend_after_prefix, rotate
-from capsteer.train.settings import ModelSettings
+from capsteer.train.settings import CaptionerSettings
 
 BEFORE_PHOTO = "<|im_start|>User:<fake_token_around_image><global-img>"
 AFTER_PHOTO = "<fake_token_around_image>Caption this image.<end_of_utterance>\nAssistant:"
@@ -59,7 +59,9 @@ class PretrainedCaptioner(Captioner):
     beams_per_batch = 32
     samples_with_gradients = False
 
-    def __init__(self, settings: ModelSettings, feature_size: int, words: int, levels: Sequence[int]) -> None:
+    def __init__(
+        self, settings: CaptionerSettings, feature_size: int, words: int, levels: Sequence[int]
+    ) -> None:
         whole = load_smolvlm("features.weights", settings.pinned_base)
         width = whole.config.text_config.hidden_size
         super().__init__(width, 2, [])  # its own logits are those of a last and of an inner full stop
@@ -73,6 +75,7 @@ class PretrainedCaptioner(Captioner):
 
         self.decoder: Any = whole.model.text_model
         self.head = whole.lm_head
+        self.vision_tokens = grid_side(whole.config) ** 2
         inject_adapter_in_model(
             LoraConfig(r=settings.rank, lora_alpha=settings.rank, target_modules=ADAPTED), self.decoder
         )
@@ -136,17 +139,23 @@ class PretrainedCaptioner(Captioner):
     def initial_state(self, context: Context) -> Rows:
         """Each layer's keys and values (N, 2, J, 0, E) of the captions, which have no token yet."""
         first = context.memory[0]
-        return (first.new_empty(len(context), *first.shape[1:3], 0, first.shape[4]),) * len(context.memory)
+        return (first.new_empty(len(context), *first.shape[1:3], 0, first.shape[4]),) * len(
+            self.decoder.layers
+        )
 
     def read(self, context: Context, reading: Reading) -> Tensor:
-        """The tokens' embeddings, followed by what control adds at each site: (M, 1 + I, D)."""
+        """The tokens' embeddings, followed by what control adds at each site: (M, (1 + I) D)."""
         assert context.bounds is not None
         pieces = (reading.token - FIRST_PIECE).masked_fill(reading.token < FIRST_PIECE, self._stop)
         embedded = self.decoder.embed_tokens(pieces.masked_fill(reading.token == START, self._start))
         fewest, most = (context.bounds - reading.words[:, None]).clamp(0, COUNTDOWN).unbind(1)
         countdown = self.until_fewest(fewest) + self.until_most(most)
         control = LEVEL_GAIN * self.steer(context.control) + COUNTDOWN_GAIN * countdown
-        return torch.cat([embedded, control], 1).unflatten(1, (1 + SITES, -1))
+        return torch.cat([embedded, control], 1)
+
+    def prefix_bias(self, layer: int, inputs: Tensor) -> Tensor | None:
+        """What a subclass adds (M, H, P) to a layer's attention scores on the prefix, given what it read."""
+        return None
 
     def advance(self, context: Context, state: Rows, inputs: Tensor) -> tuple[Tensor, Rows]:
         position = context.memory[0].shape[3] + state[0].shape[3]
@@ -154,7 +163,9 @@ class PretrainedCaptioner(Captioner):
 
         def attend(layer: int, queries: Tensor, entries: Tensor) -> Tensor:
             new_state.append(torch.cat([state[layer], entries[:, :, :, None]], 3))
-            return attend_after_prefix(context, layer, queries[:, None], new_state[-1])[:, 0]
+            bias = self.prefix_bias(layer, inputs)
+            bias = None if bias is None else bias[:, None]
+            return attend_after_prefix(context, layer, queries[:, None], new_state[-1], bias)[:, 0]
 
         return self._decode(inputs, torch.full_like(context.photo, position), attend), tuple(new_state)
 
@@ -169,7 +180,9 @@ class PretrainedCaptioner(Captioner):
 
         def attend(layer: int, queries: Tensor, entries: Tensor) -> Tensor:
             queries, entries = (spread(values, places, *tokens.shape) for values in (queries, entries))
-            found = attend_after_prefix(context, layer, queries, entries.permute(0, 2, 3, 1, 4))
+            bias = self.prefix_bias(layer, inputs)
+            bias = None if bias is None else spread(bias, places, *tokens.shape)
+            found = attend_after_prefix(context, layer, queries, entries.permute(0, 2, 3, 1, 4), bias)
             return found.flatten(0, 1).index_select(0, places)
 
         inputs = self.read(context.pick(places // steps), reading)
@@ -187,7 +200,7 @@ class PretrainedCaptioner(Captioner):
 
     def _decode(self, inputs: Tensor, positions: Tensor, attend: Callable[..., Tensor]) -> Tensor:
         """The outputs (M, D) of tokens that were read. `attend` is also given the layer's number."""
-        hidden, *controls = inputs.unbind(1)
+        hidden, *controls = inputs.split(self.decoder.config.hidden_size, 1)[: 1 + SITES]
         angles = self._angles(positions)
         for number, layer in enumerate(self.decoder.layers):
             for site, before_layer in enumerate(self._site_layers):

@@ -62,6 +62,12 @@ CAPTIONERS = {
     "transformer": CaptionerEntry("capsteer.train.models.transformer:Transformer", uses_heads=True),
     "pretrained": CaptionerEntry("capsteer.train.models.pretrained:PretrainedCaptioner", pretrained=True),
     "pointer": CaptionerEntry("capsteer.train.models.pointer:RegionPointer", PointerSettings, points=True),
+    "pretrained-pointer": CaptionerEntry(
+        "capsteer.train.models.pretrained_pointer:PretrainedPointer",
+        PointerSettings,
+        points=True,
+        pretrained=True,
+    ),
 }
 
 

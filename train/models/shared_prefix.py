@@ -12,11 +12,13 @@ from torch import Tensor
 from capsteer.train.models.context import Context
 
 
-def attend_after_prefix(context: Context, layer: int, queries: Tensor, own: Tensor) -> Tensor:
+def attend_after_prefix(
+    context: Context, layer: int, queries: Tensor, own: Tensor, bias: Tensor | None = None
+) -> Tensor:
     """What the queries (N, T, H, E) find in the prefix and in their `own` entries (N, 2, J, U, E).
 
     The queries are the last T of a caption's U tokens, and none sees a later one. The prefix is
-    `context.memory[layer]`, of shape (B, 2, J, P, E).
+    `context.memory[layer]`, of shape (B, 2, J, P, E), and `bias` (N, T, H, P) is added to the scores on it.
     """
     _, steps, heads, width = queries.shape
     prefix_keys, prefix_values = context.memory[layer].unbind(1)
@@ -28,7 +30,10 @@ def attend_after_prefix(context: Context, layer: int, queries: Tensor, own: Tens
     if steps > 1:
         later = torch.ones(steps, length, dtype=torch.bool, device=keys.device).triu(length - steps + 1)
         on_own = on_own.masked_fill(later.repeat(heads // groups, 1), -math.inf)
-    weights = torch.cat([_times_photo(context, rows, prefix_keys.mT), on_own], 3).softmax(3).to(values.dtype)
+    on_prefix = _times_photo(context, rows, prefix_keys.mT)
+    if bias is not None:
+        on_prefix = on_prefix + bias.transpose(1, 2).reshape(on_prefix.shape)
+    weights = torch.cat([on_prefix, on_own], 3).softmax(3).to(values.dtype)
     found = _times_photo(context, weights[..., :-length], prefix_values) + weights[..., -length:] @ values
     return found.view(-1, heads, steps, width).transpose(1, 2)
 

@@ -1,0 +1,140 @@
+"""The ground stage: annotations whose chunks and boxes come from a detector instead of from people.
+
+Its result is a whole annotation result, so that everything which reads one reads it too.
+"""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from capsteer.annotate import annotations as stored
+from capsteer.annotate.chunks.markup import PhotoBoxes
+from capsteer.annotate.chunks.mentions import BOXES, with_regions, write_boxes
+from capsteer.annotate.chunks.spans import character_span
+from capsteer.annotate.corpus.records import CAPTIONS
+from capsteer.annotate.grounding.entities import link
+from capsteer.annotate.grounding.figures import describe_grounding, write_grounding
+from capsteer.annotate.grounding.matches import SCHEMA, Match, read_matches
+from capsteer.annotate.stages.tag import POSITIONS, WORDS
+from capsteer.annotate.summary.statistics import describe_split, read_statistics, write_statistics
+from capsteer.common.io.tables import read_columns, read_table, write_table
+from capsteer.common.resources import collector_paused
+from capsteer.common.settings import Outcome
+
+MENTIONS = "mentions.parquet"
+COPIED = (stored.VOCABULARY, stored.FREQUENCIES, stored.SCHEME)
+REGION_COLUMNS = ("chunk_ends", "region_ids", "region_boxes", "example_id")
+
+Linked = tuple[Match, str]  # a phrase with its entity's boxes, and that entity's chain; none if it is unsure
+
+
+@collector_paused()
+def ground_annotations(
+    threshold: float,
+    corpus: Path,
+    annotations: Path,
+    matched: Path,
+    sizes: Mapping[str, tuple[int, int]],
+    out: Path,
+) -> Outcome:
+    """Give boxes to the matches that reach the threshold, and write the annotations with them into `out`.
+
+    `sizes` has each photo's width and height.
+    """
+    table = read_table(annotations / stored.ANNOTATIONS)
+    table = table.drop_columns([name for name in REGION_COLUMNS if name in table.column_names])
+    matches = read_matches(matched)
+    linked: list[Linked] = []
+    boxes = {}
+    for image_id in table["image_id"].unique().to_pylist():
+        of_photo = _link([match for match in matches.get(image_id, ()) if not match.marked], threshold)
+        boxes[image_id] = _photo_boxes(of_photo, sizes.get(image_id, (1, 1)))
+        linked += of_photo
+    write_boxes(out, boxes)
+    table = with_regions(_with_chunks(table, linked), out)
+    write_table(out / stored.ANNOTATIONS, table)
+    _write_mentions(linked, table, corpus, out)
+    for name in COPIED:
+        shutil.copyfile(annotations / name, out / name)
+    _write_statistics(table, annotations, out)
+
+    splits = dict(zip(table["image_id"].to_pylist(), table["split"].to_pylist(), strict=True))
+    marked = [match for of_photo in matches.values() for match in of_photo if match.marked]
+    write_grounding(out, describe_grounding(threshold, linked, marked, splits, corpus))
+    return Outcome({"phrases": len(linked), "with a box": sum(bool(chain) for _, chain in linked)})
+
+
+def copy_markup(corpus: Path, annotations: Path, out: Path) -> Outcome:
+    """Copy annotations that have markup into `out`, with the corpus's boxes beside them."""
+    for name in (stored.ANNOTATIONS, stored.STATISTICS, *COPIED):
+        shutil.copyfile(annotations / name, out / name)
+    shutil.copyfile(corpus / BOXES, out / BOXES)
+    return Outcome({})
+
+
+def _link(matches: Sequence[Match], threshold: float) -> list[Linked]:
+    """A photo's phrases in their order, with its entities numbered from 1 as they first appear."""
+    sure = [match for match in matches if match.boxes and match.score >= threshold]
+    chains: dict[int, str] = {}
+    found = {}
+    for match, first in zip(sure, link(sure), strict=True):
+        chain = chains.setdefault(first, str(len(chains) + 1))
+        found[match.caption_id, match.chunk_end] = match._replace(boxes=sure[first].boxes), chain
+    return [found.get((match.caption_id, match.chunk_end), (match, "")) for match in matches]
+
+
+def _photo_boxes(linked: Sequence[Linked], size: tuple[int, int]) -> PhotoBoxes:
+    chains: dict[tuple[float, ...], list[str]] = {}
+    for chain, shares in {chain: match.boxes for match, chain in linked if chain}.items():
+        for box in dict.fromkeys(map(tuple, np.multiply(shares, size * 2).tolist())):
+            chains.setdefault(box, []).append(chain)
+    return PhotoBoxes(*size, chains)
+
+
+def _with_chunks(table: pa.Table, linked: Sequence[Linked]) -> pa.Table:
+    """The table with a chunk for each phrase that has a box, and with the chain of each."""
+    ends: dict[str, list[int]] = {}
+    chains: dict[str, list[str]] = {}
+    for match, chain in linked:
+        if chain:
+            ends.setdefault(match.caption_id, []).append(match.chunk_end)
+            chains.setdefault(match.caption_id, []).append(chain)
+    ids = table["caption_id"].to_pylist()
+    table = table.append_column("chunk_ends", pa.array([ends.get(each, []) for each in ids], POSITIONS))
+    return table.append_column("region_ids", pa.array([chains.get(each, []) for each in ids], WORDS))
+
+
+def _write_mentions(linked: Sequence[Linked], table: pa.Table, corpus: Path, out: Path) -> None:
+    """Write every phrase with its place in the caption's text. An unsure one has its best guess as boxes."""
+    texts = dict(zip(*read_columns(corpus / CAPTIONS, "caption_id", "text"), strict=True))
+    tokens = dict(zip(table["caption_id"].to_pylist(), table["tokens"].to_pylist(), strict=True))
+    matches = [match for match, _ in linked]
+    spans = [
+        character_span(texts[match.caption_id], tokens[match.caption_id], match.first_word, match.chunk_end)
+        for match in matches
+    ]
+    columns = {
+        name: pa.array([getattr(match, name) for match in matches], SCHEMA.field(name).type)
+        for name in ("image_id", "caption_id", "phrase", "score", "boxes")
+    }
+    columns["start"], columns["end"] = (
+        pa.array([span[side] for span in spans], pa.int32()) for side in (0, 1)
+    )
+    columns["chain"] = pa.array([chain for _, chain in linked], pa.string())
+    columns["has_box"] = pc.not_equal(columns["chain"], "")
+    write_table(out / MENTIONS, columns)
+
+
+def _write_statistics(table: pa.Table, annotations: Path, out: Path) -> None:
+    """Write the annotations' statistics, with those of their chunks counted again."""
+    statistics = read_statistics(annotations)
+    statistics.pop("chunk_end_tags", None)
+    splits = {name: table.filter(pc.equal(table["split"], name)) for name in ("train", *statistics["splits"])}
+    vocabulary = stored.read_vocabulary(annotations)
+    for name in statistics["splits"]:
+        statistics["splits"][name] = describe_split(splits[name], splits["train"], vocabulary)
+    write_statistics(out, statistics)

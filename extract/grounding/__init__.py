@@ -1,0 +1,1 @@
+"""Locating phrases in photos, with an open-vocabulary detector."""

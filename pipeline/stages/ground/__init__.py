@@ -1,0 +1,1 @@
+"""The ground stage in the graph, and the stages before it."""

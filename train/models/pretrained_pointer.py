@@ -1,0 +1,133 @@
+"""The pretrained captioner as a pointer model, with the NEXT token of Lindh, Ross and Kelleher (2020).
+
+The prefix shows the whole photo, so a model that is only told its region at the input learns to ignore it.
+Here the region acts in three ways. Every attention head has a learned bias towards the vision tokens that the
+region covers. A code of its content and place is added wherever the levels are. And NEXT is read as the
+mean of those vision tokens.
+
+Shapes: B photos, R vision tokens, E entities, M tokens, K regions to describe, D width, H heads, P prefix
+tokens. A photo's features are (R + E, D + R + 5), from `train.data.entities.grid_features`. Region 0 is the
+zero region, on which the pointer rests after the last one asked for.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from capsteer.annotate.text.vocabulary import NEXT
+from capsteer.train.data.entities import GEOMETRY
+from capsteer.train.models.context import Context, Reading, Rows
+from capsteer.train.models.pointer import COUNTED_REGIONS
+from capsteer.train.models.pretrained import LEVEL_WIDTH, SITES, PretrainedCaptioner
+from capsteer.train.settings import CaptionerSettings
+
+CODE_WIDTH = 128
+SHAPE = 9  # the values that describe one region's place and size
+RELATION = 4  # and those that compare it with another
+# The first bias of every head for each map of `_maps`. Adam moves it at FOCUS_GAIN times the usual rate.
+FIRST_FOCUS = (0.5, 0.5, -1.0, 0.0)
+FOCUS_GAIN = 20.0
+CONTENT_GAIN = 0.25  # the region's content has many more values than its place, and would drown it
+NEXT_GAIN = 0.3
+NEXT_BIAS = -1.5  # about one token in five is NEXT
+
+
+class PretrainedPointer(PretrainedCaptioner):
+    """The pretrained captioner that describes given regions in order, and writes NEXT to move on.
+
+    Its memory is the prefix's, and then each entity's content (B, 1 + E, D) and place (B, 1 + E, R + 5).
+    """
+
+    points = True
+
+    def __init__(
+        self, settings: CaptionerSettings, feature_size: int, words: int, levels: Sequence[int]
+    ) -> None:
+        super().__init__(settings, feature_size, words, levels)
+        config = self.decoder.config
+        self.content = nn.Linear(config.hidden_size, CODE_WIDTH, bias=False)
+        self.place = nn.Linear(3 * SHAPE + 2 * RELATION, CODE_WIDTH)
+        self.regions_left = nn.Embedding(COUNTED_REGIONS + 1, CODE_WIDTH)
+        self.code = nn.Linear(CODE_WIDTH, LEVEL_WIDTH)
+        self.next_input = nn.Parameter(torch.zeros(config.hidden_size))
+        self.next_output = nn.Linear(config.hidden_size, 1)
+        self.focus = nn.Parameter(
+            torch.zeros(config.num_hidden_layers, config.num_attention_heads, len(FIRST_FOCUS))
+        )
+        nn.init.normal_(self.regions_left.weight, std=0.3)
+        nn.init.normal_(self.place.weight, std=0.3)
+        for weight in self.next_output.parameters():
+            nn.init.zeros_(weight)
+        self.register_buffer("first_focus", torch.tensor(FIRST_FOCUS), persistent=False)
+
+    def encode(self, features: Tensor, mask: Tensor) -> Rows:
+        cells, width = self.vision_tokens, self.decoder.config.hidden_size
+        tokens = features[:, :cells, :width].float()
+        places = functional.pad(features[:, cells:, width:].float(), (0, 0, 1, 0))
+        weights = functional.normalize(places[..., :cells], p=1, dim=2)
+        content = functional.layer_norm(weights @ (tokens - tokens.mean(1, keepdim=True) / 2), (width,))
+        return *super().encode(tokens, mask[:, :cells]), content.float(), places
+
+    def read(self, context: Context, reading: Reading) -> Tensor:
+        """The captioner's inputs, and then the maps. The step that reads NEXT sees the new region."""
+        contents, places = context.memory[-2:]
+        count = (context.regions > 0).sum(1)
+        around = reading.pointer[:, None] + torch.arange(3, device=context.device)
+        sequence = functional.pad(context.regions, (1, 0))
+        rows = sequence.gather(1, torch.minimum(around, count[:, None] + 1))  # the last, this and the next
+        content = contents[context.photo, rows[:, 1]]
+        coverage, geometry = places[context.photo[:, None], rows].tensor_split([-GEOMETRY], 2)
+
+        hidden = self.place(_describe(geometry)) + CONTENT_GAIN * self.content(content)
+        hidden = hidden + self.regions_left((count - reading.pointer).clamp(0, COUNTED_REGIONS))
+        control = context.control + self.code(functional.gelu(hidden))
+        inputs = super().read(replace(context, control=control), reading)
+        embedded, controls = inputs.tensor_split([content.shape[1]], 1)
+        size = embedded.detach().square().mean(1, keepdim=True).sqrt()
+        as_next = size * content + self.next_input
+        embedded = torch.where((reading.token == NEXT)[:, None], as_next, embedded)
+        return torch.cat([embedded, controls, _maps(coverage[:, 1], coverage[:, 2]).flatten(1)], 1)
+
+    def prefix_bias(self, layer: int, inputs: Tensor) -> Tensor:
+        maps = inputs[:, (1 + SITES) * len(self.next_input) :].unflatten(1, (len(FIRST_FOCUS), -1))
+        bias = (self.first_focus + FOCUS_GAIN * self.focus[layer]) @ maps
+        return functional.pad(bias, (len(self._before), len(self._after)))
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """The captioner's logits, in which NEXT has odds of its own against all other tokens together."""
+        logits = super().logits(outputs)
+        odds = NEXT_GAIN * self.next_output(outputs).float() + NEXT_BIAS
+        move = logits.logsumexp(-1, keepdim=True) + odds
+        return torch.cat([logits[..., :NEXT], move, logits[..., NEXT + 1 :]], -1)
+
+
+def _maps(current: Tensor, following: Tensor) -> Tensor:
+    """Four maps (M, 4, R) of the vision tokens, from the share of each that two regions cover.
+
+    They are the current region, the same weighed by how small it is, all outside it, and the next region.
+    """
+    inside, ahead = (each / each.amax(1, keepdim=True).clamp(min=1e-4) for each in (current, following))
+    has_region = inside.amax(1, keepdim=True)
+    smallness = -inside.mean(1, keepdim=True).clamp(min=1e-4).log() / 2
+    return torch.stack([inside, inside * smallness, has_region - inside, ahead], 1)
+
+
+def _describe(geometry: Tensor) -> Tensor:
+    """The shapes of the last, the current and the next region (M, 3, 5), and how they meet."""
+    corners, boxes = geometry[..., :4], geometry[..., 4:]
+    sides = (corners[..., 2:] - corners[..., :2]).clamp(min=0.01)
+    exists = boxes.clamp(max=1)
+    counts = [(boxes > 1).float(), (boxes > 2).float()]
+    shapes = exists * torch.cat([4 * corners - 2, sides.log() + 1, exists, *counts], 2)
+
+    own, others = corners[:, 1:2], corners[:, ::2]
+    shared = torch.minimum(own[..., 2:], others[..., 2:]) - torch.maximum(own[..., :2], others[..., :2])
+    overlap = shared.clamp(min=0).prod(2, keepdim=True)
+    areas = sides.prod(2, keepdim=True)
+    # Where this region lies in the other tells a hat from shoes.
+    offset = (own[..., :2] + own[..., 2:] - others[..., :2] - others[..., 2:]) / sides[:, ::2]
+    relations = torch.cat([2 * overlap / areas[:, 1:2], 2 * overlap / areas[:, ::2], offset.clamp(-2, 2)], 2)
+    return torch.cat([shapes.flatten(1), (relations * exists[:, 1:2] * exists[:, ::2]).flatten(1)], 1)
