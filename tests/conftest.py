@@ -266,3 +266,33 @@ def tiny_smolvlm(tmp_path_factory):
     torch.manual_seed(0)
     Idefics3ForConditionalGeneration(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_owls(tmp_path_factory):
+    """The folders of an OWL-ViT and an OWLv2 with random weights and 4 x 4 boxes, by `model_type`."""
+    import string
+
+    import torch
+    from transformers import AutoConfig, AutoModelForZeroShotObjectDetection, CLIPTokenizer
+
+    # As in the real vocabulary, the end token has the highest id, by which the text model finds it.
+    pieces = ["!", *(c + end for c in string.ascii_lowercase for end in ("", "</w>"))]
+    vocabulary = {piece: index for index, piece in enumerate([*pieces, "<|startoftext|>", "<|endoftext|>"])}
+    shared = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "num_hidden_layers": 1}
+    folders = {}
+    for kind in ("owlvit", "owlv2"):
+        folders[kind] = tmp_path_factory.mktemp(kind)
+        CLIPTokenizer(vocab=vocabulary, merges=[], pad_token="!").save_pretrained(folders[kind])
+        config = AutoConfig.for_model(
+            kind,
+            text_config={"vocab_size": len(vocabulary), **shared},
+            vision_config={"image_size": 32, "patch_size": 8, **shared},
+            projection_dim=16,
+        )
+        torch.manual_seed(0)
+        network = AutoModelForZeroShotObjectDetection.from_config(config)
+        for weight in (*network.box_head.parameters(), *network.class_head.parameters()):
+            torch.nn.init.normal_(weight, std=0.1)
+        network.save_pretrained(folders[kind])
+    return folders

@@ -131,5 +131,8 @@ class Rules:
             room, needs_word = self._strictly(reading, self.unfinished)
             too_short = too_short | needs_word
             scores[:, NEXT] = scores[:, NEXT].masked_fill(needs_word, -math.inf)
+            if self.regions is not None:  # a chunk's first piece may not just go on with the last word
+                is_empty = needs_word & ~self.unfinished[reading.token]
+                scores.masked_fill_(is_empty[:, None] & (word_counts == 0), -math.inf)
         scores.masked_fill_(word_counts > room.clamp(min=0)[:, None], -math.inf)
         scores[:, END] = scores[:, END].masked_fill(too_short, -math.inf)

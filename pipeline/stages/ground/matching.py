@@ -88,7 +88,7 @@ class Matching:
     device: str
 
     def on_worker(self, photos: list[PhotoTask]) -> pa.Table:
-        load = partial(QueryEncoder, self.settings, claim_device(self.device))
+        load = partial(QueryEncoder, self.settings, pick_device(claim_device(self.device)))
         return self.run(worker.load_once(repr(self), load), photos)
 
     def run(self, encoder: QueryEncoder, photos: list[PhotoTask]) -> pa.Table:

@@ -82,8 +82,7 @@ def test_captions_for_boxes(run, tmp_path):
         assert message in run("caption", photo, *arguments, code=2).err
 
 
-def test_a_corpus_or_a_model_without_boxes_says_so(cli, project):
-    assert "tied to boxes" in cli("train-pointer", *project.options, code=2).err
+def test_a_model_without_regions_says_so(cli, project):
     cli("train-sat", *project.options)
     refused = cli("caption", project.data / "images/0.png", "--box", "0,0,5,5", *project.options, code=2)
     assert "not steered by regions" in refused.err
