@@ -243,6 +243,7 @@ class PredictSettings(Settings):
     beam: int = Field(default=2, ge=1, le=100)
     strict: bool = False
     no_repeats: bool = False  # never write the same three words twice
+    open_levels: bool = False  # ask a pretrained pointer for no level, so that regions alone steer it
     any_order: bool = False  # give a pointer model each example's regions as a set
     variation_photos: int = Field(default=0, ge=0)  # so many are also captioned at every level; 0 means all
     precision: Precision = "auto"

@@ -79,7 +79,7 @@ def describe_grounding(
 ) -> Grounding:
     """The figures of phrases with their chains. `marked` are the markup's, and `splits` are by image id."""
     true_hulls = _true_hulls(corpus) if marked else {}
-    figures = {}
+    figures: dict[str, SplitGrounding] = {}
     for split in filter(set(splits.values()).__contains__, SPLITS):
         own = [(match, chain) for match, chain in linked if splits[match.image_id] == split]
         grounded = [match for match, chain in own if chain]

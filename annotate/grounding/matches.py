@@ -52,7 +52,10 @@ def phrases_by_photo(corpus: Path, tagged: Path, tagger: TaggerName) -> dict[str
     for row in (row for batch in table.to_batches(1_000) for row in batch.to_pylist()):
         ids = row["image_id"], row["caption_id"]
         found = photos.setdefault(row["image_id"], [])
-        found += (Match(*ids, *phrase) for phrase in noun_phrases(row["tokens"], row["pos"], tagger))
+        found += (
+            Match(*ids, start, end, text)
+            for start, end, text in noun_phrases(row["tokens"], row["pos"], tagger)
+        )
         found += _marked_phrases(row) if is_marked else ()
     return photos
 

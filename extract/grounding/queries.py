@@ -41,7 +41,7 @@ class QueryEncoder:
 
     @torch.inference_mode()
     def __call__(self, texts: Iterable[str]) -> dict[str, np.ndarray]:
-        queries = {}
+        queries: dict[str, np.ndarray] = {}
         ordered = sorted(set(texts), key=lambda text: (len(text), text))  # so that little is padded
         for batch in (ordered[start : start + BATCH] for start in range(0, len(ordered), BATCH)):
             inputs = self.tokenizer(

@@ -19,7 +19,7 @@ from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.decode.beam import Ban, beam_search
 from capsteer.train.decode.rules import Rules
-from capsteer.train.models.context import Context
+from capsteer.train.models.context import OPEN, Context
 
 WIDER_BEAMS = (8, 32)  # tried in turn for the captions that still have a fault
 # The penalties of faults. All are far beyond any log-probability, and each matters more than the one before.
@@ -72,7 +72,8 @@ def strict_search(
     def penalties(tokens: list[list[int]], rows: np.ndarray) -> np.ndarray:
         captions = list(map(checkpoint.codec.decode, tokens))
         found = _inspect(checkpoint.controls, [caption.words for caption in captions], use_tagger)
-        missed = ((or_asked(found.levels, asked[rows]) != asked[rows]) & np.array(counted, bool)).sum(1)
+        counts = np.array(counted, bool) & (asked[rows] != OPEN)
+        missed = ((or_asked(found.levels, asked[rows]) != asked[rows]) & counts).sum(1)
         misfit = np.array([bool(limits and not limits.met_by(caption)) for caption in captions])
         return MISSED_LEVEL * missed + BAD_ENDING * found.bad_endings + WRONG_SIZE * misfit
 
@@ -114,8 +115,9 @@ def _tightened(rules: Rules, checkpoint: Checkpoint, levels: Tensor, limits: Lim
         clitics = checkpoint.codec.clitics.to(device)
         return replace(rules, forbidden=clitics if rules.forbidden is None else clitics | rules.forbidden)
     if checkpoint.model.length_levels:
-        column, spans = checkpoint.model.length_levels
-        fewest, most = torch.tensor(spans)[levels[:, column]].to(device).unbind(1)
+        fewest, most = (
+            checkpoint.model.word_bounds(levels, checkpoint.card.model.max_words).to(device).unbind(1)
+        )
         return replace(rules, fewest=fewest, most=most)
     return rules
 

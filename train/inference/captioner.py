@@ -35,6 +35,7 @@ from capsteer.train.inference.photo_inputs import (
 from capsteer.train.inference.questions import RegionFinder, check_names, not_found
 from capsteer.train.inference.sizes import Words, fit_characters, parse_limits
 from capsteer.train.model_card import ModelCard
+from capsteer.train.models.context import OPEN
 from capsteer.train.settings import STARTER, STARTER_POINTER, model_folder
 
 MOST_REGIONS = 20
@@ -325,7 +326,10 @@ def _levels(checkpoint: Checkpoint, request: Levels, regions: int, sized: bool) 
     open_length = {"length": WORDS_A_REGION * regions} if regions and "length" in controls.names else {}
     # A number of words can be asked of a model that no length steers.
     steering = {k: v for k, v in request.items() if not (sized and k == "length" and k not in controls.names)}
-    levels = controls.parse({**open_length, **steering}, card.commonest_levels)
+    if checkpoint.model.takes_open_levels:
+        levels = controls.parse(steering, [OPEN] * len(controls.signals))
+    else:
+        levels = controls.parse({**open_length, **steering}, card.commonest_levels)
     most_words = _most_words(checkpoint, request)
     if not 1 <= most_words <= card.model.max_words:
         raise UserError(

@@ -14,6 +14,7 @@ from capsteer.annotate.grounding.figures import is_model_labelled
 from capsteer.annotate.signals.controls import or_asked
 from capsteer.annotate.text.vocabulary import NEXT, PAD, Chunked
 from capsteer.common.devices import autocast, pick_device
+from capsteer.common.errors import UserError
 from capsteer.common.io.files import write_document, write_json
 from capsteer.common.io.tables import write_table
 from capsteer.common.photos.names import is_plain_number
@@ -27,6 +28,7 @@ from capsteer.train.data.splits import SplitPhotos, load_photos
 from capsteer.train.decode.sample import teacher_force
 from capsteer.train.inference.generate import Search, generate_for_photos
 from capsteer.train.inference.ordering import likeliest_order
+from capsteer.train.models.context import OPEN
 from capsteer.train.settings import PredictSettings
 
 TEACHER_FORCED_PHOTOS = 20
@@ -51,11 +53,19 @@ def predict_split(
     store = FeatureStore(features)
     checkpoint.card.check_reads(model, store)
     photos = load_photos(annotations, settings.split, checkpoint.card.model, store)
+    for photo in photos.annotated if settings.open_levels else ():
+        photo.levels = [(OPEN,) * len(levels) for levels in photo.levels]
+    if settings.open_levels and not checkpoint.model.takes_open_levels:
+        raise UserError(
+            f"{model} needs its levels: only a pretrained pointer chooses its own. Unset predict.open_levels."
+        )
     varied_photos = max(2, settings.variation_photos or len(photos.annotated))  # CIDEr-D needs two
     by_photo = [
         list(_questions(checkpoint, photo, place < varied_photos))
         for place, photo in enumerate(photos.annotated)
     ]
+    if settings.open_levels:
+        by_photo = [[asked for asked in row if asked.variation in ("", SHUFFLED)] for row in by_photo]
     if checkpoint.model.points and settings.any_order:
         by_photo = [_as_sets(row, photos.features[row[0].photo.image_id]) for row in by_photo]
     search = Search(settings.beam, settings.precision, settings.strict, no_repeats=settings.no_repeats)
@@ -84,7 +94,7 @@ def _request(checkpoint: Checkpoint, settings: PredictSettings, annotations: Pat
         "split": settings.split,
         "strict": settings.strict,
         "architecture": model.architecture,
-        "controls": checkpoint.controls.names,
+        "controls": [] if settings.open_levels else checkpoint.controls.names,
         "scheme": checkpoint.card.annotate.stored(),
     }
     # Evaluation is keyed by this file's bytes, and knows the paper's pointer model without the field.
@@ -197,7 +207,7 @@ def _missed_levels(checkpoint: Checkpoint, answers: Sequence[tuple[Asked, Chunke
     """For each signal, how many captions of a strict search still missed their level."""
     produced = checkpoint.controls.label([written.words for _, written in answers])
     wanted = np.array([asked.request.levels for asked, _ in answers])
-    missed = (or_asked(produced, wanted) != wanted).sum(0).tolist()
+    missed = ((or_asked(produced, wanted) != wanted) & (wanted != OPEN)).sum(0).tolist()
     return {
         f"no beam met the {name} of": n
         for name, n in zip(checkpoint.controls.names, missed, strict=True)

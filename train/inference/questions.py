@@ -73,7 +73,7 @@ class RegionFinder:
             names, candidates.locate(questions, self._encoder(texts_of(questions))), strict=True
         ):
             is_sure = score >= self.settings.name_threshold
-            boxes = [tuple((box * extent).round(1).tolist()) for box in shares] if is_sure else []
+            boxes = [tuple((extent * box).round(1).tolist()) for box in shares] if is_sure else []
             found.append(NamedRegion(name, boxes, score))
         return found
 

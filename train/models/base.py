@@ -36,6 +36,7 @@ class Captioner(nn.Module, ABC):
     beams_per_batch = 100  # photos times beam width, in a search
     # If not, samples are scored again in one pass, which costs a deep model less than gradients at each step.
     samples_with_gradients = True
+    takes_open_levels = False  # whether a level may be OPEN, so that the model chooses it
 
     def __init__(self, width: int, words: int, levels: Sequence[int]) -> None:
         super().__init__()
@@ -70,6 +71,17 @@ class Captioner(nn.Module, ABC):
         slots, slot = assign_slots(requests.photo)
         slot, photo, levels, regions = (send(tensor, memory[0].device) for tensor in (slot, *requests))
         return Context(memory, slots, slot, photo, self.embed_levels(levels), regions)
+
+    def word_bounds(self, levels: Tensor, max_words: int) -> Tensor:
+        """The fewest and the most words (N, 2) that the host's levels (N, S) allow."""
+        if not self.length_levels:
+            return torch.tensor([1, max_words]).expand(len(levels), 2)
+        column, spans = self.length_levels
+        return torch.tensor([*spans, (1, max_words)])[levels[:, column]]  # OPEN picks the last
+
+    def reference_requests(self, requests: Requests) -> Requests:
+        """The requests under which references are learned."""
+        return requests
 
     def for_references(self, context: Context, tokens: Tensor) -> Context:
         """The context in which the host's reference tokens (N, T) are learned, with any hints added."""

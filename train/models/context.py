@@ -12,7 +12,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from capsteer.annotate.signals.controls import NO_LEVEL
 from capsteer.annotate.text.vocabulary import NEXT, START
+
+OPEN = NO_LEVEL  # the level of a signal that the model may choose
 
 # Every tensor in these has one row per photo, or per caption, so that rows can be picked and reordered.
 Rows = tuple[Tensor, ...]

@@ -90,9 +90,13 @@ class PretrainedCaptioner(Captioner):
         self.codec = PieceCodec(tokenizer, self.head.out_features)
         self._max_words = settings.max_words
 
-    @torch.no_grad()
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
         """Each layer's keys and values (B, 2, J, P, E) of the prefix."""
+        return self._read_prefix(features)[0]
+
+    @torch.no_grad()
+    def _read_prefix(self, features: Tensor) -> tuple[Rows, Tensor]:
+        """The memory, and the last hidden states (B, P, D)."""
         count = len(features)
         before, after = (
             self.decoder.embed_tokens(send(torch.tensor(ids), features.device)).expand(count, -1, -1)
@@ -116,14 +120,11 @@ class PretrainedCaptioner(Captioner):
         angles = self._angles(torch.arange(length, device=hidden.device).repeat(count))
         for layer in self.decoder.layers:
             hidden = _run_layer(layer, hidden, angles, attend, adapted=False)
-        return tuple(memory)
+        return tuple(memory), hidden.unflatten(0, (count, length))
 
     def condition(self, memory: Rows, requests: Requests) -> Context:
         """The context, with the word bounds of each caption's length level."""
-        bounds = torch.tensor([1, self._max_words]).expand(len(requests.photo), 2)
-        if self.length_levels:
-            column, spans = self.length_levels
-            bounds = torch.tensor(spans)[requests.levels[:, column]]
+        bounds = self.word_bounds(requests.levels, self._max_words)
         return replace(super().condition(memory, requests), bounds=send(bounds, memory[0].device))
 
     def for_references(self, context: Context, tokens: Tensor) -> Context:

@@ -1,9 +1,12 @@
 """The pretrained captioner as a pointer model, with the NEXT token of Lindh, Ross and Kelleher (2020).
 
 The prefix shows the whole photo, so a model that is only told its region at the input learns to ignore it.
-Here the region acts in three ways. Every attention head has a learned bias towards the vision tokens that the
-region covers. A code of its content and place is added wherever the levels are. And NEXT is read as the
-mean of those vision tokens.
+Here the region acts in four ways. Every attention head has a learned bias towards the vision tokens that the
+region covers. A code of its content and place is added wherever the levels are. NEXT is read as the mean of
+those vision tokens. And their last hidden states, which already favour the words for what they show, are
+added to the output.
+
+Regions say much about a caption's length, so a level may also be left open.
 
 Shapes: B photos, R vision tokens, E entities, M tokens, K regions to describe, D width, H heads, P prefix
 tokens. A photo's features are (R + E, D + R + 5), from `train.data.entities.grid_features`. Region 0 is the
@@ -19,7 +22,7 @@ from torch.nn import functional
 
 from capsteer.annotate.text.vocabulary import NEXT
 from capsteer.train.data.entities import GEOMETRY
-from capsteer.train.models.context import Context, Reading, Rows
+from capsteer.train.models.context import OPEN, Context, Reading, Requests, Rows, send
 from capsteer.train.models.pointer import COUNTED_REGIONS
 from capsteer.train.models.pretrained import LEVEL_WIDTH, SITES, PretrainedCaptioner
 from capsteer.train.settings import CaptionerSettings
@@ -28,20 +31,25 @@ CODE_WIDTH = 128
 SHAPE = 9  # the values that describe one region's place and size
 RELATION = 4  # and those that compare it with another
 # The first bias of every head for each map of `_maps`. Adam moves it at FOCUS_GAIN times the usual rate.
-FIRST_FOCUS = (0.5, 0.5, -1.0, 0.0)
-FOCUS_GAIN = 20.0
+FIRST_FOCUS = (0.5, 1.8, -4.0, 0.0)
+FOCUS_GAIN = 15.0
 CONTENT_GAIN = 0.25  # the region's content has many more values than its place, and would drown it
-NEXT_GAIN = 0.3
+FIRST_HINT, HINT_GAIN = 0.1, 2.0  # the weight of the last hidden states in the output
+ALL_OPEN, EACH_OPEN = 0.3, 0.15  # the chances with which training leaves levels open
+NEXT_GAIN = 0.5
 NEXT_BIAS = -1.5  # about one token in five is NEXT
 
 
 class PretrainedPointer(PretrainedCaptioner):
     """The pretrained captioner that describes given regions in order, and writes NEXT to move on.
 
-    Its memory is the prefix's, and then each entity's content (B, 1 + E, D) and place (B, 1 + E, R + 5).
+    Its memory is the prefix's, and then each entity's content and hint (B, 1 + E, D), and its place
+    (B, 1 + E, R + 5).
     """
 
     points = True
+    takes_open_levels = True
+    first_focus: Tensor
 
     def __init__(
         self, settings: CaptionerSettings, feature_size: int, words: int, levels: Sequence[int]
@@ -53,6 +61,7 @@ class PretrainedPointer(PretrainedCaptioner):
         self.regions_left = nn.Embedding(COUNTED_REGIONS + 1, CODE_WIDTH)
         self.code = nn.Linear(CODE_WIDTH, LEVEL_WIDTH)
         self.next_input = nn.Parameter(torch.zeros(config.hidden_size))
+        self.hint = nn.Parameter(torch.zeros(config.hidden_size))
         self.next_output = nn.Linear(config.hidden_size, 1)
         self.focus = nn.Parameter(
             torch.zeros(config.num_hidden_layers, config.num_attention_heads, len(FIRST_FOCUS))
@@ -69,11 +78,37 @@ class PretrainedPointer(PretrainedCaptioner):
         places = functional.pad(features[:, cells:, width:].float(), (0, 0, 1, 0))
         weights = functional.normalize(places[..., :cells], p=1, dim=2)
         content = functional.layer_norm(weights @ (tokens - tokens.mean(1, keepdim=True) / 2), (width,))
-        return *super().encode(tokens, mask[:, :cells]), content.float(), places
+        memory, hidden = self._read_prefix(tokens)
+        last = self.decoder.norm(hidden[:, len(self._before) :][:, :cells]).float()
+        last = last / last.square().mean((1, 2), keepdim=True).sqrt()
+        hints = weights @ (last - last.mean(1, keepdim=True))
+        return *memory, content.float(), hints.float(), places
+
+    def reference_requests(self, requests: Requests) -> Requests:
+        """The requests with some of their levels left open."""
+        levels = requests.levels
+        is_open = (torch.rand(len(levels), 1) < ALL_OPEN) | (torch.rand(levels.shape) < EACH_OPEN)
+        return requests._replace(levels=levels.masked_fill(is_open, OPEN))
+
+    def condition(self, memory: Rows, requests: Requests) -> Context:
+        """The context, in which an open level adds nothing."""
+        device = memory[0].device
+        context = super().condition(memory, requests._replace(levels=requests.levels.clamp(min=0)))
+        levels = send(requests.levels, device)
+        control = (self.embed_levels.each(levels.clamp(min=0)) * (levels != OPEN)[..., None]).sum(1)
+        bounds = send(self.word_bounds(requests.levels, self._max_words), device)
+        return replace(context, control=control, bounds=bounds)
+
+    def for_references(self, context: Context, tokens: Tensor) -> Context:
+        """The captioner's context, in which an open length gets no exact bounds."""
+        bounds, exact = context.bounds, super().for_references(context, tokens).bounds
+        assert bounds is not None and exact is not None
+        is_open = (bounds[:, :1] == 1) & (bounds[:, 1:] == self._max_words) & bool(self.length_levels)
+        return replace(context, bounds=torch.where(is_open, bounds, exact))
 
     def read(self, context: Context, reading: Reading) -> Tensor:
         """The captioner's inputs, and then the maps. The step that reads NEXT sees the new region."""
-        contents, places = context.memory[-2:]
+        contents, hints, places = context.memory[-3:]
         count = (context.regions > 0).sum(1)
         around = reading.pointer[:, None] + torch.arange(3, device=context.device)
         sequence = functional.pad(context.regions, (1, 0))
@@ -85,11 +120,14 @@ class PretrainedPointer(PretrainedCaptioner):
         hidden = hidden + self.regions_left((count - reading.pointer).clamp(0, COUNTED_REGIONS))
         control = context.control + self.code(functional.gelu(hidden))
         inputs = super().read(replace(context, control=control), reading)
-        embedded, controls = inputs.tensor_split([content.shape[1]], 1)
+        embedded, *controls, at_output = inputs.split(content.shape[1], 1)
+        at_output = at_output + (FIRST_HINT + HINT_GAIN * self.hint) * hints[context.photo, rows[:, 1]]
         size = embedded.detach().square().mean(1, keepdim=True).sqrt()
         as_next = size * content + self.next_input
         embedded = torch.where((reading.token == NEXT)[:, None], as_next, embedded)
-        return torch.cat([embedded, controls, _maps(coverage[:, 1], coverage[:, 2]).flatten(1)], 1)
+        return torch.cat(
+            [embedded, *controls, at_output, _maps(coverage[:, 1], coverage[:, 2]).flatten(1)], 1
+        )
 
     def prefix_bias(self, layer: int, inputs: Tensor) -> Tensor:
         maps = inputs[:, (1 + SITES) * len(self.next_input) :].unflatten(1, (len(FIRST_FOCUS), -1))

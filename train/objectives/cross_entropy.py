@@ -24,7 +24,9 @@ class CrossEntropy:
     settings: CrossEntropySettings
 
     def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepFigures]:
-        context = model.condition(model.encode(batch.features, batch.mask), batch.requests)
+        context = model.condition(
+            model.encode(batch.features, batch.mask), model.reference_requests(batch.requests)
+        )
         context = model.for_references(context, batch.tokens)
         outputs = teacher_force(model, context, batch.tokens, scheduled_sampling_share(self.settings, epoch))
         real = batch.tokens != PAD

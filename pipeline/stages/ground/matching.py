@@ -97,9 +97,10 @@ class Matching:
         questions = {match.phrase: question_of(match.phrase) for photo in photos for match in photo.phrases}
         queries = encoder(texts_of(questions.values()))
         matches = []
-        for image_id, phrases, boxes, *own in photos:
+        for image_id, phrases, boxes, own_boxes, own_labels in photos:
             texts = list(dict.fromkeys(match.phrase for match in phrases))
-            located = Candidates(boxes, store[image_id], *own).locate([questions[t] for t in texts], queries)
+            candidates = Candidates(boxes, store[image_id], own_boxes, own_labels)
+            located = candidates.locate([questions[t] for t in texts], queries)
             answers = dict(zip(texts, located, strict=True))
             matches += [match._replace(**answers[match.phrase]._asdict()) for match in phrases]
         return as_table(matches)
