@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ class Gallery:
     corpus: Path
     annotations: Path
     open_photo: OpenPhoto
-    grounded: Path | None = None  # the result of the ground stage, if a model's regions come from it
+    grounded: Path | None = None  # the result of the ground stage, if the report has a section on it
 
     def thumbnail(self, image_id: str) -> bytes:
         """A JPEG, or nothing for a photo that is not at hand."""
@@ -99,7 +99,8 @@ class Gallery:
             lines = [(label, [(row["caption"], "")]) for label, row in zip(labels, rows, strict=True)]
             return Card(image_id, lines, [row["text"] for row in references])
 
-        regions, boxes = self._model_labelled if "test" in run.model_labelled else self._marked
+        grounded = run.grounded if "test" in run.model_labelled else None
+        regions, boxes = self._regions_and_boxes(grounded or self.annotations, grounded or self.corpus)
         sequences = {row["caption_id"]: row["region_ids"] for row in _where(regions, "image_id", image_id)}
         chains = sequences[rows[0]["caption_id"]]
         colours = {chain: colour_of(number) for number, chain in enumerate(dict.fromkeys(chains))}
@@ -115,13 +116,8 @@ class Gallery:
         return read_table(self.corpus / CAPTIONS, ["caption_id", "image_id", "text"])
 
     @cached_property
-    def _marked(self) -> tuple[pa.Table, pa.Table]:
-        return _regions_and_boxes(self.annotations, self.corpus)
-
-    @cached_property
-    def _model_labelled(self) -> tuple[pa.Table, pa.Table]:
-        assert self.grounded
-        return _regions_and_boxes(self.grounded, self.grounded)
+    def _regions_and_boxes(self) -> Callable[[Path, Path], tuple[pa.Table, pa.Table]]:
+        return cache(_read_regions_and_boxes)
 
 
 def placed(shares: Sequence[float]) -> list[float]:
@@ -130,7 +126,7 @@ def placed(shares: Sequence[float]) -> list[float]:
     return [round(100 * value, 1) for value in (x1, y1, x2 - x1, y2 - y1)]
 
 
-def _regions_and_boxes(annotations: Path, boxes: Path) -> tuple[pa.Table, pa.Table]:
+def _read_regions_and_boxes(annotations: Path, boxes: Path) -> tuple[pa.Table, pa.Table]:
     columns = ["caption_id", "image_id", "region_ids"]
     return read_table(annotations / ANNOTATIONS, columns), read_table(boxes / BOXES)
 

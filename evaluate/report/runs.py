@@ -24,11 +24,12 @@ from capsteer.evaluate.artifacts import (
 
 @dataclass(frozen=True)
 class Run:
-    """The three folders of one trained model. Each of their files is read when it is first needed."""
+    """The folders of one trained model. Each of their files is read when it is first needed."""
 
     trained: Path
     predicted: Path
     evaluated: Path
+    grounded: Path | None = None  # the result of the ground stage, if its job has one
 
     @cached_property
     def metrics(self) -> Metrics:

@@ -14,6 +14,7 @@ from capsteer.evaluate.artifacts import SCORES
 from capsteer.pipeline.cache import store
 from capsteer.pipeline.cache.stage import Build, Folders, Stage
 from capsteer.pipeline.job import Job
+from capsteer.pipeline.stages.given import GROUND
 from capsteer.pipeline.stages.models import per_model
 from capsteer.pipeline.stages.report import gallery_of, shown_photos_digest, warnings_of
 
@@ -69,7 +70,7 @@ def compare_stage(rows: Mapping[str, Tested], differences: Mapping[str, Sequence
         models = [
             ReportRow(
                 name,
-                [Run(row.trained, row.predicted, row.evaluated)],
+                [Run(row.trained, row.predicted, row.evaluated, row.folders.get(GROUND))],
                 row.folders[row.baseline],
                 row.references_digest(),
             )

@@ -129,6 +129,8 @@ class ModelStages:
 
         reads |= {} if given else {trained: [WEIGHTS, MODEL_CARD]}
         version = 3 if settings.strict else 2  # only a strict search reads the rule for bad endings
+        if settings.variation_photos and self._captioner(model).points:
+            version = 4  # the regions of all photos are shuffled
         return Stage(
             "predict",
             version,

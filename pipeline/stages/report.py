@@ -17,6 +17,7 @@ from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipes.schema import Recipe
 from capsteer.pipeline.stages import photos
 from capsteer.pipeline.stages.features import BOX_FEATURES
+from capsteer.pipeline.stages.given import GROUND
 from capsteer.pipeline.stages.models import MODEL_STAGES, ModelStages, lineage, per_model
 
 if TYPE_CHECKING:
@@ -102,7 +103,12 @@ def report_stages(
         inputs = build.inputs
         models = [
             ReportRow(
-                row, [Run(*(inputs[label] for label in labels)) for labels in of_row], inputs[baselines[row]]
+                row,
+                [
+                    Run(inputs[trained], inputs[predicted], inputs[evaluated], inputs.get(GROUND))
+                    for trained, predicted, evaluated in of_row
+                ],
+                inputs[baselines[row]],
             )
             for row, of_row in runs.items()
         ]

@@ -61,11 +61,9 @@ def predict_split(
         )
     varied_photos = max(2, settings.variation_photos or len(photos.annotated))  # CIDEr-D needs two
     by_photo = [
-        list(_questions(checkpoint, photo, place < varied_photos))
+        list(_questions(checkpoint, photo, place < varied_photos and not settings.open_levels))
         for place, photo in enumerate(photos.annotated)
     ]
-    if settings.open_levels:
-        by_photo = [[asked for asked in row if asked.variation in ("", SHUFFLED)] for row in by_photo]
     if checkpoint.model.points and settings.any_order:
         by_photo = [_as_sets(row, photos.features[row[0].photo.image_id]) for row in by_photo]
     search = Search(settings.beam, settings.precision, settings.strict, no_repeats=settings.no_repeats)
@@ -115,14 +113,13 @@ def _questions(checkpoint: Checkpoint, photo: AnnotatedPhoto, varied: bool) -> I
     """The captions to write for a photo.
 
     There is one for each example. If it is `varied`, there is also one for each level of each signal, with
-    the others at their commonest, and a model that points gets each example's regions in another order.
+    the others at their commonest. A model that points always gets each example's regions in another order
+    too, since that score is read beside the main one.
     """
     for caption in photo.examples():
         yield Asked(photo, caption, request_of(photo, caption))
-    if not varied:
-        return
     usual = checkpoint.card.commonest_levels
-    for position, signal in enumerate(checkpoint.controls.signals):
+    for position, signal in enumerate(checkpoint.controls.signals if varied else ()):
         for level, name in enumerate(signal.levels):
             request = request_of(photo, 0)._replace(levels=(*usual[:position], level, *usual[position + 1 :]))
             yield Asked(photo, 0, request, f"{signal.name}={name}")

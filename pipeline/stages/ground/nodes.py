@@ -38,7 +38,8 @@ def has_markup(job: Job) -> bool:
 
 def grounding_detector(job: Job) -> FeatureSettings:
     """The settings by which the work folder keys the photos' encodings."""
-    return as_keyed(job.recipe.ground.detector, job.work)
+    shared = job.recipe.features.model_dump(include={"max_failed_share", "batch_photos", "save_seconds"})
+    return as_keyed(job.recipe.ground.detector.model_copy(update=shared), job.work)
 
 
 def match_nodes(job: Job, _: Graph) -> Graph:

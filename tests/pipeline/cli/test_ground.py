@@ -143,6 +143,16 @@ def test_a_pointer_is_trained_and_reported_on_plain_captions(cli, project, owl, 
     assert one.out == other.out
 
 
+def test_thresholds_can_be_swept_and_each_model_is_shown_with_its_own_regions(cli, project, owl):
+    options = *project.options, "--set", "predict.model=train-pointer"
+    page = Path(cli("sweep", "ground.threshold=0.2,0.1", *options).out.strip()).read_text()
+    assert page.count("are model-labelled.") == 2
+    assert (
+        "only a pretrained pointer"
+        in cli("predict", *options, "--set", "predict.open_levels=true", code=2).err
+    )
+
+
 def test_the_pretrained_captioner_points_on_plain_captions(cli, project, owl, tiny_smolvlm, monkeypatch):
     def load(settings, _):
         return owl if settings.detector == "owlvit" else SmolVlmDetector(settings, torch.device("cpu"))
@@ -159,6 +169,11 @@ def test_the_pretrained_captioner_points_on_plain_captions(cli, project, owl, ti
     assert record["metrics"]["model_labelled"] == ["training", "test"]
     assert "Least sure" in Path(cli("report", *options, "--any-order").out.strip()).read_text()
 
+    [record] = json.loads(cli("evaluate", *options, "--set", "predict.open_levels=true", "--json").out)
+    assert "control_precision" not in record["metrics"]
+    assert "shuffled" in record["metrics"]
+    cli("train-sat", *options, "--set", "train-sat.start=train-pointer")
+
     model = cli("path", "train-pointer", *options).out.strip()
     before, after = (load_file(Path(folder, "model.safetensors")) for folder in (start, model))
     kept = {name for name in before if "lora" in name and before[name].equal(after[name])}
@@ -166,7 +181,9 @@ def test_the_pretrained_captioner_points_on_plain_captions(cli, project, owl, ti
     photo = project.data / "images/0.png"
     assert "Add --box or --region" in cli("caption", photo, "--model", model, code=2).err
     [result] = json.loads(cli("caption", photo, "--model", model, "--region", "the dog", "--json").out)
-    assert result["chunks"][0]["boxes"] == [LEFT]
+    assert (result["chunks"][0]["boxes"], result["asked"]) == ([LEFT], {})
+    asked = "--box", "1,1,5,5", "--tense", "ing", "--strict", "--beam", 1, "--json"
+    assert json.loads(cli("caption", photo, "--model", model, *asked).out)[0]["asked"] == {"tense": "ing"}
     assert (
         "Did you mean" in cli("train-pointer", *options, "--set", "train-pointer.frozen=lora_C", code=2).err
     )
