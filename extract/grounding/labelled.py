@@ -25,11 +25,12 @@ def read_labelled_boxes(
     imgids: Mapping[str, str] | None = None,
 ) -> dict[str, LabelledBoxes]:
     """Each photo's boxes by image id. The other arguments are those of `boxes.read_boxes`."""
-    rows = [
-        row
-        for path in paths
-        for row in (_coco_rows(path) if plain_suffix(path) == ".json" else table_rows(path, labelled=True))
-    ]
+    rows: list[BoxRow] = []
+    for path in paths:
+        own = _coco_rows(path) if plain_suffix(path) == ".json" else table_rows(path, labelled=True)
+        if own and not any(row.label for row in own):
+            say(f"warning: {path} has no labels, so the detector alone chooses. Name their column 'label'.")
+        rows += own
     source = paths[0] if len(paths) == 1 else Path(" and ".join(map(str, paths)))
     return {
         image_id: LabelledBoxes(
@@ -60,7 +61,7 @@ def _coco_rows(path: Path) -> list[BoxRow]:
             continue
         cells = {
             "image": image.get("file_name") or image["id"],
-            "label": _referred(entry, "category_id", categories, place).get("name", ""),
+            "label": _referred(entry, "category_id", categories, place).get("name") or "",
             **dict(zip(EXTENT, box, strict=True)),
             **dict(zip(FRAME, (image.get("width") or "", image.get("height") or ""), strict=True)),
         }

@@ -34,10 +34,11 @@ def test_every_form_gives_the_same_box_and_label(write, files):
     assert (image_id, given.boxes, labels) == ("7", ((10, 20, 40, 25.5),), ["teddy bear"])
 
 
-def test_files_are_joined_and_cocos_boxes_follow_a_resized_photo(write):
+def test_files_are_joined_and_cocos_boxes_follow_a_resized_photo(write, capsys):
     found = read(write, {"one.json": COCO, "two.csv": "image,x1,y1,x2,y2\nb.jpg,1,2,3,4"})
     assert found["7"].given.on_photo((200, 100), "a.jpg")[1].tolist() == [20, 40, 80, 51]
     assert found["8"].labels == [""]
+    assert "two.csv has no labels" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
