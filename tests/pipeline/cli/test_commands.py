@@ -54,6 +54,7 @@ def test_recipes_and_doctor(cli):
         "flickr8k",
         "flickr8k-entities",
         "flickr8k-joint",
+        "flickr8k-pointer",
         "flickr8k-pretrained",
         "flickr8k-small",
         "flickr8k-transformer",

@@ -39,7 +39,11 @@ def test_every_command_has_json_and_explains_each_parameter(name):
         ("annotate", SHARED | {"--workers", "--scheduler"}),
         ("features", SHARED | {"--workers", "--scheduler", "--device"}),
         ("train-sat", SHARED | {"--workers", "--scheduler", "--device", "--devices"}),
-        ("evaluate", SHARED | {"--workers", "--scheduler", "--device", "--devices", "--strict", "--model"}),
+        (
+            "evaluate",
+            SHARED
+            | {"--workers", "--scheduler", "--device", "--devices", "--strict", "--any-order", "--model"},
+        ),
         ("verify", {"--work", "--json", "--help"}),
     ],
 )

@@ -80,7 +80,7 @@ def test_one_pass_equals_single_steps(checkpoint, batch):
     torch.testing.assert_close(teacher_force(model, context, batch.tokens), in_steps, atol=1e-4, rtol=0)
 
 
-def test_it_learns_to_follow_its_regions(checkpoint, batch):
+def test_it_learns_to_follow_its_regions_and_obeys_the_rules_when_it_hurries(checkpoint, batch):
     settings = PointerTrainingSettings(precision="float32")
     update = Updater(checkpoint.model, CrossEntropy(settings), settings)
     for _ in range(150):
@@ -91,15 +91,13 @@ def test_it_learns_to_follow_its_regions(checkpoint, batch):
     assert [caption.text for caption in written] == list(CAPTIONS.values())
     assert [caption.chunk_ends for caption in written] == [[2, 5], [2, 5], [2], [2]]
 
+    def chunks(strict):
+        search = Search(1, "float32", strict, use_tagger=False)
+        return generate(checkpoint, [FEATURES], [[Request((), (1, 2))]], search)[0].chunks()[:-1]
 
-@pytest.mark.parametrize(("token", "strict"), [(END, False), (NEXT, True)])
-def test_a_model_that_hurries_still_owes_each_region_its_next_and_strictly_a_word(checkpoint, token, strict):
-    layer = checkpoint.model.output if token == END else checkpoint.model.next_output
-    layer.bias.data[0] = 200
-    search = Search(1, "float32", strict, use_tagger=False)
-    [caption] = generate(checkpoint, [FEATURES], [[Request((), (1, 2, 1))]], search)
-    assert len(caption.chunk_ends) >= 3
-    assert all(caption.chunks()[:3]) == strict
+    checkpoint.model.output.bias.data[0] = 2_000  # it wants to end at once
+    assert chunks(strict=False) == [[], []]
+    assert chunks(strict=True) == [["a", "dog"], ["and", "a", "cat"]]
 
 
 def test_a_person_comes_before_their_shirt_and_the_ground_whatever_order_they_are_given_in():
