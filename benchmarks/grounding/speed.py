@@ -3,7 +3,7 @@
 python benchmarks/grounding/speed.py DATA/flickr8k WORK
 
 The first part grounds 300 photos from nothing in a temporary folder, and counts the loading of the model
-too. The second needs 1,000 grounded photos, which are kept in WORK, and times the whole command.
+too. The second needs 1,400 grounded photos, which are kept in WORK, and times the whole command.
 """
 
 import subprocess
@@ -23,7 +23,7 @@ from capsteer.extract.grounding.settings import GroundSettings
 from capsteer.pipeline import api
 from capsteer.pipeline.cache.store import read_manifest
 
-RECIPE = "flickr8k-pretrained"
+RECIPE = "flickr8k-pointer"
 PHOTOS, PASSES = 300, 20
 
 
@@ -57,7 +57,7 @@ def main(data: Path, work: Path) -> None:
     print(", ".join(f"{stage} {seconds:.3f} s" for stage, seconds in stages.items()), "a photo")
     print(f"one pass {one_pass:.3f} s; grounding takes {sum(stages.values()) / one_pass:.2f} times that")
 
-    settings = sizes(600, 100, 300)
+    settings = sizes(1_000, 100, 300)
     api.run("ground", RECIPE, data=data, work=work, settings=settings)
     command = [str(Path(sys.executable).with_name("capsteer")), "ground", "--recipe", RECIPE]
     command += ["--data", str(data), "--work", str(work)]
@@ -65,7 +65,7 @@ def main(data: Path, work: Path) -> None:
         command += ["--set", f"{key}={value}"]
     started = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
-    print(f"a new threshold on 1,000 photos: {time.perf_counter() - started:.1f} s")
+    print(f"a new threshold on 1,400 photos: {time.perf_counter() - started:.1f} s")
 
 
 if __name__ == "__main__":

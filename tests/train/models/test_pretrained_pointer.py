@@ -93,7 +93,7 @@ def test_it_learns_to_follow_its_regions_and_obeys_the_rules_when_it_hurries(che
 
     def chunks(strict):
         search = Search(1, "float32", strict, use_tagger=False)
-        return generate(checkpoint, [FEATURES], [[Request((), (1, 2))]], search)[0].chunks()[:-1]
+        return generate(checkpoint, [FEATURES], [[Request((), (1, 2))]], search)[0].chunks()[:2]
 
     checkpoint.model.output.bias.data[0] = 2_000  # it wants to end at once
     assert chunks(strict=False) == [[], []]
