@@ -37,6 +37,8 @@ def main(trained: Path) -> None:
         weights = {
             n: weight for n, weight in weights.items() if not (n in shared and weight.equal(shared[n]))
         }
+        # In float16 the two files would just pass the starter's limit of 5 MB.
+        weights["place.weight"] = weights["place.weight"].to(torch.float8_e4m3fn)
         folder, data = model_folder(STARTER_POINTER), DATA + POINTER_DATA
         folder.mkdir(exist_ok=True)
     # The vocabulary serves only the rewards, which take that of the corpus that they are computed on.
