@@ -14,6 +14,7 @@ import numpy as np
 from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.annotate.chunks.mentions import read_shares
 from capsteer.common.errors import UserError
+from capsteer.common.photos.geometry import hull
 from capsteer.extract.store.extractor import ExtractorRecord
 from capsteer.extract.store.index import FeatureStore
 
@@ -36,7 +37,7 @@ def entity_features(features: np.ndarray, boxes: np.ndarray, entities: Sequence[
 
 def geometry(shares: np.ndarray) -> tuple[float, ...]:
     """The GEOMETRY of an entity whose boxes (boxes, 4) are given as shares of the photo."""
-    return *shares[:, :2].min(0), *shares[:, 2:].max(0), len(shares)
+    return *hull(shares), len(shares)
 
 
 def grid_features(tokens: np.ndarray, entities: Sequence[np.ndarray]) -> np.ndarray:
