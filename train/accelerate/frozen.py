@@ -32,6 +32,8 @@ class FrozenLinear(nn.Linear):
             return functional.linear(x, self.weight)
         if self._packed is None:
             self._packed = torch.ops.mkldnn._reorder_linear_weight(self.weight, USUAL_ROWS)
+        if not torch.is_grad_enabled():  # which spares a step of decoding the cost of the call below
+            return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed, None, "none", [], "")
         return _PackedLinear.apply(x.contiguous(), self._packed, self.weight)
 
 

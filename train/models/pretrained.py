@@ -38,6 +38,7 @@ from capsteer.train.settings import CaptionerSettings
 BEFORE_PHOTO = "<|im_start|>User:<fake_token_around_image><global-img>"
 AFTER_PHOTO = "<fake_token_around_image>Caption this image.<end_of_utterance>\nAssistant:"
 ADAPTED = ["q_proj", "v_proj", "o_proj", "down_proj"]
+ADAPTER = "default"  # PEFT's name for it. Its scale, alpha over the rank, is 1
 
 SITES = 6  # the input, four evenly spaced layers, and the output
 LEVEL_WIDTH = 64
@@ -89,14 +90,26 @@ class PretrainedCaptioner(Captioner):
         [self._stop] = ids(".").ids
         self.codec = PieceCodec(tokenizer, self.head.out_features)
         self._max_words = settings.max_words
+        self._last_prefix: tuple[Tensor, bool, tuple[Rows, Tensor]] | None = None
 
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
         """Each layer's keys and values (B, 2, J, P, E) of the prefix."""
         return self._read_prefix(features)[0]
 
-    @torch.no_grad()
     def _read_prefix(self, features: Tensor) -> tuple[Rows, Tensor]:
-        """The memory, and the last hidden states (B, P, D)."""
+        """The memory, and the last hidden states (B, P, D).
+
+        On a CPU, those of a single photo are kept, since its next caption is often asked for straight away.
+        """
+        if self.training or len(features) > 1 or not features.is_cpu:
+            return self._run_prefix(features)
+        last, is_rounded = self._last_prefix, torch.is_autocast_enabled("cpu")
+        if not (last and last[1] == is_rounded and torch.equal(last[0], features)):
+            last = self._last_prefix = features.clone(), is_rounded, self._run_prefix(features)
+        return last[2]
+
+    @torch.no_grad()
+    def _run_prefix(self, features: Tensor) -> tuple[Rows, Tensor]:
         count = len(features)
         before, after = (
             self.decoder.embed_tokens(send(torch.tensor(ids), features.device)).expand(count, -1, -1)
@@ -225,7 +238,12 @@ def _run_layer(layer: Any, hidden: Tensor, angles: Rows, attend: Attend, adapted
     """One Llama layer on the tokens (M, D), with or without its adapters."""
 
     def project(linear: Any, values: Tensor) -> Tensor:
-        return (linear if adapted else getattr(linear, "base_layer", linear))(values)
+        if not hasattr(linear, "base_layer"):
+            return linear(values)
+        # PEFT's own forward pass takes longer for its checks than a step of decoding does for its products.
+        down, up = linear.lora_A[ADAPTER].weight, linear.lora_B[ADAPTER].weight
+        plain = linear.base_layer(values)
+        return plain + functional.linear(functional.linear(values, down), up) if adapted else plain
 
     attention, mlp = layer.self_attn, layer.mlp
     normed = layer.input_layernorm(hidden)

@@ -35,11 +35,14 @@ def attend_after_prefix(
         on_prefix = on_prefix + bias.transpose(1, 2).reshape(on_prefix.shape)
     weights = torch.cat([on_prefix, on_own], 3).softmax(3).to(values.dtype)
     found = _times_photo(context, weights[..., :-length], prefix_values) + weights[..., -length:] @ values
-    return found.view(-1, heads, steps, width).transpose(1, 2)
+    return found.reshape(-1, heads, steps, width).transpose(1, 2)
 
 
 def _times_photo(context: Context, rows: Tensor, matrices: Tensor) -> Tensor:
     """Each caption's rows (N, J, ., .) times its photo's matrices (B, J, ., .)."""
+    if len(matrices) == 1:  # all captions are of one photo, and need no slots
+        product = rows.transpose(0, 1).flatten(1, 2) @ matrices[0]
+        return product.unflatten(1, (len(rows), -1)).transpose(0, 1)
     product = context.by_photo(rows).transpose(1, 2).flatten(2, 3) @ matrices
     return context.by_caption(product.unflatten(2, (context.seats, -1)).transpose(1, 2))
 

@@ -108,6 +108,19 @@ def test_from_pixels_to_logits_an_untrained_captioner_is_the_base_model(tiny_smo
     torch.testing.assert_close(ours[0, :, FIRST_PIECE:], theirs, atol=5e-3, rtol=0)
 
 
+@torch.no_grad()
+def test_a_photo_alone_keeps_its_prefix_and_gives_what_it_does_in_a_batch(checkpoint):
+    model, batch = checkpoint.model.eval(), batch_for(checkpoint)
+    together = teacher_force(model, context_of(model, batch), batch.tokens)
+    for photo in (0, 0, 2, 0):
+        rows = (batch.requests.photo == photo).nonzero()[:, 0]
+        memory = model.encode(batch.features[[photo]], batch.mask[[photo]])
+        assert model.encode(batch.features[[photo]], batch.mask[[photo]]) is memory
+        context = model.condition(memory, batch.requests.pick(rows)._replace(photo=torch.zeros_like(rows)))
+        alone = teacher_force(model, context, batch.tokens[rows])
+        torch.testing.assert_close(alone, together[rows], atol=1e-4, rtol=1e-4)
+
+
 def test_the_adapters_are_pefts_on_the_caption_and_off_on_the_prefix(tiny_smolvlm):
     checkpoint = untrained(tiny_smolvlm)
     model = checkpoint.model
