@@ -49,7 +49,7 @@ class CorpusSettings(Settings):
     test_list: str = ""
     splits: list[str] = []  # the first that exists: a folder of the three lists, or Karpathy's JSON
     exclude: str = ""
-    corrections: str = ""  # a table of captions to change or drop, and of labels to change
+    corrections: str = ""  # a table of captions to change or drop, and of labels and boxes to change
     signal_columns: list[str] = []  # columns of the caption file that are control signals
     photo_folders: list[str] = Field(default=["images", "Images", "."], min_length=1)
     # The rules that match names which are not exact: the captions' to files, and the lists' to photos.

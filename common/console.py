@@ -8,10 +8,30 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
+from contextvars import ContextVar
 from datetime import timedelta
 from pathlib import Path
 
 SECONDS_BETWEEN_LINES = 20
+
+# It is told what is being done, how much of that is finished, and the total, which is 0 if unknown.
+Listener = Callable[[str, int, int], None]
+_listener: ContextVar[Listener] = ContextVar("listener", default=lambda *_: None)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Pass on the announcements and the progress of this thread's block, for a user who sees no terminal."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def announce(activity: str) -> None:
+    """Tell a listener what is being done. Nothing is printed."""
+    _listener.get()(activity, 0, 0)
 
 
 def say(message: str) -> None:
@@ -32,6 +52,22 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
 
     It yields a function, which the block calls with the amount of work just finished.
     """
+    listener = _listener.get()
+    done = 0
+
+    def advance(amount: int) -> None:
+        nonlocal done
+        done += amount
+        show(amount)
+        listener(description, done, total)
+
+    listener(description, 0, total)
+    with _shown_progress(description, total) as show:
+        yield advance
+
+
+@contextmanager
+def _shown_progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
         yield _line_reporter(description, total)
         return

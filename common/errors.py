@@ -15,6 +15,23 @@ class InputsChangedError(UserError):
     """A file changed while a stage was reading it, so the result would not be what its key says."""
 
 
+class RequestError(UserError):
+    """A request for a caption that cannot be met, in parts, so that a page can show it beside its control.
+
+    `about` is "size", "regions" or a signal's name. Only the whole message names flags, in `with_flags`.
+    """
+
+    def __init__(self, about: str, problem: str, remedy: str, with_flags: str = "") -> None:
+        super().__init__(about, problem, remedy, with_flags)
+        self.about = about
+        self.problem = problem
+        self.remedy = remedy
+        self._with_flags = with_flags
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self._with_flags or self.remedy}"
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence offering the nearest choice, or all of them when none is near."""
     choices = list(choices)

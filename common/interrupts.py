@@ -1,10 +1,38 @@
-"""Ctrl-C and SIGTERM: both unwind the stack, and training puts them off until it has saved."""
+"""Stopping work early.
+
+Ctrl-C and SIGTERM both unwind the stack, and training puts them off until it has saved. Work in another
+thread gets no signals, so it is cancelled, and looks for that between its steps.
+"""
 
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NoReturn
+
+_cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
+
+
+class CancelledError(Exception):
+    """The result of the work is no longer wanted."""
+
+
+@contextmanager
+def cancelled_by(event: threading.Event) -> Iterator[None]:
+    """Let an event end this thread's block, at the block's next `check_cancelled`."""
+    token = _cancelled.set(event)
+    try:
+        check_cancelled()
+        yield
+    finally:
+        _cancelled.reset(token)
+
+
+def check_cancelled() -> None:
+    """Raise `CancelledError` if the work has been cancelled."""
+    if (event := _cancelled.get()) and event.is_set():
+        raise CancelledError
 
 
 def raise_interrupt(number: int, *_: object) -> NoReturn:

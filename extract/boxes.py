@@ -1,7 +1,5 @@
 """Given boxes: regions that a corpus or a user names, instead of a detector."""
 
-import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +12,7 @@ from capsteer.common.console import say
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.io.delimited import Aliases, DelimitedText, names_all, parse_rows
 from capsteer.common.io.text import read_text
+from capsteer.common.photos.box_text import Box, parse_box, parse_pixels
 from capsteer.common.photos.names import NameRule, PhotoNames
 from capsteer.common.photos.packed import Photo
 from capsteer.extract.settings import NAMES_SETTING
@@ -43,8 +42,6 @@ FORMS: dict[tuple[str, ...], Aliases] = {
     ],
 }
 
-Box = tuple[float, float, float, float]
-
 
 class BoxRow(NamedTuple):
     """One box of a file, with its place there for messages."""
@@ -63,7 +60,7 @@ class GivenBoxes:
     boxes: Sequence[Box] = ()
     frame: tuple[float, float] | None = None  # the width and height that they refer to, if not the photo's
 
-    def on_photo(self, size: tuple[int, int], path: Photo) -> np.ndarray:
+    def on_photo(self, size: tuple[int, int], path: Photo | str) -> np.ndarray:
         """The regions' boxes (1 + boxes, 4): the whole photo, then the given ones, scaled and clipped."""
         width, height = size
         if width != height and self.frame == (height, width):
@@ -80,24 +77,6 @@ class GivenBoxes:
             box = ",".join(f"{value:g}" for value in self.boxes[outside.argmax()])
             raise UserError(f"{path}: the box {box} lies outside its {width}x{height} pixels. Correct it.")
         return np.concatenate([[[0, 0, *size]], clipped]).astype(np.float32)
-
-
-def parse_box(corners: Sequence[str], place: str) -> Box:
-    """The box that four numbers give as text. `place` says where they stand, for messages."""
-    if len(corners) != 4:
-        raise UserError(f"{place}: a box has four numbers. Write X1,Y1,X2,Y2.")
-    x1, y1, x2, y2 = (_number(text, place) for text in corners)
-    if x2 <= x1 or y2 <= y1:
-        raise UserError(
-            f"{place}: the box {x1:g},{y1:g},{x2:g},{y2:g} is empty. Give the top left and bottom right "
-            "corners, not a width and height."
-        )
-    return x1, y1, x2, y2
-
-
-def parse_entity(text: str, place: str) -> list[Box]:
-    """The boxes of one entity, which are written joined by +, as in 0,0,10,10+20,0,30,10."""
-    return [parse_box(part.split(","), place) for part in re.split(r"(?<![eE])\+", text)]
 
 
 def read_boxes(
@@ -192,7 +171,7 @@ def box_rows(form: Sequence[str], rows: Sequence[tuple[str, Mapping[str, str]]])
 
 
 def _from_extent(cells: Sequence[str], place: str) -> Box:
-    x, y, width, height = (_number(text, place) for text in cells)
+    x, y, width, height = (parse_pixels(text, place) for text in cells)
     if min(width, height) <= 0:
         raise UserError(f"{place}: the box is {width:g}x{height:g}. Give a width and a height above 0.")
     return x, y, x + width, y + height
@@ -214,20 +193,7 @@ def _frame(row: Mapping[str, str], place: str) -> tuple[float, float] | None:
     written = [row.get(name, "") for name in FRAME]
     if not any(written):
         return None
-    width, height = (_number(text, place) for text in written)
+    width, height = (parse_pixels(text, place) for text in written)
     if min(width, height) <= 0:
         raise UserError(f"{place}: the photo's size is {width:g}x{height:g}. Give sizes above 0.")
     return width, height
-
-
-def _number(text: str, place: str) -> float:
-    """A finite number, written with a decimal point or a decimal comma."""
-    if re.fullmatch(r"-?[1-9]\d?,\d{3}", text):
-        raise UserError(f"{place}: {text} may be thousands or a fraction. Write it without a comma.")
-    try:
-        value = float(text.replace(",", "."))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise UserError(f"{place}: {text[:40]!r} is not a number. Write pixels, such as 12.5.")
-    return value

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from capsteer.common.errors import UserError, first_line
+from capsteer.common.io.suffixes import PHOTO_SUFFIXES
 from capsteer.common.photos.folders import register_photo_formats
 from capsteer.common.photos.packed import PackedPhoto, Photo
 
@@ -17,8 +18,22 @@ MAX_PIXELS = 150_000_000
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def open_photo(path: Photo, content: bytes | None = None) -> Image.Image:
-    """A photo upright, in 8-bit RGB, and with any transparency on white. Its `content` may be at hand."""
+def photo_formats() -> list[str]:
+    """Pillow's names for the formats of photos. It knows others, some of which run a program."""
+    register_photo_formats()
+    return sorted(
+        {name for suffix, name in Image.registered_extensions().items() if suffix in PHOTO_SUFFIXES}
+    )
+
+
+def open_photo(
+    path: Photo, content: bytes | None = None, max_pixels: int | None = None, formats: list[str] | None = None
+) -> Image.Image:
+    """A photo upright, in 8-bit RGB, and with any transparency on white. Its `content` may be at hand.
+
+    A photo from a stranger can be held to fewer pixels than usual, and to some `formats`.
+    """
+    max_pixels = max_pixels or MAX_PIXELS
     register_photo_formats()
     source: Path | io.BytesIO
     if content is not None:
@@ -27,10 +42,10 @@ def open_photo(path: Photo, content: bytes | None = None) -> Image.Image:
         source = io.BytesIO(path.read_bytes())
     else:
         source = path
-    too_large = UserError(f"{path} has over {MAX_PIXELS:,} pixels. Scale it down.")
+    too_large = UserError(f"{path} has over {max_pixels:,} pixels. Scale it down.")
     try:
-        with Image.open(source) as stored:
-            if stored.width * stored.height > MAX_PIXELS:
+        with Image.open(source, formats=formats) as stored:
+            if stored.width * stored.height > max_pixels:
                 raise too_large
             photo = ImageOps.exif_transpose(stored)
     except Image.DecompressionBombError:

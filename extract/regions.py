@@ -3,14 +3,16 @@
 R regions, F values a region, H and W a resized photo's height and width.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from PIL.Image import Image
 
 NO_LABEL = -1  # of a region that is not a detected object, such as the whole photo
+
+Map = TypeVar("Map")
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,23 @@ class Resized:
     size: tuple[int, int]  # width and height before resizing
     pixels: np.ndarray  # (H, W, 3), RGB, 8 bits
     boxes: np.ndarray | None = None  # (R, 4) before resizing: pool these instead of finding regions
+    kept: list[Any] | None = None  # for a photo that is detected alone and again: see `kept_map`
 
     @property
     def extent(self) -> np.ndarray:
         """The largest value of each of a box's four coordinates."""
         width, height = self.size
         return np.array([width, height, width, height], np.float32)
+
+
+def kept_map(photos: Sequence[Resized], compute: Callable[[], Map]) -> Map:
+    """A batch's feature map. A photo with a place to keep it computes it once, whatever boxes follow."""
+    kept = photos[0].kept
+    if kept is None or len(photos) > 1:
+        return compute()
+    if not kept:
+        kept.append(compute())
+    return kept[0]
 
 
 class Detector(Protocol):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from capsteer.annotate.corpus.sources import OWN_CORRECTIONS
 from capsteer.common.cluster.pools import EMBEDDED, Cluster
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import expand_home, real_path, value_digest
@@ -63,6 +64,11 @@ class Job:
         return self.recipe.report.dataset or (
             Path(self.origin.data).name if self.data else "generated scenes"
         )
+
+    @property
+    def own_corrections(self) -> Path:
+        """The page's table, for a recipe that names none. Generated data has no folder that lasts."""
+        return (self.data or self.work) / OWN_CORRECTIONS
 
     @cached_property
     def digests(self) -> Digests:
@@ -136,12 +142,17 @@ class JobOptions:
         """The job of these values and the options' overrides.
 
         One that `is_pinned` keeps the hub's weights that the work folder has recorded, whichever are at hand.
+        Any other applies the corrections that were made in the page.
         """
         work = self.work_folder
         recipe = self._recipe_of(values, origin)
         recipe = recipe.model_copy(update={"features": as_keyed(recipe.features, work, not is_pinned)})
         data = expand_home(self.data) if self.data else Path(origin.data) if origin.data else None
-        return Job(recipe, data, work, self.device, self.cluster, self.devices, origin.recipe)
+        job = Job(recipe, data, work, self.device, self.cluster, self.devices, origin.recipe)
+        if is_pinned or recipe.corpus.corrections or not job.own_corrections.is_file():
+            return job
+        name = OWN_CORRECTIONS if data else str(job.own_corrections)
+        return replace(job, recipe=recipe.changed("corpus", corrections=name))
 
     def _recipe_of(self, values: Values, origin: Origin) -> Recipe:
         overrides = [*self.overrides, *["predict.strict=true"] * self.strict]

@@ -1,7 +1,10 @@
 """The caption record that every reader yields, and the checks that its fields pass."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -60,6 +63,12 @@ class Caption:
         if self.file and "\0" in self.file:
             raise UserError(f"{self.place}: the name {self.file[:60]!r} holds a NUL character. Delete it.")
         self.text = clean_caption(self.text, self.place)
+
+
+def caption_ids(captions: Iterable[Caption]) -> Iterator[str]:
+    """Each caption's id, which is its image id and its number among that photo's captions."""
+    numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
+    return (f"{caption.image_id}#{next(numbers[caption.image_id])}" for caption in captions)
 
 
 def check_caption(text: object, place: str, allowance: int = 1) -> str:

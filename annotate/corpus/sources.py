@@ -13,6 +13,8 @@ from capsteer.common.io.files import expand_home, named_file, value_digest
 from capsteer.common.settings import SPLITS, Split
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".txt"}
+# Where `capsteer serve` writes corrections if the recipe names no table. It is applied whenever it exists.
+OWN_CORRECTIONS = "capsteer-corrections.csv"
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ def find_sources(settings: CorpusSettings, data: Path) -> Sources:
     """The files that the settings name. Each is looked for in `data`, and then one level down."""
     check_data_folder(data)
     captions = _caption_files(settings, data)
-    if corrections := corrections_file(settings, data):  # a pattern such as *.csv finds it too
+    # A pattern such as *.csv finds the corrections too.
+    captions = [path for path in captions if path.name != OWN_CORRECTIONS] or captions
+    if corrections := corrections_file(settings, data):
         captions = [path for path in captions if not path.samefile(corrections)] or captions
 
     names = dict(zip(SPLITS, (settings.train_list, settings.val_list, settings.test_list), strict=True))

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import NotRequired, TypedDict, cast
 
 from capsteer.annotate.corpus.lists import names_of
-from capsteer.annotate.corpus.records import Caption, Mention
+from capsteer.annotate.corpus.records import Caption, Mention, caption_ids
 from capsteer.annotate.corrections.table import Correction, by_caption, merged
 from capsteer.annotate.tables.captions import ERROR_VALUES
 from capsteer.common.errors import UserError
@@ -25,12 +25,13 @@ class Edits(TypedDict):
     changed: int
     dropped: int
     applied: list[list[str]]  # the photo and the caption of each row that found its caption, as written there
+    originals: NotRequired[dict[str, str]]  # the written text of each changed caption, by its id
 
 
 def edits_digest(corrections: Sequence[Correction]) -> str:
     """What the corrections add to a corpus's key. It is empty if they change only labels."""
     edits = sorted({(row.image, row.caption, row.new_caption, row.drop) for row in corrections if row.edits})
-    return value_digest(edits) if edits else ""
+    return value_digest(["originals", edits]) if edits else ""
 
 
 def edit_captions(
@@ -40,8 +41,8 @@ def edit_captions(
     if not (edits := [row for row in corrections if row.edits]):
         return
     grouped = by_caption(edits, names_of(captions), rule)
-    done: Edits = {"changed": 0, "dropped": 0, "applied": []}
-    for caption in captions:
+    done: Edits = {"changed": 0, "dropped": 0, "applied": [], "originals": {}}
+    for caption_id, caption in zip(caption_ids(captions), captions, strict=True):
         if rows := grouped.get((caption.image_id, caption.text)):
             correction = merged(rows)
             done["applied"] += [[row.image, row.caption] for row in rows]
@@ -49,7 +50,8 @@ def edit_captions(
                 caption.left_out = caption.left_out or DROPPED
                 done["dropped"] += 1
             else:
-                caption.mentions = _moved(caption.mentions, caption.text, correction)
+                caption.mentions = moved_mentions(caption.mentions, caption.text, correction)
+                done["originals"][caption_id] = caption.text
                 caption.text = correction.new_caption
                 if caption.left_out == ERROR_VALUES:
                     caption.left_out = ""
@@ -64,7 +66,7 @@ def read_edits(corpus: Path) -> Edits:
     return cast(Edits, read_document(corpus / EDITS))
 
 
-def _moved(mentions: Sequence[Mention], text: str, correction: Correction) -> tuple[Mention, ...]:
+def moved_mentions(mentions: Sequence[Mention], text: str, correction: Correction) -> tuple[Mention, ...]:
     """The marked phrases at their places in the new text. No change may reach across a phrase's edge."""
     if not mentions:
         return ()

@@ -33,7 +33,7 @@ def correct_labels(
 ) -> Corrected:
     """Change the levels (captions, signals) in place, and return what the whole table has done."""
     for row in corrections:  # also those that no longer apply
-        list(_levels(row, controls))
+        list(corrected_levels(row, controls))
     grouped = by_caption(corrections, PhotoNames(photo_files(corpus)), rule)
     places = _places({image_id for image_id, _ in grouped}, caption_ids, corpus)
     edits = read_edits(corpus)
@@ -45,7 +45,7 @@ def correct_labels(
         if image_id:
             correction = merged(rows)
             found = places.get((image_id, correction.new_caption or text), [])
-            for signal, level in _levels(correction, controls):
+            for signal, level in corrected_levels(correction, controls):
                 labels[found, signal] = level
         for row in rows:
             if (row.image, row.caption) not in applied and (row.edits or not found):
@@ -62,7 +62,7 @@ def correct_labels(
     }
 
 
-def _levels(correction: Correction, controls: Controls) -> Iterator[tuple[int, int]]:
+def corrected_levels(correction: Correction, controls: Controls) -> Iterator[tuple[int, int]]:
     """The place of each signal that a row corrects, and of its new level."""
     signals = {column_key(name): place for place, name in enumerate(controls.names) if name != "length"}
     for name, written in correction.labels.items():

@@ -5,6 +5,7 @@ Its result is a whole annotation result, so that everything which reads one read
 
 import shutil
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,13 @@ from capsteer.annotate.chunks.markup import PhotoBoxes
 from capsteer.annotate.chunks.mentions import BOXES, with_regions, write_boxes
 from capsteer.annotate.chunks.spans import character_span
 from capsteer.annotate.corpus.records import CAPTIONS
+from capsteer.annotate.corrections.boxes import BoxCorrections, chain_for
 from capsteer.annotate.grounding.entities import link
 from capsteer.annotate.grounding.figures import describe_grounding, write_grounding
 from capsteer.annotate.grounding.matches import SCHEMA, Match, read_matches
 from capsteer.annotate.stages.tag import POSITIONS, WORDS
 from capsteer.annotate.summary.statistics import describe_split, read_statistics, write_statistics
+from capsteer.common.console import say
 from capsteer.common.io.tables import read_columns, read_table, write_table
 from capsteer.common.resources import collector_paused
 from capsteer.common.settings import Outcome
@@ -40,24 +43,31 @@ def ground_annotations(
     matched: Path,
     sizes: Mapping[str, tuple[int, int]],
     out: Path,
+    corrections: BoxCorrections | None = None,
 ) -> Outcome:
     """Give boxes to the matches that reach the threshold, and write the annotations with them into `out`.
 
-    `sizes` has each photo's width and height.
+    `sizes` has each photo's width and height. The `corrections` replace what the detector found.
     """
     table = read_table(annotations / stored.ANNOTATIONS)
     table = table.drop_columns([name for name in REGION_COLUMNS if name in table.column_names])
     matches = read_matches(matched)
     linked: list[Linked] = []
     boxes = {}
+    texts = dict(zip(*read_columns(corpus / CAPTIONS, "caption_id", "text"), strict=True))
     for image_id in table["image_id"].unique().to_pylist():
         of_photo = _link([match for match in matches.get(image_id, ()) if not match.marked], threshold)
-        boxes[image_id] = _photo_boxes(of_photo, sizes.get(image_id, (1, 1)))
+        size = sizes.get(image_id, (1, 1))
+        if corrections and image_id in corrections.image_ids and image_id in sizes:
+            of_photo = _corrected(of_photo, texts, size, corrections)
+        boxes[image_id] = _photo_boxes(of_photo, size)
         linked += of_photo
+    if warning := corrections and corrections.warning():
+        say(f"warning: {warning}")
     write_boxes(out, boxes)
     table = with_regions(_with_chunks(table, linked), out)
     write_table(out / stored.ANNOTATIONS, table)
-    _write_mentions(linked, table, corpus, out)
+    _write_mentions(linked, table, texts, out)
     for name in COPIED:
         shutil.copyfile(annotations / name, out / name)
     _write_statistics(table, annotations, out)
@@ -87,6 +97,23 @@ def _link(matches: Sequence[Match], threshold: float) -> list[Linked]:
     return [found.get((match.caption_id, match.chunk_end), (match, "")) for match in matches]
 
 
+def _corrected(
+    linked: Sequence[Linked], texts: Mapping[str, str], size: tuple[int, int], corrections: BoxCorrections
+) -> list[Linked]:
+    """A photo's phrases with the user's boxes, which have the score 1."""
+    entities = {chain: np.multiply(match.boxes, size * 2).tolist() for match, chain in linked if chain}
+    corrected: list[Linked] = []
+    for (image_id, caption_id), grouped in groupby(linked, lambda each: each[0][:2]):
+        own = list(grouped)
+        changed = corrections.of(image_id, texts[caption_id], (match.phrase for match, _ in own), *size)
+        for place, boxes in changed.items():
+            chain = chain_for(boxes, entities) if boxes else ""
+            shares = np.divide(entities.setdefault(chain, boxes), size * 2).tolist() if boxes else []
+            own[place] = own[place][0]._replace(boxes=shares, score=1.0), chain
+        corrected += own
+    return corrected
+
+
 def _photo_boxes(linked: Sequence[Linked], size: tuple[int, int]) -> PhotoBoxes:
     chains: dict[tuple[float, ...], list[str]] = {}
     for chain, shares in {chain: match.boxes for match, chain in linked if chain}.items():
@@ -108,9 +135,8 @@ def _with_chunks(table: pa.Table, linked: Sequence[Linked]) -> pa.Table:
     return table.append_column("region_ids", pa.array([chains.get(each, []) for each in ids], WORDS))
 
 
-def _write_mentions(linked: Sequence[Linked], table: pa.Table, corpus: Path, out: Path) -> None:
+def _write_mentions(linked: Sequence[Linked], table: pa.Table, texts: Mapping[str, str], out: Path) -> None:
     """Write every phrase with its place in the caption's text. An unsure one has its best guess as boxes."""
-    texts = dict(zip(*read_columns(corpus / CAPTIONS, "caption_id", "text"), strict=True))
     tokens = dict(zip(table["caption_id"].to_pylist(), table["tokens"].to_pylist(), strict=True))
     matches = [match for match, _ in linked]
     spans = [

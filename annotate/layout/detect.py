@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from capsteer.annotate.corpus.signs import SPLIT_WORD
-from capsteer.annotate.corpus.sources import check_data_folder, relative_name
+from capsteer.annotate.corpus.sources import OWN_CORRECTIONS, check_data_folder, relative_name
 from capsteer.annotate.layout.candidates import Candidate, Survey
 from capsteer.annotate.layout.patterns import as_patterns, matches
 from capsteer.annotate.layout.split_lists import split_settings
@@ -57,7 +57,7 @@ def detect_layout(
     others = [name for name in everything if _may_hold_captions(name, photos, own_folders)]
     if tables := [name for name in others if _CORRECTIONS.fullmatch(name) and name != chosen]:
         stated.setdefault("corrections", tables[0])
-    others = [name for name in others if name != stated.get("corrections")]
+    others = [name for name in others if name not in (stated.get("corrections"), OWN_CORRECTIONS)]
     patterns = stated.pop("captions", [])
     if chosen:
         patterns = [chosen] if (data / chosen).exists() else chosen.split(",")

@@ -16,7 +16,7 @@ from capsteer.annotate.signals.length import Length
 from capsteer.annotate.signals.tense import Tense
 from capsteer.annotate.text.endings import ends_badly
 from capsteer.annotate.text.taggers import Tokens, load_tagger, no_tags
-from capsteer.common.errors import UserError, some_of, suggest
+from capsteer.common.errors import RequestError, UserError, some_of, suggest
 from capsteer.common.io.files import file_digest, value_digest
 from capsteer.common.io.user_code import is_pinned, load_class
 
@@ -118,14 +118,18 @@ class Controls:
         for name, value in request.items():
             if name not in levels:
                 known = " and ".join(self.names) or "nothing"
-                raise UserError(f"This model is steered by {known}, not by {name}. Leave {name} out.")
+                raise RequestError(
+                    name, f"This model is steered by {known}, not by {name}.", f"Leave {name} out."
+                )
             signal = self.signals[self.names.index(name)]
             if isinstance(signal, Length) and isinstance(value, int):
                 levels[name] = signal.level_of_count(value)
             elif value in signal.levels:
                 levels[name] = list(signal.levels).index(str(value))
             else:
-                raise UserError(f"Unknown {name} '{value}'. Choose from: {', '.join(signal.levels)}.")
+                raise RequestError(
+                    name, f"Unknown {name} '{value}'.", f"Choose from: {', '.join(signal.levels)}."
+                )
         return list(levels.values())
 
 

@@ -1,24 +1,31 @@
 """The corpus stage: a data folder's caption files become tables."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
 
 from capsteer.annotate.chunks import mentions
 from capsteer.annotate.corpus.caption_file import CaptionFile, corpus_encoding
-from capsteer.annotate.corpus.lists import read_excluded, read_lists
+from capsteer.annotate.corpus.lists import names_of, read_excluded, read_lists
 from capsteer.annotate.corpus.namesakes import separate_namesakes
 from capsteer.annotate.corpus.notes import Notes
 from capsteer.annotate.corpus.photos import photos_and_others, write_packed
-from capsteer.annotate.corpus.records import CAPTIONS, IMAGES, LABELS, Caption, is_photo_or_address
+from capsteer.annotate.corpus.records import (
+    CAPTIONS,
+    IMAGES,
+    LABELS,
+    Caption,
+    caption_ids,
+    is_photo_or_address,
+)
 from capsteer.annotate.corpus.sources import find_sources
 from capsteer.annotate.corpus.splits import choose_splits
 from capsteer.annotate.corpus.surroundings import Surroundings
+from capsteer.annotate.corrections.boxes import BoxCorrections, correct_markup
 from capsteer.annotate.corrections.captions import edit_captions
 from capsteer.annotate.corrections.table import corrections_of
 from capsteer.annotate.readers.entities import flickr8k_names
@@ -56,7 +63,8 @@ def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     if sources.exclude:
         excluded = read_excluded(sources.exclude, read, encoding, renamed, settings.list_names)
 
-    edit_captions(read, corrections_of(settings, data), settings.list_names, out)
+    corrections = corrections_of(settings, data)
+    edit_captions(read, corrections, settings.list_names, out)
     kept = dict(_usable(read, splits, excluded, notes))
     if not kept:
         reasons = "".join(f" Left out: {number:,} {reason}." for reason, number in notes.skipped.items())
@@ -74,6 +82,10 @@ def build_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:
     }
     if reader.has_boxes:
         boxes = reader.read_boxes(first, files)
+        new_boxes = BoxCorrections(corrections, names_of(list(kept.values())), settings.list_names)
+        correct_markup(list(kept.values()), boxes, new_boxes)
+        if warning := new_boxes.warning():
+            notes.warn(warning)
         mentions.write_boxes(out, boxes)
         columns["mentions"] = mentions.mention_column(kept.values(), boxes)
     kept_splits = [splits[image_id] for image_id in files]
@@ -173,9 +185,7 @@ def _usable(
 
     Those left out keep their numbers, so that no other caption's id moves.
     """
-    numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
-    for caption in captions:
-        caption_id = f"{caption.image_id}#{next(numbers[caption.image_id])}"
+    for caption_id, caption in zip(caption_ids(captions), captions, strict=True):
         if not caption.file:
             notes.skip("captions of unknown photos", caption.image_id)
         elif caption.left_out:

@@ -62,7 +62,7 @@ def _warn_of_idle_corrections(corrected: Corrected, notes: Notes) -> None:
     if columns := corrected["unread_columns"]:
         notes.warn(
             f"These columns of the corrections are not read: {some_of(columns)}. The table may have "
-            "new_caption, drop, note, and a column for each signal."
+            "new_caption, drop, phrase, boxes, note, and a column for each signal."
         )
     if rows := corrected["stale_rows"]:
         rest = f"\n  {stored.STATISTICS} lists them all." if len(rows) > STALE_ROWS_SHOWN else ""

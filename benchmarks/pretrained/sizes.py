@@ -15,7 +15,7 @@ from capsteer.annotate.annotations import read_split
 from capsteer.annotate.text.tokenizers import words
 from capsteer.extract.store.index import FeatureStore
 from capsteer.pipeline.api import load_captioner
-from capsteer.train.inference.captioner import OpenedPhoto, PhotoCaption
+from capsteer.train.inference.captioner import PhotoCaption, _Inputs
 
 PHOTOS = 200
 
@@ -25,7 +25,7 @@ def main(model: str, annotations: str, features: str) -> None:
     controls = captioner.checkpoint.controls
     store = FeatureStore(Path(features))
     names = [photo.image_id for photo in read_split(Path(annotations), "test", controls)[:PHOTOS]]
-    captioner._try_to_open = lambda path, *_: OpenedPhoto(path, store[path.name], ())
+    captioner._try_to_read = lambda name, *_: _Inputs(name, store[name], ())
     for count, limit in ((6, None), (10, None), (15, None), (None, 80)):
         results = captioner.caption_many(names, words=count, max_chars=limit)
         texts = [result.caption for result in results if isinstance(result, PhotoCaption)]

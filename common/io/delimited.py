@@ -181,6 +181,17 @@ def as_text_cell(cell: str) -> str:
     return "'" + cell if risky else cell
 
 
+def escaped(cell: str) -> str:
+    """The cell as `as_text_cell` gives it, for a table that `unescaped` reads again."""
+    bare = cell.lstrip("'")
+    return cell if as_text_cell(bare) == bare else "'" + cell
+
+
+def unescaped(cell: str) -> str:
+    """The cell without the apostrophe that `escaped` puts before it."""
+    return cell[1:] if cell.startswith("'") and escaped(cell[1:]) == cell else cell
+
+
 def standard_names(written: Sequence[str], aliases: Aliases) -> list[str]:
     """A header's names in lower case with underscores, and with aliases replaced.
 

@@ -6,8 +6,9 @@ B photos, S the side of their square in pixels, R regions, F values a region. Pi
 from 0 to 1. Boxes are (R, 4): x1, y1, x2, y2 as shares of the photo's width and height.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -16,7 +17,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from capsteer.extract.regions import ClassNames, Labels, Regions, Resized
+from capsteer.extract.regions import ClassNames, Labels, Regions, Resized, kept_map
+
+Pooling = Callable[[Sequence[Tensor]], list[Tensor]]  # from each photo's boxes, their features (R, F)
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,11 @@ class Proposer(Protocol):
 
 
 class Encoder(Protocol):
-    """A network that computes the features of boxes."""
+    """A network that computes the features of boxes.
+
+    One that pools them from a feature map may also have `read(pixels)`, which gives the `Pooling` of that
+    map. An opened photo then runs the network once for any boxes.
+    """
 
     image_size: int  # the side of the pixels that it is given
 
@@ -76,8 +83,13 @@ class ComposedDetector:
         else:
             proposals = [_given_boxes(photo, pixels) for photo in photos]
         boxes = [of_photo.boxes for of_photo in proposals]
-        features = self.encoder.encode(_scaled(pixels, self.encoder.image_size), boxes)
-        return list(map(_regions, photos, proposals, features))
+        pooling = kept_map(photos, lambda: self._read(_scaled(pixels, self.encoder.image_size)))
+        return list(map(_regions, photos, proposals, pooling(boxes)))
+
+    def _read(self, pixels: Tensor) -> Pooling:
+        if hasattr(self.encoder, "read"):
+            return self.encoder.read(pixels)
+        return partial(self.encoder.encode, pixels)
 
 
 def normalise(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:

@@ -6,6 +6,7 @@ B photos, S their side in pixels, D channels, M the feature map's side. Pixels a
 import inspect
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import timm
@@ -17,7 +18,7 @@ from torchvision.ops import roi_align
 from capsteer.common.errors import UserError, first_line
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.backbone_config import IMAGENET_MEAN, IMAGENET_STD, read_config
-from capsteer.extract.detectors.composed import normalise
+from capsteer.extract.detectors.composed import Pooling, normalise
 from capsteer.extract.detectors.precision import computing_in, network_dtype
 from capsteer.extract.settings import FeatureSettings
 
@@ -65,9 +66,12 @@ class TimmEncoder:
 
     def encode(self, pixels: Tensor, boxes: Sequence[Tensor]) -> list[Tensor]:
         """Each photo's features, which are D values for each of its boxes."""
+        return self.read(pixels)(boxes)
+
+    def read(self, pixels: Tensor) -> Pooling:
+        """The function that pools any boxes from these photos' maps."""
         with computing_in(pixels.device, self.dtype):
-            maps = self._feature_maps(pixels)
-        return pool_boxes(maps, boxes)
+            return partial(pool_boxes, self._feature_maps(pixels))
 
     def _feature_maps(self, pixels: Tensor) -> Tensor:
         """The network's last maps, (B, D, M, M)."""
@@ -137,13 +141,19 @@ class TransformersEncoder:
 
     def encode(self, pixels: Tensor, boxes: Sequence[Tensor]) -> list[Tensor]:
         """Each photo's features, which are D values for each of its boxes."""
+        return self.read(pixels)(boxes)
+
+    def read(self, pixels: Tensor) -> Pooling:
+        """The function that pools any boxes from the network's output for these photos."""
         with computing_in(pixels.device, self.dtype):
-            found = self.network(pixel_values=normalise(pixels, *self._statistics))
+            return partial(self._pool, self.network(pixel_values=normalise(pixels, *self._statistics)))
+
+    def _pool(self, found: Any, boxes: Sequence[Tensor]) -> list[Tensor]:
         maps = found.last_hidden_state
         features = pool_boxes(patch_map(maps) if maps.ndim == 3 else maps, boxes)
         if not self._pools or found.pooler_output is None:
             return features
-        whole = pixels.new_tensor([0, 0, 1, 1])
+        whole = boxes[0].new_tensor([0, 0, 1, 1])
         return [
             torch.where((of_photo == whole).all(1, keepdim=True), pooled.float(), averaged)
             for of_photo, pooled, averaged in zip(boxes, found.pooler_output, features, strict=True)

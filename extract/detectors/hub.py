@@ -4,11 +4,11 @@ The cache is asked first, because without a network the hub's client retries eve
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from capsteer.common.console import say
+from capsteer.common.console import progress, say
 from capsteer.common.errors import first_line
 from capsteer.common.io.download import DownloadError
 
@@ -89,12 +89,34 @@ def load_network(network_class: Any, source: str, optional: str = "") -> Any:
     if not (folder := local_folder(source)):
         model_file(source, CONFIG)  # which fails at once without a network
         say(f"Fetching {repository} from huggingface.co, if it is not here yet.")
+        _download_checkpoint(repository, revision or None)
     network, report = network_class.from_pretrained(
         folder or repository, revision=revision or None, dtype="float32", output_loading_info=True
     )
     if missing := [name for name in report["missing_keys"] if not (optional and name.startswith(optional))]:
         raise ValueError(f"it lacks the tensor {min(missing)}.")
     return network
+
+
+def _download_checkpoint(repository: str, revision: str | None) -> None:
+    """Fetch the usual file of weights with our own sign of progress. Transformers fetches any others."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+    from huggingface_hub.errors import HfHubHTTPError
+    from tqdm import tqdm
+
+    shown = 0
+
+    class Megabytes(tqdm):
+        def display(self, *_: Any, **__: Any) -> None:
+            nonlocal shown
+            if (more := int(self.n) // 10**6 - shown) > 0:  # the client may count the bytes in two bars
+                shown += more
+                advance(more)
+
+    with suppress(HfHubHTTPError):
+        size = get_hf_file_metadata(hf_hub_url(repository, CHECKPOINTS[0], revision=revision)).size or 0
+        with progress(f"downloading {repository} (MB)", size // 10**6) as advance:
+            hf_hub_download(repository, CHECKPOINTS[0], revision=revision, tqdm_class=Megabytes)
 
 
 def small_file(repository: str, name: str) -> Path:

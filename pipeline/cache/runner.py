@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, cast
 
-from capsteer.common.console import say
+from capsteer.common.console import announce, say
 from capsteer.common.errors import InputsChangedError, UserError, some_of
 from capsteer.common.io.locks import in_use, locked
 from capsteer.pipeline.cache import store
@@ -185,6 +185,7 @@ class Runner:
         stage = self.stages[step.label]
         private, mark = store.private_folder(step.folder), store.forced_mark(step.folder)
         say(f"{step.label}: running ({step.reason})")
+        announce(f"Running {step.label}")
         starts_anew = forced and not mark.exists()
         if starts_anew or not stage.resumes:
             shutil.rmtree(private, ignore_errors=True)

@@ -14,7 +14,7 @@ from capsteer.common.console import say
 from capsteer.common.errors import UserError, plain_failures
 from capsteer.common.interrupts import raise_interrupt, signal_handler
 from capsteer.pipeline.cli.annotations import chunks, diff, export_annotations, levels
-from capsteer.pipeline.cli.captions import caption
+from capsteer.pipeline.cli.captions import caption, serve
 from capsteer.pipeline.cli.features import export_features, show_regions
 from capsteer.pipeline.cli.help import GroupedCommands, command_without
 from capsteer.pipeline.cli.installation import doctor
@@ -33,7 +33,7 @@ GROUPS: dict[str, list[Any]] = {
     DATA: [],
     TRAIN: [],
     EVALUATE: [runs, compare, sweep, score],
-    "Use a model or its features": [caption, show_regions],
+    "Use a model or its features": [caption, serve, show_regions],
     "Hand results on": [export_annotations, export_features, export_model, trust],
     "Inspect labels": [levels, chunks, diff],
     "Look after the work folder": [status, path, verify, gc],

@@ -1,4 +1,4 @@
-"""The command that captions a user's own photos."""
+"""The commands that caption a user's own photos: on the command line, and in a page."""
 
 import re
 import sys
@@ -13,7 +13,7 @@ from typer import Argument, Context, Option
 from capsteer.common.console import progress, say
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import file_digest
-from capsteer.extract.boxes import Box, parse_entity
+from capsteer.common.photos.box_text import Box, parse_entity
 from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline import building
 from capsteer.pipeline.cache.revisions import as_loaded
@@ -118,6 +118,7 @@ def caption(
     from capsteer.extract import draw as drawing
     from capsteer.extract.photos import open_photo
     from capsteer.train.inference.captioner import Failure, PhotoCaptioner, check_photos, pointing_folder
+    from capsteer.train.inference.requests import misses
     from capsteer.train.model_card import ModelCard
 
     folder = pointing_folder(folder) if regions else folder
@@ -183,7 +184,8 @@ def caption(
             if prints:
                 shows_name = len(images) > 1 or images[0].is_dir()
                 print(f"{result.image}\t{result.caption}" if shows_name else result.caption, flush=True)
-            _note_misses(result, request, strict, is_sized=bool(words or max_chars))
+            for miss in misses(result, request, strict, is_sized=bool(words or max_chars)):
+                say(f"note: {result.image}: {miss.problem}")
             if draw:
                 chunks = [(chunk.text, chunk.boxes) for chunk in result.chunks] or [(result.caption, [])]
                 drawing.save_drawing(drawing.draw_caption(open_photo(photo), chunks), draw)
@@ -194,6 +196,42 @@ def caption(
     if failures:
         heading = [f"{len(failures):,} of the photos got no caption:"] if len(photos) > 1 else []
         raise UserError("\n  ".join([*heading, *failures]))
+
+
+def serve(
+    model: Annotated[
+        list[str] | None,
+        Option("--model", metavar="MODEL", help="Offer this model before the starter. It may be repeated."),
+    ] = None,
+    port: Annotated[
+        int, Option(metavar="N", min=0, max=65535, help="Listen on this port, or with 0 on any free one.")
+    ] = 8765,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Listen on this address. There is no login.")
+    ] = "127.0.0.1",
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Also answer to this host name. It may be repeated.")
+    ] = None,
+    as_json: AsJson = False,
+    recipe: RecipeOption = DEFAULT_RECIPE,
+    data: Data = None,
+    work: Work = DEFAULT_WORK,
+    overrides: Overrides = None,
+    device: Device = "auto",
+) -> None:
+    """Serve a local page that steers captions by hand, and reviews and corrects annotations."""
+    from capsteer.pipeline.web.app import run_server
+
+    def on_ready(address: str) -> None:
+        say("The page is ready. Ctrl-C ends it.")
+        if as_json:
+            print_json({"address": address})
+        else:
+            print(address)
+        sys.stdout.flush()
+
+    options = JobOptions(recipe, data, work, overrides or (), device)
+    run_server(options, model or (), host, port, allow_host or (), on_ready)
 
 
 def _regions(boxes: list[str], names: list[str], order: list[str]) -> list[list[Box] | str]:
@@ -229,16 +267,3 @@ def _describe(folder: Path, options: Mapping[str, object]) -> str:
     """The model, by the start of its weights' digest, and the options that decide its captions."""
     given = {"model": file_digest(folder / WEIGHTS)[:8], **options}
     return " ".join(f"{name}={value}" for name, value in given.items() if value is not None)
-
-
-def _note_misses(result: "PhotoCaption", request: Mapping[str, object], strict: bool, is_sized: bool) -> None:
-    """Say which levels a caption missed, and which regions got no word."""
-    for name in result.asked if strict else request:
-        if result.produced.get(name, result.asked[name]) != result.asked[name] and not (
-            is_sized and name == "length"
-        ):
-            searched = f"no beam met the {name} '{result.asked[name]}'; " if strict else ""
-            say(f"note: {result.image}: {searched}the {name} came out as {result.produced[name]}.")
-    for number, chunk in enumerate(result.chunks, 1):
-        if not chunk.text:
-            say(f"note: {result.image}: region {number} got no word.")

@@ -68,6 +68,7 @@ def show_regions(
 ) -> None:
     """Draw and list the regions that a recipe's detector finds in a photo, or those that you name."""
     from capsteer.extract import draw
+    from capsteer.extract.opened import OpenedPhoto
     from capsteer.extract.photos import open_photo
     from capsteer.train.inference.questions import NamedRegion, RegionFinder, not_found
 
@@ -78,8 +79,8 @@ def show_regions(
     boxes = given.on_photo(photo.size, image) if box else None
 
     if region:
-        found = RegionFinder(settings.ground, device).find(photo, region)
-        if message := not_found(image, found, settings.ground):
+        found = RegionFinder(settings.ground, device).find(OpenedPhoto(image), region)
+        if message := not_found(str(image), found, settings.ground):
             say(f"note: {message}")
         found += [
             NamedRegion("", [tuple(each)], 0.0) for each in ([] if boxes is None else boxes[1:].tolist())

@@ -15,6 +15,7 @@ from capsteer.annotate.corpus.photos import list_photos
 from capsteer.annotate.corpus.records import CAPTIONS, IMAGES, PACKED
 from capsteer.annotate.corpus.sources import find_sources
 from capsteer.annotate.corpus.surroundings import Surroundings
+from capsteer.annotate.corrections.boxes import boxes_digest
 from capsteer.annotate.corrections.captions import edits_digest
 from capsteer.annotate.corrections.table import corrections_of
 from capsteer.annotate.readers.registry import reader_for
@@ -45,8 +46,11 @@ def corpus_stage(job: Job) -> Stage:
             return {"photo names": value_digest(list_photos(settings, job.data_folder(inputs)))}
         data = job.data_folder(inputs)
         digests = find_sources(settings, data).digests(job.digests.of)
-        edits = edits_digest(corrections_of(settings, data))
-        return digests | {"corrected captions": edits} if edits else digests
+        corrections = corrections_of(settings, data)
+        corrected = {"corrected captions": edits_digest(corrections)}
+        if reader_for(settings.format).has_boxes:
+            corrected["corrected boxes"] = boxes_digest(corrections)
+        return digests | {name: digest for name, digest in corrected.items() if digest}
 
     def run(build: Build) -> Outcome:
         surroundings = _surroundings(job, build.inputs)

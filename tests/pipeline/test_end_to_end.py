@@ -73,13 +73,10 @@ def test_the_demo_learns_to_point(cli, demo):
 
 
 @pytest.mark.parametrize("width", [1280, 375])
-def test_the_report_in_a_browser(cli, demo, width):
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not program:
-        pytest.skip("no chromium on the PATH")
+def test_the_report_in_a_browser(cli, demo, width, chromium):
     report = Path(cli("path", "report", *demo.options).out.strip(), "report.html")
     problems, requested = [], []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         page = browser.new_page(viewport={"width": width, "height": 800})
         page.on("console", lambda message: problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(error))

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from capsteer.annotate.text.vocabulary import END, PAD
+from capsteer.common.interrupts import check_cancelled
 from capsteer.train.decode.rules import Rules
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, pick
@@ -56,6 +57,7 @@ def beam_search(
     scores = torch.zeros(count, 1, device=device)
 
     for step in range(rules.steps):
+        check_cancelled()
         output, state = model.step(context, state, reading)
         log_probabilities = model.log_probabilities(output)
         rules.block(log_probabilities, reading)

@@ -1,25 +1,27 @@
 """Captioning new photos, from a model folder alone."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from PIL.Image import Image
+import torch
+from cachetools import LRUCache
 
-from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.tokenizers import join_words
 from capsteer.annotate.text.vocabulary import Chunked
+from capsteer.common.console import announce
 from capsteer.common.devices import pick_device
-from capsteer.common.errors import UserError
+from capsteer.common.errors import RequestError, UserError
 from capsteer.common.io.files import real_path
+from capsteer.common.photos.packed import bytes_digest
 from capsteer.extract.boxes import Box
-from capsteer.extract.detectors import registry
+from capsteer.extract.draw import region_labels
 from capsteer.extract.grounding.settings import GroundSettings
-from capsteer.extract.photos import open_photo
+from capsteer.extract.opened import OpenedPhoto
 from capsteer.extract.regions import Detector
 from capsteer.extract.settings import FeatureSettings
 from capsteer.train.checkpoint import Checkpoint
@@ -28,21 +30,21 @@ from capsteer.train.decode.strict import Limits
 from capsteer.train.inference.generate import Search, generate
 from capsteer.train.inference.photo_inputs import (
     Entity,
+    distinct_rows,
     in_likeliest_order,
     model_inputs,
     most_confident_regions,
 )
-from capsteer.train.inference.questions import RegionFinder, check_names, not_found
+from capsteer.train.inference.questions import NamedRegion, RegionFinder, check_names, not_found
+from capsteer.train.inference.requests import Levels, levels_to_write, most_words
 from capsteer.train.inference.sizes import Words, fit_characters, parse_limits
 from capsteer.train.model_card import ModelCard
-from capsteer.train.models.context import OPEN
 from capsteer.train.settings import STARTER, STARTER_POINTER, model_folder
 
-MOST_REGIONS = 20
-WORDS_A_REGION = 4  # about the mean of Flickr30k Entities
 PHOTOS_PER_BATCH = 8
+KEPT_SEARCHES = 64
 
-Levels = Mapping[str, str | int]
+AnyPhoto = Path | str | OpenedPhoto
 Region = Entity | str  # its boxes, or a name to find it by
 
 
@@ -72,10 +74,10 @@ class Failure(NamedTuple):
     reason: str
 
 
-class OpenedPhoto(NamedTuple):
+class _Inputs(NamedTuple):
     """A photo as the model reads it."""
 
-    path: Path
+    name: str
     features: np.ndarray
     regions: Sequence[Entity]
 
@@ -84,7 +86,8 @@ class PhotoCaptioner:
     """A loaded model folder, which captions photos.
 
     `features` replaces the settings of its detector, for weights that have moved or features that were
-    imported. `ground` has the settings by which regions are found by name.
+    imported. `ground` has the settings by which regions are found by name. Captioners that are given one
+    `finder` instead share it, and its detectors.
     """
 
     def __init__(
@@ -93,7 +96,9 @@ class PhotoCaptioner:
         device: str = "auto",
         features: FeatureSettings | None = None,
         ground: GroundSettings | None = None,
+        finder: RegionFinder | None = None,
     ) -> None:
+        announce("Loading the model")
         self.folder = model
         self.device = device
         chosen = pick_device(device)
@@ -101,24 +106,28 @@ class PhotoCaptioner:
         card = card.with_features(features or card.features)
         self.checkpoint = Checkpoint.load(model, chosen, card)
         self.features = card.features
-        self.finder = RegionFinder(ground or GroundSettings(), device)
+        self.finder = finder or RegionFinder(ground or GroundSettings(), device)
+        self._searched: LRUCache[object, list[Chunked]] = LRUCache(KEPT_SEARCHES)
 
-    @cached_property
+    @property
     def detector(self) -> Detector:
         """The detector, which is loaded when the first photo needs it."""
-        return registry.load_detector(self.features, self.device)
+        return self.finder.detectors[self.features]
 
-    @cached_property
-    def _pointing(self) -> "PhotoCaptioner":
-        """The captioner that takes this one's requests for regions."""
-        folder = pointing_folder(self.folder)
-        if folder == self.folder:
-            return self
-        return PhotoCaptioner(folder, self.device, self.features, self.finder.settings)
+    @detector.setter
+    def detector(self, detector: Detector) -> None:
+        self.finder.detectors[self.features] = detector
+
+    def open(self, photo: AnyPhoto) -> OpenedPhoto:
+        """A photo that is encoded once, however often it is captioned. Every method takes it for a path."""
+        if isinstance(photo, OpenedPhoto):
+            return photo
+        check_photos([Path(photo)])
+        return OpenedPhoto(Path(photo))
 
     def caption(
         self,
-        photo: Path | str,
+        photo: AnyPhoto,
         levels: Levels | None = None,
         regions: Sequence[Region] = (),
         beam: int = 2,
@@ -136,25 +145,17 @@ class PhotoCaptioner:
         `words` is a number, or the fewest and the most. `no_repeats` forbids a repeated trigram; it is on for
         a pretrained captioner, and where a size is given.
         """
-        check_photos([Path(photo)])
-        [result] = self.caption_many(
-            [photo],
-            levels,
-            regions,
-            beam,
-            strict,
-            words=words,
-            max_chars=max_chars,
-            no_repeats=no_repeats,
-            any_order=any_order,
+        opened = self.open(photo)
+        [result] = self._answering(regions)._caption_all(
+            [opened], levels or {}, regions, beam, strict, words, max_chars, no_repeats, any_order
         )
-        if isinstance(result, Failure):
-            raise UserError(result.reason)
+        if isinstance(result, UserError):
+            raise result
         return result
 
     def caption_many(
         self,
-        photos: Sequence[Path | str],
+        photos: Sequence[AnyPhoto],
         levels: Levels | None = None,
         regions: Sequence[Region] = (),
         beam: int = 2,
@@ -166,21 +167,78 @@ class PhotoCaptioner:
         any_order: bool = False,
     ) -> Iterator[PhotoCaption | Failure]:
         """Caption photos in batches, as `caption` does. Each gives one result, in order."""
-        if regions and self._pointing is not self:
-            options: dict[str, Any] = {
-                "words": words,
-                "max_chars": max_chars,
-                "no_repeats": no_repeats,
-                "any_order": any_order,
-            }
-            yield from self._pointing.caption_many(photos, levels, regions, beam, strict, **options)
-            return
-        levels = levels or {}
+        results = self._answering(regions)._caption_all(
+            photos, levels or {}, regions, beam, strict, words, max_chars, no_repeats, any_order
+        )
+        for result, photo in zip(results, photos, strict=True):
+            name = photo.name if isinstance(photo, OpenedPhoto) else str(Path(photo))
+            yield Failure(name, str(result)) if isinstance(result, UserError) else result
+
+    def variations(
+        self,
+        photo: AnyPhoto,
+        levels: Iterable[Levels],
+        beam: int = 2,
+        strict: bool = False,
+        regions: Sequence[Region] = (),
+    ) -> list[PhotoCaption]:
+        """A photo's caption at each of the levels. It is encoded once, and all are searched together."""
+        if (answering := self._answering(regions)) is not self:
+            return answering.variations(photo, levels, beam, strict, regions)
+        self._request({}, regions)  # refuse before the detector is loaded
+        opened = self.open(photo)
+        inputs = self._inputs(opened, {}, self._entities(opened, regions))
+        asked = [self._request(each, inputs.regions) for each in levels]
+        announce("Writing the captions")
+        written = generate(self.checkpoint, [inputs.features], [asked], self._search(beam, strict, None))
+        return [self._result(inputs, *pair) for pair in zip(asked, written, strict=True)]
+
+    def detect(self, photo: AnyPhoto) -> list[NamedRegion]:
+        """Distinct regions to choose from, the surest first.
+
+        They are those of the model's own detector if that names objects, and otherwise everyday things.
+        """
+        opened = self.open(photo)
+        if not self.detector.names.objects:
+            return self.finder.everyday_things(opened)
+        found = opened.regions(self.finder.detectors, self.features)
+        labels, scores = region_labels(found, self.detector.names), found.objects.scores
+        return [
+            NamedRegion(labels[row], [tuple(found.boxes[row].tolist())], float(scores[row]))
+            for row in distinct_rows(found.boxes, scores)
+            if labels[row]
+        ]
+
+    def _answering(self, regions: Sequence[Region]) -> "PhotoCaptioner":
+        """The captioner that takes a request with these regions."""
+        return (self._pointing or self) if regions else self
+
+    @cached_property
+    def _pointing(self) -> "PhotoCaptioner | None":
+        folder = pointing_folder(self.folder)
+        if folder == self.folder:
+            return None
+        return PhotoCaptioner(folder, self.device, self.features, finder=self.finder)
+
+    def _caption_all(
+        self,
+        photos: Sequence[AnyPhoto],
+        levels: Levels,
+        regions: Sequence[Region],
+        beam: int,
+        strict: bool,
+        words: Words,
+        max_chars: int | None,
+        no_repeats: bool | None,
+        any_order: bool,
+    ) -> Iterator[PhotoCaption | UserError]:
+        """Each photo's caption, or its own fault. A fault that concerns all photos is raised."""
         check_names([region for region in regions if isinstance(region, str)])
         if any_order and not regions:
             raise UserError("--any-order orders the regions that you give. Add --box or --region.")
         if words is not None and "length" in levels:
-            raise UserError("Both a length level and a number of words are asked for. Give one of them.")
+            problem = "Both a length level and a number of words are asked for."
+            raise RequestError("size", problem, "Give one of them.")
         limits = parse_limits(words, max_chars, self.checkpoint.card.model.max_words)
         request = dict(levels)
         if limits and words is not None:
@@ -190,23 +248,12 @@ class PhotoCaptioner:
         self._request(request, regions, sized=words is not None)  # refuse before the detector is loaded
 
         for start in range(0, len(photos), PHOTOS_PER_BATCH):
-            paths = map(Path, photos[start : start + PHOTOS_PER_BATCH])
-            opened = [self._try_to_open(path, request, regions, any_order) for path in paths]
-            good = [photo for photo in opened if isinstance(photo, OpenedPhoto)]
+            batch = photos[start : start + PHOTOS_PER_BATCH]
+            read = [self._try_to_read(photo, request, regions, any_order) for photo in batch]
+            good = [photo for photo in read if isinstance(photo, _Inputs)]
             asked = [self._request(request, photo.regions, sized=words is not None) for photo in good]
-            results = self._write(good, asked, search, limits, sized=words is not None)
-            yield from (next(results) if isinstance(photo, OpenedPhoto) else photo for photo in opened)
-
-    def variations(
-        self, photo: Path | str, levels: Iterable[Levels], beam: int = 2, strict: bool = False
-    ) -> list[PhotoCaption]:
-        """A photo's caption at each of the levels. It is encoded once, and all are searched together."""
-        levels = list(levels)
-        self._request({}, ())  # refuse before the detector is loaded
-        opened = self._open(Path(photo), {}, ())
-        asked = [self._request(each, opened.regions) for each in levels]
-        written = generate(self.checkpoint, [opened.features], [asked], self._search(beam, strict, None))
-        return [self._result(opened, *pair) for pair in zip(asked, written, strict=True)]
+            results = iter(self._write(good, asked, search, limits, sized=words is not None))
+            yield from (next(results) if isinstance(photo, _Inputs) else photo for photo in read)
 
     def _search(self, beam: int, strict: bool, no_repeats: bool | None) -> Search:
         if no_repeats is None:
@@ -217,79 +264,93 @@ class PhotoCaptioner:
     def _request(self, levels: Levels, regions: Sequence[Region], sized: bool = False) -> Request:
         """The request for these levels and regions. With `sized`, the length comes from a number of words."""
         if regions and not self.checkpoint.model.points:
-            raise UserError(
-                f"{self.folder} is not steered by regions. Leave --box and --region out, or use --model "
-                "train-pointer or --model starter."
+            raise RequestError(
+                "regions",
+                f"{self.folder} is not steered by regions.",
+                "Leave them out, or use a pointer model or the starter.",
+                "Leave --box and --region out, or use --model train-pointer or --model starter.",
             )
         if not regions and self.checkpoint.model.points and self.checkpoint.card.model.pretrained:
-            raise UserError(f"{self.folder} describes the regions that you give. Add --box or --region.")
-        return Request(
-            _levels(self.checkpoint, levels, len(regions), sized), tuple(range(1, len(regions) + 1))
-        )
+            problem = f"{self.folder} describes the regions that you give."
+            raise RequestError("regions", problem, "Add one.", "Add --box or --region.")
+        chosen = levels_to_write(self.checkpoint, levels, len(regions), sized)
+        return Request(chosen, tuple(range(1, len(regions) + 1)))
 
-    def _try_to_open(
-        self, path: Path, levels: Levels, regions: Sequence[Region], any_order: bool
-    ) -> OpenedPhoto | Failure:
-        """The opened photo, or its own fault. A fault of the detector concerns all photos, and is raised."""
+    def _try_to_read(
+        self, photo: AnyPhoto, levels: Levels, regions: Sequence[Region], any_order: bool
+    ) -> _Inputs | UserError:
+        """The photo's inputs, or its own fault. The detector's concerns all photos, and is raised."""
         try:
-            check_photos([path])
-            image = open_photo(path)
+            opened = self.open(photo)
         except UserError as error:
-            return Failure(str(path), str(error))
+            return error
+        try:
+            entities = self._entities(opened, regions)
+        except RequestError as error:
+            return error
+        return self._inputs(opened, levels, in_likeliest_order(entities, opened) if any_order else entities)
+
+    def _entities(self, photo: OpenedPhoto, regions: Sequence[Region]) -> list[Entity]:
+        """The regions, with boxes for their names."""
         names = [region for region in regions if isinstance(region, str)]
-        found = self.finder.find(image, names) if names else []
-        if reason := not_found(path, found, self.finder.settings):
-            return Failure(str(path), reason)
+        found = self.finder.find(photo, names) if names else []
+        if error := not_found(photo.name, found, self.finder.settings):
+            raise error
         boxes = {each.text: each.boxes for each in found}
-        entities = [boxes[region] if isinstance(region, str) else region for region in regions]
-        return self._open(
-            path, levels, in_likeliest_order(entities, image, path) if any_order else entities, image
-        )
+        return [boxes[region] if isinstance(region, str) else region for region in regions]
 
-    def _open(
-        self, path: Path, levels: Levels, regions: Sequence[Entity], image: Image | None = None
-    ) -> OpenedPhoto:
-        image = image or open_photo(path)
-        if self.checkpoint.model.points and not regions:
-            regions = most_confident_regions(self.detector, image, path, _most_words(self.checkpoint, levels))
-        return OpenedPhoto(path, model_inputs(self.checkpoint, self.detector, image, path, regions), regions)
+    def _inputs(self, photo: OpenedPhoto, levels: Levels, entities: Sequence[Entity]) -> _Inputs:
+        detectors = self.finder.detectors
+        if self.checkpoint.model.points and not entities:
+            found = photo.regions(detectors, self.features)
+            entities = most_confident_regions(found, photo.name, most_words(self.checkpoint, levels))
+        return _Inputs(photo.name, model_inputs(self.checkpoint.card, detectors, photo, entities), entities)
 
+    @torch.inference_mode()
     def _write(
         self,
-        photos: Sequence[OpenedPhoto],
+        photos: Sequence[_Inputs],
         asked: Sequence[Request],
         search: Search,
         limits: Limits | None,
         sized: bool,
-    ) -> Iterator[PhotoCaption | Failure]:
+    ) -> list[PhotoCaption | UserError]:
         """The photos' captions. Without `sized`, the limits are on characters alone."""
         if not photos:
-            return
+            return []
+        announce("Writing the caption")
         first = replace(search, limits=limits and replace(limits, most_characters=math.inf))
         if limits and not sized and search.strict:
             first = search  # the length level holds for as long as the caption fits
-        written = generate(self.checkpoint, [p.features for p in photos], [[each] for each in asked], first)
-        for photo, request, caption in zip(photos, asked, written, strict=True):
+        results: list[PhotoCaption | UserError] = []
+        for photo, request, caption in zip(photos, asked, self._generate(photos, asked, first), strict=True):
             if limits:
                 request, caption = fit_characters(
                     self.checkpoint, photo.features, request, caption, search, limits
                 )
             if limits and not limits.met_by(caption):
-                reason = (
-                    f"{photo.path}: no caption of that size was found. Allow more characters or other words."
-                )
-                yield Failure(str(photo.path), reason)
+                problem = f"{photo.name}: no caption of that size was found."
+                results.append(RequestError("size", problem, "Allow more characters or other words."))
             else:
-                yield self._result(photo, request, caption)
+                results.append(self._result(photo, request, caption))
+        return results
 
-    def _result(self, photo: OpenedPhoto, asked: Request, written: Chunked) -> PhotoCaption:
+    def _generate(self, photos: Sequence[_Inputs], asked: Sequence[Request], search: Search) -> list[Chunked]:
+        """A caption for each photo. Recent ones are kept, since a limit on characters starts from them."""
+        features = [photo.features for photo in photos]
+        key = *(bytes_digest(each.tobytes()) for each in features), *asked, search
+        if key not in self._searched:
+            self._searched[key] = generate(self.checkpoint, features, [[each] for each in asked], search)
+        return self._searched[key]
+
+    def _result(self, photo: _Inputs, asked: Request, written: Chunked) -> PhotoCaption:
         controls = self.checkpoint.controls
         # A caption that ran out of steps may lack NEXTs.
         ends = [*written.chunk_ends, *[len(written.words)] * len(photo.regions)][: len(photo.regions)]
         described = Chunked(written.words, ends).chunks()
         chunks = zip(described, [*photo.regions, []], strict=True) if self.checkpoint.model.points else ()
         return PhotoCaption(
-            str(photo.path),
+            photo.name,
             written.text,
             controls.describe(asked.levels),
             controls.describe(controls.label([written.words])[0].tolist()),
@@ -307,39 +368,3 @@ def check_photos(paths: Sequence[Path]) -> None:
     for path in paths:
         if not path.is_file():
             raise UserError(f"{path} is not a file. Give the path of a photo.")
-
-
-def _most_words(checkpoint: Checkpoint, request: Levels) -> int:
-    """The most words that the request allows."""
-    length = request.get("length")
-    limit = checkpoint.card.model.max_words
-    for signal in checkpoint.controls.signals:
-        if isinstance(signal, Length) and isinstance(length, str) and length in signal.levels:
-            return [*signal.edges, limit][list(signal.levels).index(length)]
-    return length if isinstance(length, int) else limit
-
-
-def _levels(checkpoint: Checkpoint, request: Levels, regions: int, sized: bool) -> tuple[int, ...]:
-    """The levels to write at: those asked for, and defaults for the rest. It refuses what cannot fit."""
-    controls = checkpoint.controls
-    card = checkpoint.card
-    open_length = {"length": WORDS_A_REGION * regions} if regions and "length" in controls.names else {}
-    # A number of words can be asked of a model that no length steers.
-    steering = {k: v for k, v in request.items() if not (sized and k == "length" and k not in controls.names)}
-    if checkpoint.model.takes_open_levels:
-        levels = controls.parse(steering, [OPEN] * len(controls.signals))
-    else:
-        levels = controls.parse({**open_length, **steering}, card.commonest_levels)
-    most_words = _most_words(checkpoint, request)
-    if not 1 <= most_words <= card.model.max_words:
-        raise UserError(
-            f"This model writes 1 to {card.model.max_words} words. Ask for a length in that range."
-        )
-    if regions > MOST_REGIONS:
-        raise UserError(f"{regions} regions are more than a caption can hold. Give at most {MOST_REGIONS}.")
-    if regions > most_words:
-        raise UserError(
-            f"{regions} regions cannot be described in {most_words} words: each needs at least one, and "
-            f"most take about {WORDS_A_REGION}. Ask for more words, or give fewer boxes."
-        )
-    return tuple(levels)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from capsteer.annotate.text.vocabulary import Chunked
-from capsteer.common.errors import UserError
+from capsteer.common.errors import RequestError
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
 from capsteer.train.decode.strict import Limits
@@ -22,11 +22,15 @@ def parse_limits(words: Words, max_chars: int | None, max_words: int) -> Limits 
         return None
     fewest, most = (words, words) if isinstance(words, int) else words or (1, max_words)
     if not 1 <= fewest <= most <= max_words:
-        raise UserError(
-            f"This model writes 1 to {max_words} words. Ask for a number or a rising range of those."
+        raise RequestError(
+            "size",
+            f"This model writes 1 to {max_words} words.",
+            "Ask for a number or a rising range of those.",
         )
     if max_chars is not None and max_chars < 2 * fewest:
-        raise UserError(f"{fewest} words do not fit into {max_chars} characters. Allow more characters.")
+        raise RequestError(
+            "size", f"{fewest} words do not fit into {max_chars} characters.", "Allow more characters."
+        )
     return Limits(fewest, most, math.inf if max_chars is None else max_chars)
 
 

@@ -26,7 +26,7 @@ from capsteer.extract.detectors.rcnn.weights.class_names import (
     with_published_names,
 )
 from capsteer.extract.detectors.rcnn.weights.sources import find_checkpoint
-from capsteer.extract.regions import ClassNames, Labels, Regions, Resized
+from capsteer.extract.regions import ClassNames, Labels, Regions, Resized, kept_map
 from capsteer.extract.settings import FeatureSettings
 
 SMALLEST_SIDE = 32  # two cells of the feature map; a thinner photo is stretched
@@ -95,7 +95,8 @@ class RcnnDetector:
             pixels = pixels.flip(-1)
         pixels = (pixels.permute(0, 3, 1, 2) - self.network.pixel_mean) / self.network.pixel_std
         with exact_float32():
-            maps = self.network.backbone(pixels.to(self.dtype, memory_format=torch.channels_last))
+            inputs = pixels.to(self.dtype, memory_format=torch.channels_last)
+            maps = kept_map(photos, lambda: self.network.backbone(inputs))
             maps = {name: values.float() for name, values in maps.items()}
             if photos[0].boxes is None:
                 boxes = self._propose(pixels, maps)

@@ -10,12 +10,15 @@ from capsteer.annotate.annotations import ANNOTATIONS, FREQUENCIES, SCHEME, STAT
 from capsteer.annotate.chunks.mentions import BOXES
 from capsteer.annotate.corpus.photos import photo_files
 from capsteer.annotate.corpus.records import CAPTIONS
+from capsteer.annotate.corrections.boxes import BoxCorrections, boxes_digest
+from capsteer.annotate.corrections.table import Correction, corrections_of
 from capsteer.annotate.grounding.matches import MATCHES, phrases_by_photo
 from capsteer.annotate.grounding.stage import copy_markup, ground_annotations
 from capsteer.annotate.stages.tag import TAGS
 from capsteer.common.errors import UserError
 from capsteer.common.io.files import named_file, value_digest
 from capsteer.common.io.tables import read_columns
+from capsteer.common.photos.names import PhotoNames
 from capsteer.common.settings import Outcome
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.store.files import EXTRACTOR, INDEX, REGIONS
@@ -96,19 +99,31 @@ def ground_stage(job: Job) -> Stage:
     """The stage that turns the sure matches into entities, boxes and chunks."""
     settings = job.recipe.ground
 
+    def corrections(inputs: Folders) -> list[Correction]:
+        """The user's, unless the corpus has markup, whose boxes they are then about."""
+        return [] if corpus_has_boxes(job) else corrections_of(job.recipe.corpus, job.data_folder(inputs))
+
+    def outside(inputs: Folders) -> dict[str, str]:
+        digest = boxes_digest(corrections(inputs))
+        return {"corrected boxes": digest} if digest else {}
+
     def run(build: Build) -> Outcome:
         from capsteer.evaluate.report.grounding import write_grounding_page
 
         corpus, annotations, matched = (build.inputs[name] for name in ("corpus", "annotate", MATCH))
         image_ids, *sides = read_columns(build.inputs[CANDIDATES] / INDEX, "image_id", "width", "height")
         sizes = dict(zip(image_ids, zip(*sides, strict=True), strict=True))
-        outcome = ground_annotations(settings.threshold, corpus, annotations, matched, sizes, build.out)
+        names = PhotoNames(photo_files(corpus))
+        own = BoxCorrections(corrections(build.inputs), names, job.recipe.corpus.list_names)
+        outcome = ground_annotations(settings.threshold, corpus, annotations, matched, sizes, build.out, own)
         write_grounding_page(photos.gallery(job, build.inputs), build.out)
         return outcome
 
     corpus = [CAPTIONS, *([BOXES] if corpus_has_boxes(job) else [])]
     reads = {"corpus": corpus, "annotate": ANNOTATED, MATCH: [MATCHES], CANDIDATES: [REGIONS]}
-    return Stage(GROUND, 1, run, {"ground": settings}, ["threshold"], {**job.data_source(), **reads})
+    reads = {**job.data_source(), **reads}
+    watches = bool(job.recipe.corpus.corrections)
+    return Stage(GROUND, 1, run, {"ground": settings}, ["threshold"], reads, outside, watches=watches)
 
 
 def markup_nodes(job: Job, _: Graph) -> Graph:

@@ -15,6 +15,7 @@ from capsteer.common.errors import UserError
 from capsteer.common.io.files import file_digest, value_digest
 from capsteer.extract.detectors.encoders import load_encoder
 from capsteer.extract.detectors.registry import detect_one, load_detector
+from capsteer.extract.opened import Detectors, OpenedPhoto
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.stage.fingerprint import fingerprint
 from capsteer.pipeline import api
@@ -51,6 +52,19 @@ def test_the_whole_photo_has_the_features_that_timm_pools(tmp_path, kind, statis
         expected = network.forward_head(network.forward_features(transform(photo)[None]), pre_logits=True)
     ours = detect_one(load_detector(settings, "cpu"), photo).features[:1]
     np.testing.assert_allclose(ours, expected, rtol=2e-3, atol=1e-4)
+
+
+def test_an_opened_photo_runs_the_backbone_once_for_any_boxes(tmp_path):
+    _, settings = save_backbone(tmp_path, *RESNET, HALVES)
+    Image.fromarray(data.astronaut()).save(tmp_path / "photo.png")
+    photo, detectors, runs = OpenedPhoto(tmp_path / "photo.png"), Detectors("cpu"), []
+    detectors[settings].encoder.network.layer1.register_forward_hook(lambda *_: runs.append(1))
+    asked = [None, np.float32([[0, 0, 99, 99]]), np.float32([[200, 9, 500, 300], [5, 5, 50, 50]]), None]
+    found = [photo.regions(detectors, settings, boxes).features for boxes in asked]
+    assert len(runs) == 1
+    for boxes, features in zip(asked, found, strict=True):
+        afresh = detect_one(detectors[settings], Image.fromarray(data.astronaut()), boxes)
+        np.testing.assert_array_equal(features, afresh.features)
 
 
 def test_a_backbone_that_cannot_be_pooled_is_refused_by_name(tmp_path):

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -17,6 +18,7 @@ from capsteer.common.errors import UserError
 from capsteer.extract.detectors.rcnn.engines import choose_engine
 from capsteer.extract.detectors.rcnn.weights import downloads
 from capsteer.extract.detectors.registry import detect_one, load_detector
+from capsteer.extract.opened import Detectors, OpenedPhoto
 from capsteer.extract.settings import FeatureSettings
 
 CPU = torch.device("cpu")
@@ -64,6 +66,18 @@ def by_address(server, tmp_path, monkeypatch):
     settings = [f"weights={server.url}/weights.bin", "short_side=64", "proposals=10", "precision=float32"]
     yield [f"--set=features.{setting}" for setting in settings]
     shutil.rmtree(tmp_path / "cache")
+
+
+def test_an_opened_photo_keeps_its_feature_map(by_address, server, tmp_path):
+    settings = FeatureSettings(detector="faster-rcnn-vg", weights=f"{server.url}/weights.bin", short_side=64)
+    Image.fromarray(data.chelsea()).save(tmp_path / "cat.png")
+    photo, detectors, runs = OpenedPhoto(tmp_path / "cat.png"), Detectors("cpu"), []
+    detectors[settings].network.backbone.register_forward_hook(lambda *_: runs.append(1))
+    for box in ([0, 0, 99, 99], [200, 9, 400, 300]):
+        kept = photo.regions(detectors, settings, np.float32([box])).features
+    assert len(runs) == 1
+    afresh = detect_one(detectors[settings], Image.fromarray(data.chelsea()), np.float32([box]))
+    np.testing.assert_array_equal(kept, afresh.features)
 
 
 def test_the_engine_is_in_the_manifest_and_not_in_the_key(cli, by_address, tmp_path):

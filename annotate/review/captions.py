@@ -1,0 +1,207 @@
+"""A corpus's annotated captions beside its corrections table.
+
+The annotations are those of one build. The table is read again for every question, so a correction shows at
+once, and is pending until the stages have run with it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from capsteer.annotate import annotations as stored
+from capsteer.annotate.chunks.mentions import BOXES
+from capsteer.annotate.corpus.photos import photo_files
+from capsteer.annotate.corpus.records import CAPTIONS, normalised
+from capsteer.annotate.corrections.captions import read_edits
+from capsteer.annotate.corrections.editing import Change, CorrectionsTable
+from capsteer.annotate.corrections.table import CaptionKey
+from capsteer.annotate.review.changes import ReviewedCaption, check_change
+from capsteer.annotate.review.phrases import Phrases
+from capsteer.annotate.review.warnings import NO_BOX, find_warnings
+from capsteer.annotate.settings import CorpusSettings
+from capsteer.annotate.signals.controls import Controls
+from capsteer.annotate.tables.cells import column_key
+from capsteer.common.errors import UserError, suggest
+from capsteer.common.io.tables import read_table
+from capsteer.common.photos.names import PhotoNames
+from capsteer.common.settings import Split
+
+UNCHANGED = Change()
+
+
+@dataclass(frozen=True)
+class Filter:
+    """What captions must all meet. A field at its default asks nothing."""
+
+    split: Split | None = None
+    levels: dict[str, str] = field(default_factory=dict)  # by signal, with the corrections applied
+    warning: str = ""
+    score_below: float | None = None  # the detector's, for any of the caption's phrases
+    text: str = ""  # a part of the caption or of its photo's name, in any case
+    corrected: bool = False
+
+
+class Review:
+    """The captions of an annotation result whose labels are not yet corrected.
+
+    `table` is the path of the corrections, and `ground` a grounding result, which markup takes the place of.
+    """
+
+    def __init__(
+        self,
+        corpus: Path,
+        annotations: Path,
+        table: Path,
+        settings: CorpusSettings,
+        max_words: int,
+        ground: Path | None = None,
+    ) -> None:
+        self.controls = Controls.from_settings(stored.read_scheme(annotations))
+        self.files = photo_files(corpus)
+        self.corrections = CorrectionsTable(table, settings, PhotoNames(self.files))
+        self._applied = self.corrections.changes()
+        self._table = _with_texts(read_table(annotations / stored.ANNOTATIONS), corpus, ground)
+        vocabulary = stored.read_vocabulary(annotations).words
+        self.warnings = find_warnings(self._table, self.controls, list(vocabulary), max_words)
+        boxed = corpus if (corpus / BOXES).exists() else ground
+        self.phrases = Phrases(boxed, self._table["caption_id"]) if boxed else None
+        if self.phrases:
+            self.warnings[NO_BOX] = self.phrases.without_box()
+        self._levels = {
+            signal.name: pc.index_in(
+                self._table[stored.column_of(signal)], pa.array(stored.values_of(signal))
+            ).to_numpy()
+            for signal in self.controls.signals
+        }
+        names = pa.array(map(self.files.get, self._table["image_id"].to_pylist()), pa.string())
+        self._searched = pc.utf8_lower(pc.binary_join_element_wise(self._table["text"], names, "\n"))
+        texts = {text for _, text in read_edits(corpus)["applied"]}
+        self._dropped = [key for key, change in self._applied.items() if change.drop and key[1] in texts]
+
+    def __len__(self) -> int:
+        return len(self._table) + len(self._dropped)
+
+    def search(self, wanted: Filter, offset: int = 0, limit: int = 20) -> tuple[int, list[ReviewedCaption]]:
+        """How many captions meet the filter, and some of them. Those that were dropped come last."""
+        changes = self.corrections.changes()
+        rows = np.flatnonzero(self._meeting(wanted, changes))
+        # A dropped caption has no annotation, so only its text can be asked about.
+        dropped = self._dropped if replace(wanted, text="", corrected=False) == Filter() else []
+        dropped = [key for key in dropped if wanted.text.lower() in f"{key[1]}\n{key[0]}".lower()]
+        shown = [self._caption(row, changes) for row in rows[offset : offset + limit].tolist()]
+        for key in dropped[max(0, offset - len(rows)) :][: limit - len(shown)]:
+            shown.append(ReviewedCaption(*key, *self._state(key, changes)))
+        return len(rows) + len(dropped), shown
+
+    def caption(self, key: CaptionKey) -> ReviewedCaption:
+        """The caption of that image id and written text."""
+        changes = self.corrections.changes()
+        if rows := self._rows_of({key}).get(key):
+            return self._caption(rows[0], changes)
+        if key in self._dropped:
+            return ReviewedCaption(*key, *self._state(key, changes))
+        raise UserError(f"{key[0][:80]} has no caption {key[1][:80]!r}. Load the captions again.")
+
+    def correct(self, key: CaptionKey, before: Change, after: Change) -> None:
+        """Change a caption's correction in the table, unless a stage would refuse the new one."""
+        check_change(self.caption(key), after, self.controls, self._applied.get(key, UNCHANGED))
+        self.corrections.change(key, before, after)
+
+    def pending(self) -> int:
+        """The number of captions whose correction has changed since the annotations were made."""
+        changes = self.corrections.changes()
+        return sum(self._state(key, changes)[1] for key in {*changes, *self._applied})
+
+    def _meeting(self, wanted: Filter, changes: Mapping[CaptionKey, Change]) -> np.ndarray:
+        """Whether each annotated caption meets the filter."""
+        meets = np.ones(len(self._table), bool)
+        corrected = self._rows_of(set(changes)) if wanted.levels or wanted.corrected or wanted.text else {}
+        if wanted.split:
+            meets &= pc.equal(self._table["split"], wanted.split).to_numpy()
+        for name, level in wanted.levels.items():
+            place = self.controls.parse({name: level}, [0] * len(self._levels))[
+                self.controls.names.index(name)
+            ]
+            has_level = self._levels[name] == place
+            for key, rows in corrected.items():
+                if label := changes[key].labels.get(column_key(name)):
+                    has_level[rows] = label.casefold() == level.casefold()
+            meets &= has_level
+        if wanted.warning:
+            if wanted.warning not in self.warnings:
+                raise UserError(f"There is no such warning. {suggest(wanted.warning, self.warnings)}")
+            meets &= self.warnings[wanted.warning]
+        if wanted.score_below is not None:
+            if not (self.phrases and self.phrases.is_model_labelled):
+                raise UserError("No detector has scored these captions' phrases. Leave the score out.")
+            meets &= self.phrases.scored_below(wanted.score_below)
+        if part := pc.utf8_lower(normalised(wanted.text)).as_py():
+            has_text = pc.match_substring(self._searched, part).to_numpy().copy()
+            for key, rows in corrected.items():
+                has_text[rows] |= part in changes[key].new_caption.lower()
+            meets &= has_text
+        if wanted.corrected:
+            changed = (rows for key, rows in corrected.items() if self._as_shown(changes[key]) != UNCHANGED)
+            meets &= np.isin(np.arange(len(meets)), list(chain.from_iterable(changed)))
+        return meets
+
+    def _rows_of(self, keys: set[CaptionKey]) -> dict[CaptionKey, list[int]]:
+        """The rows of those captions that the annotations have. A photo may have equal captions."""
+        image_ids = pa.array({image_id for image_id, _ in keys}, pa.string())
+        rows = np.flatnonzero(pc.is_in(self._table["image_id"], image_ids).to_numpy())
+        columns = (self._table[name].take(rows).to_pylist() for name in ("image_id", "written"))
+        found: dict[CaptionKey, list[int]] = {}
+        for row, image_id, written in zip(rows.tolist(), *columns, strict=True):
+            if (image_id, written) in keys:
+                found.setdefault((image_id, written), []).append(row)
+        return found
+
+    def _state(self, key: CaptionKey, changes: Mapping[CaptionKey, Change]) -> tuple[Change, bool]:
+        """A caption's correction, and whether it is pending."""
+        change, applied = (self._as_shown(each.get(key, UNCHANGED)) for each in (changes, self._applied))
+        return change, change != applied
+
+    def _as_shown(self, change: Change) -> Change:
+        """The correction with the signals' own spellings, and without the columns that no stage reads."""
+        labels = {}
+        for signal in self.controls.signals:
+            if written := change.labels.get(column_key(signal.name)):
+                same = (level for level in map(str, signal.levels) if level.casefold() == written.casefold())
+                labels[signal.name] = written if written in signal.levels else next(same, written)
+        return replace(change, labels=labels)
+
+    def _caption(self, row: int, changes: Mapping[CaptionKey, Change]) -> ReviewedCaption:
+        [cells] = self._table[row : row + 1].to_pylist()
+        image_id, text = cells["image_id"], cells["text"]
+        return ReviewedCaption(
+            image_id,
+            cells["written"],
+            *self._state((image_id, cells["written"]), changes),
+            text=text,
+            split=cells["split"],
+            tokens=cells["tokens"],
+            tags=cells["pos"],
+            chunk_ends=cells.get("chunk_ends", []),
+            levels=self.controls.describe([levels[row] for levels in self._levels.values()]),
+            warnings=[name for name, applies in self.warnings.items() if applies[row]],
+            phrases=self.phrases.of(row, image_id, text) if self.phrases else [],
+            size=self.phrases.size_of(image_id) if self.phrases else None,
+        )
+
+
+def _with_texts(table: pa.Table, corpus: Path, ground: Path | None) -> pa.Table:
+    """The annotations with each caption's `text`, with what was `written`, and with any grounded chunks."""
+    captions = read_table(corpus / CAPTIONS, ["caption_id", "text"])
+    texts = captions["text"].take(pc.index_in(table["caption_id"], captions["caption_id"]))
+    originals = read_edits(corpus).get("originals", {})
+    changed = pc.index_in(table["caption_id"], pa.array(list(originals), pa.string()))
+    written = pc.coalesce(pa.array(originals.values(), pa.string()).take(changed), texts)
+    if ground and not (corpus / BOXES).exists():
+        table = table.drop_columns([name for name in table.column_names if name == "chunk_ends"])
+        table = table.append_column("chunk_ends", read_table(ground / stored.ANNOTATIONS, ["chunk_ends"])[0])
+    return table.append_column("text", texts).append_column("written", written).combine_chunks()

@@ -1,0 +1,106 @@
+"""The photos that the server knows: uploads, the corpus's, and the bundled ones.
+
+An id is only ever looked up, and never becomes a path. A photo is sent as a new JPEG, never as its file.
+"""
+
+import io
+import secrets
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cachetools import LRUCache
+from fastapi import HTTPException
+
+from capsteer.common.photos.packed import Photo
+from capsteer.extract.photos import open_photo, photo_formats
+from capsteer.pipeline.stages.showcase import PHOTOS
+
+MAX_UPLOAD_BYTES = 30 * 10**6
+MAX_UPLOAD_PIXELS = 64 * 10**6
+KEPT_UPLOAD_BYTES = 10**9  # on disk, until the server ends; the least recently used make room
+LEAST_COUNTED_BYTES = 10**6  # of an upload, so that their number is bounded too
+CORPUS, BUNDLED, UPLOAD = "corpus:", "bundled:", "upload:"  # how ids start
+
+
+@dataclass(frozen=True)
+class KnownPhoto:
+    """A photo, and what a user calls it."""
+
+    source: Photo
+    name: str
+    is_upload: bool = False
+
+    @property
+    def argument(self) -> str:
+        """The photo on a command line. An upload's place on the user's disk is unknown."""
+        path = str(self.source) if isinstance(self.source, Path) and not self.is_upload else self.name
+        return f"./{path}" if path.startswith("-") else path
+
+
+class _Uploads(LRUCache[str, KnownPhoto]):
+    """Uploads by id. One that makes room is deleted."""
+
+    def popitem(self) -> tuple[str, KnownPhoto]:
+        photo_id, photo = super().popitem()
+        Path(str(photo.source)).unlink()
+        return photo_id, photo
+
+
+def _counted_bytes(photo: KnownPhoto) -> int:
+    return max(LEAST_COUNTED_BYTES, Path(str(photo.source)).stat().st_size)
+
+
+class Photos:
+    """All photos by id. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self.bundled = {
+            BUNDLED + name: KnownPhoto(Path(str(files("skimage.data") / name)), name) for name in PHOTOS
+        }
+        self.corpus: Mapping[str, Photo] = {}  # by image id
+        self._uploads = _Uploads(KEPT_UPLOAD_BYTES, _counted_bytes)
+        self._folder = TemporaryDirectory(prefix="capsteer-uploads-")
+        self._lock = threading.Lock()
+        self._decoding = threading.Semaphore(2)  # a decoded photo may take hundreds of megabytes
+
+    def close(self) -> None:
+        """Delete the uploads."""
+        self._folder.cleanup()
+
+    def add(self, name: str, content: bytes) -> tuple[str, tuple[int, int]]:
+        """Keep an upload if it is a photo, and return its id and its upright size."""
+        with self._decoding:
+            size = open_photo(Path(name), content, MAX_UPLOAD_PIXELS, photo_formats()).size
+        token = secrets.token_hex(16)
+        path = Path(self._folder.name, token)
+        path.write_bytes(content)
+        with self._lock:
+            self._uploads[UPLOAD + token] = KnownPhoto(path, name, is_upload=True)
+        return UPLOAD + token, size
+
+    def __getitem__(self, photo_id: str) -> KnownPhoto:
+        with self._lock:
+            photo = self._uploads.get(photo_id) or self.bundled.get(photo_id)
+        image_id = photo_id.removeprefix(CORPUS)
+        if photo_id.startswith(CORPUS) and image_id in self.corpus:
+            photo = KnownPhoto(self.corpus[image_id], image_id)
+        if not photo:
+            raise HTTPException(404, "The server does not have this photo, or no longer. Add it again.")
+        return photo
+
+    def size(self, photo_id: str) -> tuple[int, int]:
+        """The upright photo's width and height, which boxes refer to."""
+        with self._decoding:
+            return open_photo(self[photo_id].source).size
+
+    def jpeg(self, photo_id: str, side: int) -> bytes:
+        """The upright photo, scaled down to fit a square of that side."""
+        with self._decoding:
+            image = open_photo(self[photo_id].source)
+            image.thumbnail((side, side))
+        image.save(stream := io.BytesIO(), "JPEG", quality=88)
+        return stream.getvalue()

@@ -1,0 +1,149 @@
+"""The recipe's corpus for the page: its photos, its review, and what the corrections will rerun."""
+
+import shlex
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from capsteer.annotate.corpus.sources import corrections_file
+from capsteer.annotate.corrections.editing import Change
+from capsteer.annotate.corrections.table import CaptionKey
+from capsteer.annotate.review.captions import Review
+from capsteer.common.console import announce
+from capsteer.common.errors import UserError
+from capsteer.pipeline import building
+from capsteer.pipeline.cache.origins import origins_of
+from capsteer.pipeline.cache.runner import folders_of
+from capsteer.pipeline.cache.stage import Folders
+from capsteer.pipeline.job import DEFAULT_WORK, Job, JobOptions
+from capsteer.pipeline.recipes.loader import as_override
+from capsteer.pipeline.stages.given import GROUND, corpus_has_boxes
+from capsteer.pipeline.stages.models import MODEL_STAGES
+from capsteer.pipeline.stages.photos import photo_paths
+from capsteer.pipeline.stages.registry import stage_graph
+from capsteer.pipeline.stages.text import UNCORRECTED
+from capsteer.pipeline.web.photos import Photos
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What there is to review, and what it can be filtered by."""
+
+    dataset: str
+    captions: int
+    table: str  # the path of the corrections
+    signals: dict[str, list[str]]  # the levels of each
+    warnings: dict[str, int]  # how many captions have each
+    boxes: str  # "markup", "model-labelled" or nothing
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """A stage that would run, or that waits to see whether an earlier one gives a new result."""
+
+    stage: str
+    state: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the corrections have left to do."""
+
+    pending: int  # captions whose correction has changed since they were loaded
+    stages: list[Rerun]
+    command: str  # applies them
+
+
+class Reviewing:
+    """The recipe's corpus, which is read when the page first asks for it."""
+
+    def __init__(self, options: JobOptions, photos: Photos) -> None:
+        self._options = options
+        self._photos = photos
+        self._lock = threading.Lock()  # no correction is written while the stages read the table
+        self.has_photos = False
+        self.loaded: tuple[Review, Overview] | None = None
+
+    def find_photos(self) -> None:
+        """Make the corpus's photos known, without annotating anything."""
+        if not self.has_photos:
+            job = self._job()
+            self._add_photos(job, folders_of(building.build(job, ["corpus"])))
+
+    def load(self, again: bool = False) -> tuple[Review, Overview]:
+        """The review. Loading it builds what the annotations lack, and so applies the corrections."""
+        with self._lock:
+            if again or not self.loaded:
+                self.loaded = self._load(self._job())
+            return self.loaded
+
+    def correct(self, review: Review, key: CaptionKey, before: Change, after: Change) -> None:
+        """Write one caption's correction."""
+        with self._lock:
+            review.correct(key, before, after)
+
+    def plan(self) -> Plan:
+        """The stages that are out of date, among the annotations and the models that have been trained."""
+        review, _ = self.load()
+        announce("Looking at what will rerun")
+        job = self._job()
+        trained = [stage for stage in MODEL_STAGES if stage in stage_graph(job) and _has_result(job, stage)]
+        last = _last_stage(job)
+        steps = building.plan(job, [last, *trained]).values()
+        stages = [Rerun(step.label, step.state, step.reason) for step in steps if step.state != "cached"]
+        return Plan(review.pending(), stages, shlex.join(["capsteer", last, *self._arguments(job)]))
+
+    def _job(self) -> Job:
+        """The job as it is now, with the page's own table as soon as that exists."""
+        job = replace(self._options).job
+        if job.recipe.corpus.corrections or not job.own_corrections.is_file():
+            return job
+        return replace(job, recipe=job.recipe.changed("corpus", corrections=str(job.own_corrections)))
+
+    def _arguments(self, job: Job) -> list[str]:
+        options = self._options
+        arguments = ["--recipe", options.recipe] if options.names_recipe else []
+        arguments += ["--data", str(options.data)] if options.data else []
+        arguments += ["--work", str(options.work)] if options.work != DEFAULT_WORK else []
+        overrides = list(options.overrides)
+        if replace(options).job.recipe.corpus != job.recipe.corpus:  # a run's recipe takes no table unasked
+            overrides.append(as_override("corpus.corrections", job.recipe.corpus.corrections))
+        return [*arguments, *(part for each in overrides for part in ("--set", each))]
+
+    def _load(self, job: Job) -> tuple[Review, Overview]:
+        folders = folders_of(building.build(job, [_last_stage(job)]))
+        with suppress(UserError):  # captions can be reviewed without their photos
+            self._add_photos(job, folders)
+        recipe = job.recipe
+        table = corrections_file(recipe.corpus, job.data_folder(folders)) or job.own_corrections
+        trained = recipe.pointer if recipe.predict.model == "train-pointer" else recipe.model
+        annotations = folders.get(UNCORRECTED, folders["annotate"])
+        review = Review(
+            folders["corpus"], annotations, table, recipe.corpus, trained.max_words, folders.get(GROUND)
+        )
+        boxes = "model-labelled" if review.phrases and review.phrases.is_model_labelled else "markup"
+        return review, Overview(
+            job.dataset,
+            len(review),
+            str(table),
+            {signal.name: list(map(str, signal.levels)) for signal in review.controls.signals},
+            {name: int(applies.sum()) for name, applies in review.warnings.items()},
+            boxes if review.phrases else "",
+        )
+
+    def _add_photos(self, job: Job, folders: Folders) -> None:
+        announce("Finding the photos")
+        self._photos.corpus = {**self._photos.corpus, **photo_paths(job, folders)}
+        self.has_photos = True
+
+
+def _last_stage(job: Job) -> str:
+    """The stage whose result is reviewed. Grounding is slow, so it is only kept up, and never started."""
+    return GROUND if not corpus_has_boxes(job) and _has_result(job, GROUND) else "annotate"
+
+
+def _has_result(job: Job, stage: str) -> bool:
+    """Whether the job's recipe has ever built or used a result of the stage, on this data."""
+    return any(job.origin in origins_of(folder) for folder in Path(job.work, stage).glob("[!.]*"))

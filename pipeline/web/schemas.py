@@ -1,0 +1,114 @@
+"""The bodies of the requests for captions and regions, and of their answers."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+
+Box = Annotated[
+    tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat],
+    Field(description="x1, y1, x2, y2 in pixels of the upright photo."),
+]
+Entity = Annotated[list[Box], Field(min_length=1, max_length=100)]
+
+
+class Body(BaseModel):
+    """What all bodies share: a misspelt field is refused, and a field's docstring is in the schema."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, str_max_length=100_000)
+
+
+class Refusal(Body):
+    """The answer to a request that fails."""
+
+    detail: str
+    """The cause, and the remedy."""
+
+
+class PhotoRequest(Body):
+    """A question about one photo."""
+
+    photo: str
+    """The id of an upload, or of a photo that the server lists."""
+    model: str = ""
+    """The id of a model. The first that the server lists is the default."""
+    page: str = Field("", max_length=100)
+    """Any name for the asker, whose next request of this kind then cancels one that is unanswered."""
+
+
+class RegionsRequest(PhotoRequest):
+    """A request for regions of a photo."""
+
+    name: str | None = Field(None, max_length=1000)
+    """A thing to find, such as "the dog". Without it, the answer has the regions that are detected."""
+
+
+class VariationsRequest(PhotoRequest):
+    """A request for a caption at every length and tense."""
+
+    levels: dict[str, str] = {}
+    """Levels by signal, such as {"tense": "ing"}."""
+    regions: list[Entity | Annotated[str, Field(max_length=1000)]] = Field([], max_length=100)
+    """What to describe, in order: each is a list of boxes, or a name to find."""
+    strict: bool = False
+    """Always meet the length level, and the other levels whenever a beam does."""
+
+
+class CaptionRequest(VariationsRequest):
+    """A request for one caption."""
+
+    words: int | tuple[int, int] | None = None
+    """A number of words, or the fewest and the most."""
+    max_chars: int | None = Field(None, le=10**6)
+    """The most characters."""
+
+
+class Note(Body):
+    """Something that was asked for and not met."""
+
+    about: str
+    """Either "size", "regions" or the name of a signal."""
+    problem: str
+    remedy: str
+
+
+class Piece(Body):
+    """A run of a caption's characters, and the region that it describes, if any."""
+
+    text: str
+    boxes: list[Box] = []
+
+
+class Caption(Body):
+    """A caption, or only notes if the request cannot be met."""
+
+    caption: str | None = None
+    pieces: list[Piece] = []
+    """The whole caption in order. Those with boxes are the regions, in the order of the request."""
+    asked: dict[str, str] = {}
+    produced: dict[str, str] = {}
+    """The levels that the caption has."""
+    notes: list[Note] = []
+    command: str = ""
+    """The shell command that asks the same."""
+
+
+class Variations(Body):
+    """A caption for each pair of a length and a tense, or only notes if the request cannot be met."""
+
+    captions: list[Caption] = []
+    notes: list[Note] = []
+
+
+class Region(Body):
+    """Something that a detector has found."""
+
+    name: str
+    boxes: list[Box]
+    score: float
+
+
+class Regions(Body):
+    """The regions, the surest first, and a note if there are none."""
+
+    regions: list[Region] = []
+    notes: list[Note] = []

@@ -1,0 +1,156 @@
+"""Answering the requests for captions and regions. One thread does it all, so nothing here needs a lock."""
+
+import shlex
+from itertools import product
+
+from cachetools import LRUCache
+
+from capsteer.common.errors import RequestError
+from capsteer.common.photos.box_text import write_entity
+from capsteer.extract.opened import OpenedPhoto
+from capsteer.pipeline.job import JobOptions
+from capsteer.pipeline.recipes.loader import as_override
+from capsteer.pipeline.web.models import Models, Offered
+from capsteer.pipeline.web.photos import Photos
+from capsteer.pipeline.web.schemas import (
+    Caption,
+    CaptionRequest,
+    Note,
+    Piece,
+    Region,
+    Regions,
+    RegionsRequest,
+    Variations,
+    VariationsRequest,
+)
+from capsteer.train.inference.captioner import PhotoCaption, PhotoCaptioner
+from capsteer.train.inference.questions import RegionFinder, not_found
+from capsteer.train.inference.requests import Miss, misses
+
+KEPT_MODELS = 2
+KEPT_PHOTOS = 16  # with their encodings
+MOST_DETECTED = 12
+VARIED = ("length", "tense")
+FINDING = {"weights", "precision", "name_threshold"}  # the settings of [ground] by which names are found
+
+
+class Steering:
+    """The loaded models and the opened photos, of which the most recently used are kept."""
+
+    def __init__(self, options: JobOptions, models: Models, photos: Photos) -> None:
+        self._options = options
+        self._models = models
+        self._photos = photos
+        self._finder = RegionFinder(options.settings().ground, options.device)
+        self._captioners: LRUCache[Offered, PhotoCaptioner] = LRUCache(KEPT_MODELS)
+        self._opened: LRUCache[str, OpenedPhoto] = LRUCache(KEPT_PHOTOS)
+
+    def caption(self, request: CaptionRequest) -> Caption:
+        """One caption."""
+        photo, captioner = self._open(request.photo), self._captioner(request.model)
+        try:
+            result = captioner.caption(
+                photo,
+                request.levels,
+                request.regions,
+                strict=request.strict,
+                words=request.words,
+                max_chars=request.max_chars,
+            )
+        except RequestError as error:
+            return Caption(notes=[_note(error)], command=self._command(request))
+        return self._answer(result, request)
+
+    def variations(self, request: VariationsRequest) -> Variations:
+        """A caption at every length and tense that the model has, with the request's other levels."""
+        photo, captioner = self._open(request.photo), self._captioner(request.model)
+        varied = {
+            each.name: each.levels for each in captioner.checkpoint.controls.signals if each.name in VARIED
+        }
+        levels = [request.levels | dict(zip(varied, each, strict=True)) for each in product(*varied.values())]
+        try:
+            results = captioner.variations(photo, levels, strict=request.strict, regions=request.regions)
+        except RequestError as error:
+            return Variations(notes=[_note(error)])
+        requests = (CaptionRequest.model_validate(request.model_dump() | {"levels": each}) for each in levels)
+        return Variations(captions=list(map(self._answer, results, requests)))
+
+    def regions(self, request: RegionsRequest) -> Regions:
+        """What a name finds, or else the regions that are detected."""
+        photo = self._open(request.photo)
+        try:
+            if request.name is None:
+                found = self._captioner(request.model).detect(photo)[:MOST_DETECTED]
+            else:
+                found = self._finder.find(photo, [request.name])
+            if missing := not_found(photo.name, found, self._finder.settings):
+                raise missing
+            if not found:
+                raise RequestError(
+                    "regions", "The detector is sure of nothing.", "Type a name, or draw a box."
+                )
+        except RequestError as error:
+            return Regions(notes=[_note(error)])
+        return Regions(regions=[Region(name=text, boxes=boxes, score=score) for text, boxes, score in found])
+
+    def _open(self, photo_id: str) -> OpenedPhoto:
+        if photo_id not in self._opened:
+            photo = self._photos[photo_id]
+            self._opened[photo_id] = OpenedPhoto(photo.source, photo.name)
+        return self._opened[photo_id]
+
+    def _captioner(self, model_id: str) -> PhotoCaptioner:
+        model = self._models[model_id]
+        if model not in self._captioners:
+            self._captioners[model] = PhotoCaptioner(
+                model.folder, self._options.device, model.features(), finder=self._finder
+            )
+        return self._captioners[model]
+
+    def _answer(self, result: PhotoCaption, request: CaptionRequest) -> Caption:
+        is_sized = request.words is not None or request.max_chars is not None
+        return Caption(
+            caption=result.caption,
+            pieces=pieces_of(result),
+            asked=result.asked,
+            produced=result.produced,
+            notes=list(map(_note, misses(result, request.levels, request.strict, is_sized))),
+            command=self._command(request),
+        )
+
+    def _command(self, request: CaptionRequest) -> str:
+        model = self._models[request.model]
+        parts = ["capsteer", "caption", self._photos[request.photo].argument, "--model", model.argument]
+        if request.words is not None:
+            words = request.words
+            parts += ["--words", str(words) if isinstance(words, int) else f"{words[0]}-{words[1]}"]
+        if request.max_chars is not None:
+            parts += ["--max-chars", str(request.max_chars)]
+        for name, level in request.levels.items():
+            parts += ["--tense", level] if name == "tense" else ["--level", f"{name}={level}"]
+        for region in request.regions:
+            parts += ["--region", region] if isinstance(region, str) else ["--box", write_entity(region)]
+        if request.strict:
+            parts.append("--strict")
+        overrides = list(model.overrides)
+        if any(isinstance(region, str) for region in request.regions):
+            changed = self._finder.settings.model_dump(include=FINDING, exclude_defaults=True)
+            overrides += [as_override(f"ground.{name}", value) for name, value in changed.items()]
+        return shlex.join([*parts, *(part for each in overrides for part in ("--set", each))])
+
+
+def pieces_of(result: PhotoCaption) -> list[Piece]:
+    """The caption, cut where its chunks end. A chunk has its letters, but not its case or punctuation."""
+    letters = [place for place, character in enumerate(result.caption) if character.isalnum()]
+    pieces, start, counted = [], 0, 0
+    for chunk in result.chunks:
+        if chunk.boxes:
+            counted = min(len(letters), counted + sum(map(str.isalnum, chunk.text)))
+            end = letters[counted - 1] + 1 if counted else 0
+            pieces.append(Piece(text=result.caption[start:end], boxes=chunk.boxes))
+            start = end
+    return [*pieces, Piece(text=result.caption[start:])]
+
+
+def _note(cause: RequestError | Miss) -> Note:
+    return Note(about=cause.about, problem=cause.problem, remedy=cause.remedy)
