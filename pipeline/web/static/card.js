@@ -3,8 +3,8 @@ import { pictureOf } from "./api.js";
 import { element, options } from "./dom.js";
 import { Stage, colourOf } from "./stage.js";
 
-export const UNCHANGED = { new_caption: "", drop: false, labels: {}, boxes: {} };
-export const isCorrected = ({ new_caption, drop, labels, boxes }) =>
+const UNCHANGED = { new_caption: "", drop: false, labels: {}, boxes: {} };
+const isCorrected = ({ new_caption, drop, labels, boxes }) =>
   Boolean(new_caption || drop || Object.keys({ ...labels, ...boxes }).length);
 
 /** A caption's phrases as regions, with the corrected boxes where there are any. */
@@ -14,7 +14,7 @@ export const regionsOf = ({ phrases, correction }) =>
     boxes: [...(Object.hasOwn(correction.boxes, name) ? correction.boxes[name] : boxes)],
   }));
 
-/** The two halves of a card. `correct` is given the caption's new correction, and `edit` opens the dialog. */
+/** The two halves of a card. `correct` is given a function from the correction to its new fields. */
 export function cardParts(caption, photo, signals, correct, edit) {
   const { correction, written, text } = caption;
   const current = correction.new_caption || written;
@@ -28,7 +28,7 @@ export function cardParts(caption, photo, signals, correct, edit) {
   const warnings = [...caption.warnings, ...stale.map((name) => `the boxes of "${name}" fit no phrase`)];
   const badge = (words, kind = "") => element("span", { className: `badge ${kind}` }, words);
   const button = (key, words, onclick) => element("button", { "data-key": key, onclick }, words);
-  const drop = () => correct({ ...correction, new_caption: "", drop: !correction.drop });
+  const drop = () => correct(() => ({ new_caption: "", drop: !correction.drop }));
   const details = element(
     "div",
     {},
@@ -57,7 +57,7 @@ export function cardParts(caption, photo, signals, correct, edit) {
       button("drop", correction.drop ? "Restore" : "Drop", drop),
       isCorrected(correction) &&
         !correction.drop &&
-        button("reset", "Remove corrections", () => correct(UNCHANGED)),
+        button("reset", "Remove corrections", () => correct(() => UNCHANGED)),
     ),
   );
   return [element("div", {}, picture(caption, photo)), details];
@@ -112,10 +112,10 @@ function levelControl(name, level, levels, correction, correct) {
       element("select", { disabled: true, title: "The length is counted." }, options([level])),
     );
   const corrected = Object.hasOwn(correction.labels, name) ? correction.labels[name] : "";
-  const onchange = ({ target }) => {
-    const { [name]: _, ...others } = correction.labels;
-    correct({ ...correction, labels: target.value === level ? others : { ...others, [name]: target.value } });
-  };
+  const onchange = ({ target: { value } }) =>
+    correct(({ labels: { [name]: _, ...others } }) => ({
+      labels: value === level ? others : { ...others, [name]: value },
+    }));
   const select = element(
     "select",
     { className: corrected && "corrected", disabled: correction.drop, "data-key": `level ${name}`, onchange },

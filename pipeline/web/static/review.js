@@ -9,6 +9,13 @@ const history = []; // the changes that Undo takes back, the latest last
 let overview;
 let cards = []; // each is { root, caption, photo }
 let offset = 0;
+let saving = Promise.resolve();
+
+const ABOUT_BOXES = {
+  "": ["", "There are no boxes, and so no confidence, until `capsteer ground` has run."],
+  markup: ["The boxes are the corpus's markup.", "Markup has no confidence."],
+  "model-labelled": ["The boxes are model-labelled.", ""],
+};
 
 const anyOf = (values) => [new Option("any", ""), ...options(values)];
 const isSame = (one, other) => one.image_id === other.image_id && one.written === other.written;
@@ -36,12 +43,9 @@ export function showReview() {
 async function load(answer) {
   if (!answer) return;
   const { dataset, captions, table, signals, warnings, boxes } = (overview = answer);
-  const origin =
-    { markup: " The boxes are the corpus's markup.", "model-labelled": " The boxes are model-labelled." }[
-      boxes
-    ] ?? "";
+  const [origin, noScore] = ABOUT_BOXES[boxes];
   $("overview").textContent =
-    `${captions.toLocaleString()} captions of ${dataset}.${origin} Corrections go to ${table}.`;
+    `${captions.toLocaleString()} captions of ${dataset}. ${origin} Corrections go to ${table}.`;
   const { levels, split, warning } = filter();
   const choose = (select, values, value) => {
     select.replaceChildren(...values);
@@ -64,12 +68,8 @@ async function load(answer) {
       choose(element("select", { name }), anyOf(own), levels[name]),
     );
   $("level-filters").replaceChildren(...Object.entries(signals).map(levelFilter));
-  $("score").disabled = boxes !== "model-labelled";
-  $("no-score").textContent =
-    {
-      "": "There are no boxes, and so no confidence, until `capsteer ground` has run.",
-      markup: "Markup has no confidence.",
-    }[boxes] ?? "";
+  $("score").disabled = Boolean(noScore);
+  $("no-score").textContent = noScore;
   $("reviewed").hidden = false;
   await search();
   planSoon();
@@ -120,11 +120,13 @@ function turnTo(first) {
 
 function render(card) {
   const { root, photo } = card;
-  const save = (after) => write(card.caption, card.caption.correction, after, true);
-  const correct = async (after) => {
-    const refusal = await save(after);
-    if (refusal) root.lastChild.append(Object.assign(problem(refusal), { role: "alert" }));
-  };
+  // Arrow keys change a level faster than it is saved, so each change waits for the one before.
+  const correct = (change) =>
+    (saving = saving.then(async () => {
+      const { correction } = card.caption;
+      const refusal = await write(card.caption, correction, { ...correction, ...change(correction) }, true);
+      if (refusal) root.lastChild.append(Object.assign(problem(refusal), { role: "alert" }));
+    }));
   const open = () => {
     const opened = card.caption;
     $("edit-dialog").onclose = () => root.querySelector('[data-key="edit"]')?.focus();

@@ -183,7 +183,9 @@ def test_reviewing_reaches_annotate_and_ground(project, owl, serve, visit, built
     first, second, third = page.locator(".card").all()
     expect(third.locator(".tokens b")).to_have_count(2)
 
-    first.get_by_label("tense").select_option("ed")
+    first.get_by_label("tense").evaluate(
+        "select => ['be', 'ed'].map(value => { select.value = value; select.onchange({target: select}); })"
+    )  # faster than either is saved
     expect(page.locator("#rerun summary")).to_have_text("1 to apply. Will rerun: annotate, ground")
     stale = second_tab.locator(".card").first
     stale.get_by_label("tense").select_option("be")
