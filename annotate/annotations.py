@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.annotate.signals.controls import Controls, Signal
@@ -32,6 +34,11 @@ def column_of(signal: Signal) -> str:
 def values_of(signal: Signal) -> list[Any]:
     """What is stored for each of a signal's levels: a number for length, and a name for all others."""
     return list(range(len(signal.levels)) if signal.name == "length" else signal.levels)
+
+
+def levels_in(table: pa.Table, signal: Signal) -> np.ndarray:
+    """The place among the signal's levels of each caption's, in a table of annotations."""
+    return pc.index_in(table[column_of(signal)], pa.array(values_of(signal))).to_numpy()
 
 
 @dataclass

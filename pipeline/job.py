@@ -70,6 +70,13 @@ class Job:
         """The page's table, for a recipe that names none. Generated data has no folder that lasts."""
         return (self.data or self.work) / OWN_CORRECTIONS
 
+    def with_own_corrections(self) -> "Job":
+        """The job that applies the page's table, if that exists and the recipe names no other."""
+        if self.recipe.corpus.corrections or not self.own_corrections.is_file():
+            return self
+        name = OWN_CORRECTIONS if self.data else str(self.own_corrections)
+        return replace(self, recipe=self.recipe.changed("corpus", corrections=name))
+
     @cached_property
     def digests(self) -> Digests:
         """Digests of the caption files, the weights and the other inputs."""
@@ -149,10 +156,7 @@ class JobOptions:
         recipe = recipe.model_copy(update={"features": as_keyed(recipe.features, work, not is_pinned)})
         data = expand_home(self.data) if self.data else Path(origin.data) if origin.data else None
         job = Job(recipe, data, work, self.device, self.cluster, self.devices, origin.recipe)
-        if is_pinned or recipe.corpus.corrections or not job.own_corrections.is_file():
-            return job
-        name = OWN_CORRECTIONS if data else str(job.own_corrections)
-        return replace(job, recipe=recipe.changed("corpus", corrections=name))
+        return job if is_pinned else job.with_own_corrections()
 
     def _recipe_of(self, values: Values, origin: Origin) -> Recipe:
         overrides = [*self.overrides, *["predict.strict=true"] * self.strict]

@@ -126,12 +126,13 @@ class CorrectionsTable:
     def _edit(self, table: TableFile, key: CaptionKey, parts: Mapping[Part, str]) -> None:
         """Put the parts into the caption's own rows, and add a row where those have no room."""
         read = [correction_in(Row.of(str(self.path), row), table.is_delimited) for row in table.rows]
-        places = [place for place, each in enumerate(self._keys(read)) if each == key]
+        keys = self._keys(read)
+        places = [place for place, each in enumerate(keys) if each == key]
         rows = [table.rows[place] for place in places]
         columns = choose_columns(tuple(table.names), FIELDS, str(self.path))
         image, caption = (table.names[int(each)] for each in (columns.image, columns.captions[0]))
         # The caption's rows may call its photo by a short name, beside which a second would be a rival.
-        names = [row.image for row, each in zip(read, self._keys(read), strict=True) if each[0] == key[0]]
+        names = [row.image for row, each in zip(read, keys, strict=True) if each[0] == key[0]]
         photo = names[0] if names else self._file_name(key[0])
 
         def put(row: Cells, column: str, text: str) -> None:

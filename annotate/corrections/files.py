@@ -10,6 +10,7 @@ from typing import Any
 from capsteer.annotate.corpus.caption_file import CaptionFile
 from capsteer.annotate.readers.table import table_rows
 from capsteer.annotate.tables.columns import is_header
+from capsteer.annotate.tables.rows import cell_texts
 from capsteer.common.errors import UserError
 from capsteer.common.io.delimited import DelimitedText, escaped
 
@@ -80,7 +81,7 @@ class TableFile:
         sheet, *others = book.worksheets
         if others or any(cell.data_type == "f" for row in sheet.iter_rows() for cell in row):
             raise self._refusal("it has formulas or several sheets")
-        texts = (["" if cell is None else str(cell).strip() for cell in row] for row in sheet.values)
+        texts = map(cell_texts, sheet.values)
         top, header = next((n, row) for n, row in enumerate(texts, 1) if is_header(row, self.file.fields))
         names = [*header, *dict.fromkeys(name for row in self.rows for name in row if name not in header)]
         numbers = [int(row.place.rpartition(" ")[2]) for row in self._read]

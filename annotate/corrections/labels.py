@@ -75,12 +75,17 @@ def corrected_levels(correction: Correction, controls: Controls) -> Iterator[tup
                 raise UserError(f"{correction.place}: unknown column '{name}'. Did you mean '{meant[0]}'?")
             continue
         levels = list(map(str, controls.signals[signals[name]].levels))
-        folded = [level.casefold() for level in levels]
-        if written.casefold() not in folded:
+        if not (level := level_meant(written, levels)):
             raise UserError(
                 f"{correction.place}: {name} has no level {written[:40]!r}. {suggest(written, levels)}"
             )
-        yield signals[name], levels.index(written) if written in levels else folded.index(written.casefold())
+        yield signals[name], levels.index(level)
+
+
+def level_meant(written: str, levels: Sequence[str]) -> str:
+    """The level that a cell names, as written or else in another case. It is empty if there is none."""
+    alike = (level for level in levels if level.casefold() == written.casefold())
+    return written if written in levels else next(alike, "")
 
 
 def _places(image_ids: set[str], caption_ids: pa.ChunkedArray, corpus: Path) -> dict[CaptionKey, list[int]]:

@@ -19,6 +19,7 @@ from capsteer.annotate.corpus.photos import photo_files
 from capsteer.annotate.corpus.records import CAPTIONS, normalised
 from capsteer.annotate.corrections.captions import read_edits
 from capsteer.annotate.corrections.editing import Change, CorrectionsTable
+from capsteer.annotate.corrections.labels import level_meant
 from capsteer.annotate.corrections.table import CaptionKey
 from capsteer.annotate.review.changes import ReviewedCaption, check_change
 from capsteer.annotate.review.phrases import Phrases
@@ -65,22 +66,19 @@ class Review:
         self.files = photo_files(corpus)
         self.corrections = CorrectionsTable(table, settings, PhotoNames(self.files))
         self._applied = self.corrections.changes()
-        self._table = _with_texts(read_table(annotations / stored.ANNOTATIONS), corpus, ground)
+        edits = read_edits(corpus)
+        annotated = read_table(annotations / stored.ANNOTATIONS)
+        self._table = _with_texts(annotated, corpus, edits.get("originals", {}), ground)
         vocabulary = stored.read_vocabulary(annotations).words
-        self.warnings = find_warnings(self._table, self.controls, list(vocabulary), max_words)
+        self.warnings = find_warnings(self._table, self.controls, vocabulary, max_words)
         boxed = corpus if (corpus / BOXES).exists() else ground
         self.phrases = Phrases(boxed, self._table["caption_id"]) if boxed else None
         if self.phrases:
             self.warnings[NO_BOX] = self.phrases.without_box()
-        self._levels = {
-            signal.name: pc.index_in(
-                self._table[stored.column_of(signal)], pa.array(stored.values_of(signal))
-            ).to_numpy()
-            for signal in self.controls.signals
-        }
+        self._levels = {each.name: stored.levels_in(self._table, each) for each in self.controls.signals}
         names = pa.array(map(self.files.get, self._table["image_id"].to_pylist()), pa.string())
         self._searched = pc.utf8_lower(pc.binary_join_element_wise(self._table["text"], names, "\n"))
-        texts = {text for _, text in read_edits(corpus)["applied"]}
+        texts = {text for _, text in edits["applied"]}
         self._dropped = [key for key, change in self._applied.items() if change.drop and key[1] in texts]
 
     def __len__(self) -> int:
@@ -169,10 +167,9 @@ class Review:
     def _as_shown(self, change: Change) -> Change:
         """The correction with the signals' own spellings, and without the columns that no stage reads."""
         labels = {}
-        for signal in self.controls.signals:
-            if written := change.labels.get(column_key(signal.name)):
-                same = (level for level in map(str, signal.levels) if level.casefold() == written.casefold())
-                labels[signal.name] = written if written in signal.levels else next(same, written)
+        for name, levels in self.controls.level_names.items():
+            if written := change.labels.get(column_key(name)):
+                labels[name] = level_meant(written, levels) or written
         return replace(change, labels=labels)
 
     def _caption(self, row: int, changes: Mapping[CaptionKey, Change]) -> ReviewedCaption:
@@ -194,11 +191,10 @@ class Review:
         )
 
 
-def _with_texts(table: pa.Table, corpus: Path, ground: Path | None) -> pa.Table:
+def _with_texts(table: pa.Table, corpus: Path, originals: Mapping[str, str], ground: Path | None) -> pa.Table:
     """The annotations with each caption's `text`, with what was `written`, and with any grounded chunks."""
     captions = read_table(corpus / CAPTIONS, ["caption_id", "text"])
     texts = captions["text"].take(pc.index_in(table["caption_id"], captions["caption_id"]))
-    originals = read_edits(corpus).get("originals", {})
     changed = pc.index_in(table["caption_id"], pa.array(list(originals), pa.string()))
     written = pc.coalesce(pa.array(originals.values(), pa.string()).take(changed), texts)
     if ground and not (corpus / BOXES).exists():

@@ -64,6 +64,11 @@ class Controls:
         return [signal.name for signal in self.signals]
 
     @property
+    def level_names(self) -> dict[str, list[str]]:
+        """The levels of each signal, by its name."""
+        return {signal.name: list(map(str, signal.levels)) for signal in self.signals}
+
+    @property
     def labelled(self) -> list[int]:
         """The places of the signals that can label any caption, and so can be checked."""
         return [place for place, signal in enumerate(self.signals) if not isinstance(signal, ColumnSignal)]

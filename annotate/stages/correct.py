@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from capsteer.annotate import annotations as stored
 from capsteer.annotate.chunks.end_tags import PLOT, TABLE
@@ -36,12 +34,7 @@ def correct_annotations(
     controls = Controls.from_settings(stored.read_scheme(annotations))
     table, statistics = read_table(annotations / stored.ANNOTATIONS), read_statistics(annotations)
     columns = list(map(stored.column_of, controls.signals))
-    labels = np.column_stack(
-        [
-            pc.index_in(table[column], pa.array(stored.values_of(signal))).to_numpy()
-            for column, signal in zip(columns, controls.signals, strict=True)
-        ]
-    )
+    labels = np.column_stack([stored.levels_in(table, signal) for signal in controls.signals])
     corrected = correct_labels(labels, table["caption_id"], controls, corrections, corpus, names)
     notes = Notes(warnings=[warning for warning in statistics["warnings"] if RARE not in warning])
     with silenced():  # the labelling has printed its warnings, and the summary repeats them

@@ -52,7 +52,7 @@ def workbook_rows(file: CaptionFile, is_header: IsHeader) -> Iterator[Row]:
         names = positions(max(len(cells) for _, cells in rows))
         if file.fields.header:
             (_, header), *rows = rows[starts[title] or 0 :]
-            names = tuple(_texts(header))
+            names = tuple(cell_texts(header))
         for number, cells in rows:
             values = [*cells, *[None] * (len(names) - len(cells))]
             yield Row(f"{file.path}, sheet {title}, row {number}", names, values, split_of_folders(title))
@@ -68,7 +68,7 @@ def _read_sheets(path: Path) -> dict[str, list[tuple[int, Sequence[Any]]]]:
             for sheet in load_workbook(stream, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # some programs store a wrong size
                 rows = enumerate(sheet.iter_rows(values_only=True), 1)
-                sheets[sheet.title] = [(number, cells) for number, cells in rows if any(_texts(cells))]
+                sheets[sheet.title] = [(number, cells) for number, cells in rows if any(cell_texts(cells))]
     except Exception as error:  # openpyxl lets those of its zip and XML libraries through
         raise UserError(
             f"{path} cannot be read as an Excel workbook ({first_line(error)}). Save it again as .xlsx."
@@ -78,8 +78,9 @@ def _read_sheets(path: Path) -> dict[str, list[tuple[int, Sequence[Any]]]]:
 
 def _header_row(rows: Sequence[tuple[int, Sequence[Any]]], is_header: IsHeader) -> int | None:
     early = enumerate(rows[:LINES_SEARCHED_FOR_HEADER])
-    return next((index for index, (_, cells) in early if is_header(_texts(cells))), None)
+    return next((index for index, (_, cells) in early if is_header(cell_texts(cells))), None)
 
 
-def _texts(cells: Sequence[Any]) -> list[str]:
+def cell_texts(cells: Sequence[Any]) -> list[str]:
+    """A workbook's row as text."""
     return ["" if cell is None else str(cell).strip() for cell in cells]

@@ -30,8 +30,8 @@ from capsteer.pipeline.cli.options import (
 )
 from capsteer.pipeline.cli.output import print_json
 from capsteer.pipeline.job import DEFAULT_WORK, JobOptions
-from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, override_features
-from capsteer.pipeline.runs.jobs import features_of, folder_of_model
+from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
+from capsteer.pipeline.runs.jobs import features_with, folder_of_model
 from capsteer.pipeline.stages.models import MODEL_STAGES
 from capsteer.train.inference.caption_files import CaptionTable, Sidecars, find_photos, still_to_caption
 from capsteer.train.settings import STARTER, WEIGHTS
@@ -130,10 +130,9 @@ def caption(
     features: FeatureSettings | None
     if named in MODEL_STAGES:  # the model's own weights, wherever they are now
         features = as_loaded(options.job.recipe.features, options.job.work)
-    elif changes := [each for each in others if model or each.strip().startswith("features.")]:
-        features = override_features(features_of(folder) or ModelCard.load(folder).features, changes)
     else:
-        features = features_of(folder)
+        changes = [each for each in others if model or each.strip().startswith("features.")]
+        features = features_with(folder, changes)
     if not any(photo.is_file() for photo in photos):
         check_photos(photos)
 

@@ -105,13 +105,8 @@ def _detected(
 ) -> list["NamedRegion"]:
     """The detector's regions with their labels, the surest first."""
     from capsteer.extract.detectors import registry
-    from capsteer.extract.draw import region_labels
-    from capsteer.train.inference.questions import NamedRegion
+    from capsteer.train.inference.questions import labelled_regions
 
     detector = registry.load_detector(settings, device)
     regions = registry.detect_one(detector, photo, boxes)
-    labels, scores = region_labels(regions, detector.names), regions.objects.scores
-    return [
-        NamedRegion(labels[row], [tuple(regions.boxes[row].tolist())], float(scores[row]))
-        for row in (-scores).argsort(kind="stable")
-    ]
+    return labelled_regions(regions, detector.names, (-regions.objects.scores).argsort(kind="stable"))

@@ -100,6 +100,11 @@ class Recipe(Settings):
             sections[model.section]["base"] = ""  # it follows from features.weights, which it would rewrite
         return sections
 
+    @property
+    def tested_model(self) -> ModelSettings | PointerSettings:
+        """The settings of the captioner that `predict.model` names."""
+        return self.pointer if self.predict.model == "train-pointer" else self.model
+
     def changed(self, section: str, **settings: Any) -> Self:
         """A copy in which these settings of one section have other values."""
         return self.model_copy(

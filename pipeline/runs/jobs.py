@@ -1,5 +1,6 @@
 """The job that tests a model which is already trained, and which the recipe's own stages may not lead to."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ from capsteer.pipeline.cache import store
 from capsteer.pipeline.cache.origins import Origin
 from capsteer.pipeline.cache.revisions import REVISIONS, as_loaded, pinned
 from capsteer.pipeline.job import Job, JobOptions
-from capsteer.pipeline.recipes.loader import Values, recipe_identity, stored_values
+from capsteer.pipeline.recipes.loader import Values, override_features, recipe_identity, stored_values
 from capsteer.pipeline.runs.history import history_of
 from capsteer.pipeline.runs.locate import locate_model
 from capsteer.pipeline.runs.names import find_run
@@ -40,6 +41,16 @@ def features_of(model: Path) -> FeatureSettings | None:
     from capsteer.train.model_card import ModelCard
 
     return as_loaded(ModelCard.load(model).features, work)
+
+
+def features_with(model: Path, overrides: Sequence[str]) -> FeatureSettings | None:
+    """The settings of `features_of`, or else the model's own, with any overrides."""
+    own = features_of(model)
+    if not overrides:
+        return own
+    from capsteer.train.model_card import ModelCard
+
+    return override_features(own or ModelCard.load(model).features, list(overrides))
 
 
 def job_for(options: JobOptions, model: str) -> Job:

@@ -25,6 +25,11 @@ LEVELS = [
 ]
 
 
+def bundled_photo(name: str) -> Path:
+    """The file of one of the PHOTOS."""
+    return Path(str(files("skimage.data") / name))
+
+
 def nodes(job: Job, _: Graph) -> Graph:
     """The showcase, if the recipe's own photos are generated and so show no real caption."""
     if not job.recipe.scenes:
@@ -37,7 +42,7 @@ def nodes(job: Job, _: Graph) -> Graph:
         captioner = PhotoCaptioner(starter, job.device)
         shown = []
         for name, credit in PHOTOS.items():
-            written = captioner.variations(Path(str(files("skimage.data") / name)), LEVELS, strict=True)
+            written = captioner.variations(bundled_photo(name), LEVELS, strict=True)
             captions = [{**each.asked, "caption": each.caption} for each in written]
             shown.append({"image": name, "credit": credit, "captions": captions})
         write_document(build.out / SHOWN, {"photos": shown})

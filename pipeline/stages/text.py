@@ -24,6 +24,7 @@ from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage
 from capsteer.pipeline.job import Job
 
 UNCORRECTED = "annotate before corrections"  # the label of that stage
+ANNOTATED = [ANNOTATIONS, VOCABULARY, FREQUENCIES, SCHEME, STATISTICS]  # the files of an annotation result
 
 
 def scenes_nodes(job: Job, _: Graph) -> Graph:
@@ -86,8 +87,7 @@ def annotate_nodes(job: Job, _: Graph) -> Graph:
             "corrections": value_digest([job.digests.of(path), read.list_names, read_edits(inputs["corpus"])])
         }
 
-    files = [ANNOTATIONS, VOCABULARY, FREQUENCIES, SCHEME, STATISTICS]
-    reads = {**job.data_source(), "corpus": [IMAGES, CAPTIONS], UNCORRECTED: files}
+    reads = {**job.data_source(), "corpus": [IMAGES, CAPTIONS], UNCORRECTED: ANNOTATED}
     correcting = replace(labelling, run=run, reads=reads, outside=outside, watches=True)
     return {UNCORRECTED: replace(labelling, remarks=lambda *_: []), "annotate": correcting}
 
@@ -106,7 +106,7 @@ def annotate_stage(job: Job) -> Stage:
     reads = {"corpus": files, "tag": [TAGS], "count": [VOCABULARY, FREQUENCIES]}
 
     def remarks(_: Folders, folder: Path) -> list[str]:
-        limit = job.recipe.pointer if job.recipe.predict.model == "train-pointer" else job.recipe.model
+        limit = job.recipe.tested_model
         stamp = value_digest([limit.section, limit.max_words])
         found = partial(doubts, folder, f"{limit.section}.max_words", limit.max_words)
         return job.digests.remember(f"doubts {folder.name}", stamp, lambda: "\n".join(found())).splitlines()

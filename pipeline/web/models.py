@@ -6,10 +6,8 @@ from pathlib import Path
 
 from capsteer.annotate.signals.controls import Controls
 from capsteer.common.errors import UserError, suggest
-from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline.job import JobOptions
-from capsteer.pipeline.recipes.loader import override_features
-from capsteer.pipeline.runs.jobs import features_of, folder_of_model
+from capsteer.pipeline.runs.jobs import folder_of_model
 from capsteer.pipeline.runs.listing import list_runs
 from capsteer.pipeline.stages.models import MODEL_STAGES
 from capsteer.train.inference.captioner import pointing_folder
@@ -39,13 +37,6 @@ class Offered:
     folder: Path
     argument: str  # for --model
     overrides: tuple[str, ...] = ()
-
-    def features(self) -> FeatureSettings | None:
-        """The settings that replace the model's own, as `capsteer caption` chooses them."""
-        own = features_of(self.folder)
-        if not self.overrides:
-            return own
-        return override_features(own or ModelCard.load(self.folder).features, list(self.overrides))
 
 
 class Models:
@@ -94,10 +85,9 @@ class Models:
 def _describe(model_id: str, offered: Offered) -> Described:
     try:
         card = ModelCard.load(offered.folder)
-        signals = Controls.from_settings(card.annotate, card.model.controls).signals
+        levels = Controls.from_settings(card.annotate, card.model.controls).level_names
     except UserError as error:
         return Described(model_id, offered.label, problem=str(error))
-    levels = {signal.name: list(map(str, signal.levels)) for signal in signals}
     lacks = {
         name: f"This model was not trained on {name}." for name in ("length", "tense") if name not in levels
     }

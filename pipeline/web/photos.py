@@ -8,7 +8,6 @@ import secrets
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,7 +16,7 @@ from fastapi import HTTPException
 
 from capsteer.common.photos.packed import Photo
 from capsteer.extract.photos import open_photo, photo_formats
-from capsteer.pipeline.stages.showcase import PHOTOS
+from capsteer.pipeline.stages.showcase import PHOTOS, bundled_photo
 
 MAX_UPLOAD_BYTES = 30 * 10**6
 MAX_UPLOAD_PIXELS = 64 * 10**6
@@ -58,9 +57,7 @@ class Photos:
     """All photos by id. Any thread may use it."""
 
     def __init__(self) -> None:
-        self.bundled = {
-            BUNDLED + name: KnownPhoto(Path(str(files("skimage.data") / name)), name) for name in PHOTOS
-        }
+        self.bundled = {BUNDLED + name: KnownPhoto(bundled_photo(name), name) for name in PHOTOS}
         self.corpus: Mapping[str, Photo] = {}  # by image id
         self._uploads = _Uploads(KEPT_UPLOAD_BYTES, _counted_bytes)
         self._folder = TemporaryDirectory(prefix="capsteer-uploads-")

@@ -89,18 +89,16 @@ class Reviewing:
         review, _ = self.load()
         announce("Looking at what will rerun")
         job = self._job()
-        trained = [stage for stage in MODEL_STAGES if stage in stage_graph(job) and _has_result(job, stage)]
+        graph = stage_graph(job)
+        trained = [stage for stage in MODEL_STAGES if stage in graph and _has_result(job, stage)]
         last = _last_stage(job)
-        steps = building.plan(job, [last, *trained]).values()
+        steps = building.plan(job, [last, *trained], graph=graph).values()
         stages = [Rerun(step.label, step.state, step.reason) for step in steps if step.state != "cached"]
         return Plan(review.pending(), stages, shlex.join(["capsteer", last, *self._arguments(job)]))
 
     def _job(self) -> Job:
         """The job as it is now, with the page's own table as soon as that exists."""
-        job = replace(self._options).job
-        if job.recipe.corpus.corrections or not job.own_corrections.is_file():
-            return job
-        return replace(job, recipe=job.recipe.changed("corpus", corrections=str(job.own_corrections)))
+        return replace(self._options).job.with_own_corrections()
 
     def _arguments(self, job: Job) -> list[str]:
         options = self._options
@@ -118,17 +116,15 @@ class Reviewing:
             self._add_photos(job, folders)
         recipe = job.recipe
         table = corrections_file(recipe.corpus, job.data_folder(folders)) or job.own_corrections
-        trained = recipe.pointer if recipe.predict.model == "train-pointer" else recipe.model
+        max_words = recipe.tested_model.max_words
         annotations = folders.get(UNCORRECTED, folders["annotate"])
-        review = Review(
-            folders["corpus"], annotations, table, recipe.corpus, trained.max_words, folders.get(GROUND)
-        )
+        review = Review(folders["corpus"], annotations, table, recipe.corpus, max_words, folders.get(GROUND))
         boxes = "model-labelled" if review.phrases and review.phrases.is_model_labelled else "markup"
         return review, Overview(
             job.dataset,
             len(review),
             str(table),
-            {signal.name: list(map(str, signal.levels)) for signal in review.controls.signals},
+            review.controls.level_names,
             {name: int(applies.sum()) for name, applies in review.warnings.items()},
             boxes if review.phrases else "",
         )

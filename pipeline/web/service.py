@@ -10,7 +10,7 @@ from capsteer.annotate.review.captions import Review
 from capsteer.pipeline.job import JobOptions
 from capsteer.pipeline.web.models import Models
 from capsteer.pipeline.web.photos import CORPUS, Photos
-from capsteer.pipeline.web.reviewing import Reviewing
+from capsteer.pipeline.web.reviewing import Overview, Reviewing
 from capsteer.pipeline.web.steering import Steering
 from capsteer.pipeline.web.worker import Worker
 
@@ -39,9 +39,9 @@ class Service:
         if photo_id.startswith(CORPUS) and not self.reviewing.has_photos:
             await self.building.run(self.reviewing.find_photos)
 
-    async def review(self) -> Review:
-        """The review, which is loaded if this is the first request for it."""
-        return (self.reviewing.loaded or await self.building.run(self.reviewing.load))[0]
+    async def review(self) -> tuple[Review, Overview]:
+        """The review and its overview, which are loaded if this is the first request for them."""
+        return self.reviewing.loaded or await self.building.run(self.reviewing.load)
 
 
 def _service(request: Request) -> Service:

@@ -10,6 +10,7 @@ from capsteer.common.photos.box_text import write_entity
 from capsteer.extract.opened import OpenedPhoto
 from capsteer.pipeline.job import JobOptions
 from capsteer.pipeline.recipes.loader import as_override
+from capsteer.pipeline.runs.jobs import features_with
 from capsteer.pipeline.web.models import Models, Offered
 from capsteer.pipeline.web.photos import Photos
 from capsteer.pipeline.web.schemas import (
@@ -103,7 +104,10 @@ class Steering:
         model = self._models[model_id]
         if model not in self._captioners:
             self._captioners[model] = PhotoCaptioner(
-                model.folder, self._options.device, model.features(), finder=self._finder
+                model.folder,
+                self._options.device,
+                features_with(model.folder, model.overrides),
+                finder=self._finder,
             )
         return self._captioners[model]
 

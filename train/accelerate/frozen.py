@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from capsteer.train.accelerate.onednn import HAS_ONEDNN
+from capsteer.train.accelerate.onednn import HAS_ONEDNN, times_transposed
 
 USUAL_ROWS = 64  # oneDNN chooses a layout for so many rows, which then serves any number
 
@@ -33,7 +33,7 @@ class FrozenLinear(nn.Linear):
         if self._packed is None:
             self._packed = torch.ops.mkldnn._reorder_linear_weight(self.weight, USUAL_ROWS)
         if not torch.is_grad_enabled():  # which spares a step of decoding the cost of the call below
-            return torch.ops.mkldnn._linear_pointwise(x.contiguous(), self._packed, None, "none", [], "")
+            return times_transposed(x.contiguous(), self._packed)
         return _PackedLinear.apply(x.contiguous(), self._packed, self.weight)
 
 
@@ -43,7 +43,7 @@ class _PackedLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, packed: Tensor, weight: Tensor) -> Tensor:
         ctx.weight = weight
-        return torch.ops.mkldnn._linear_pointwise(x, packed, None, "none", [], "")
+        return times_transposed(x, packed)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:

@@ -36,7 +36,7 @@ def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     x = x.to(gradient.dtype)
     if not _suits_onednn(x, x.shape[1] * gradient.shape[1]):
         return gradient.T @ x
-    return _times_transposed(gradient.T, x.contiguous().T)
+    return times_transposed(gradient.T, x.contiguous().T)
 
 
 def _suits_onednn(x: Tensor, weights: int) -> bool:
@@ -45,7 +45,7 @@ def _suits_onednn(x: Tensor, weights: int) -> bool:
     return x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
-def _times_transposed(a: Tensor, b: Tensor) -> Tensor:
+def times_transposed(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b.T` in oneDNN, without a gradient."""
     return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
 
@@ -57,13 +57,13 @@ class _OneDnnLinear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
         # oneDNN repacks its second factor at each call, so that must be the small one.
-        return _times_transposed(weight, x).T.contiguous()
+        return times_transposed(weight, x).T.contiguous()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         of_x, of_weight = ctx.needs_input_grad
         return (
-            _times_transposed(gradients[0], weight.T) if of_x else None,
+            times_transposed(gradients[0], weight.T) if of_x else None,
             weight_gradient(x, gradients[0]) if of_weight else None,
         )

@@ -19,7 +19,6 @@ from capsteer.common.errors import RequestError, UserError
 from capsteer.common.io.files import real_path
 from capsteer.common.photos.packed import bytes_digest
 from capsteer.extract.boxes import Box
-from capsteer.extract.draw import region_labels
 from capsteer.extract.grounding.settings import GroundSettings
 from capsteer.extract.opened import OpenedPhoto
 from capsteer.extract.regions import Detector
@@ -30,7 +29,6 @@ from capsteer.train.decode.strict import Limits
 from capsteer.train.inference.generate import Search, generate
 from capsteer.train.inference.photo_inputs import (
     Entity,
-    distinct_rows,
     in_likeliest_order,
     model_inputs,
     most_confident_regions,
@@ -194,20 +192,8 @@ class PhotoCaptioner:
         return [self._result(inputs, *pair) for pair in zip(asked, written, strict=True)]
 
     def detect(self, photo: AnyPhoto) -> list[NamedRegion]:
-        """Distinct regions to choose from, the surest first.
-
-        They are those of the model's own detector if that names objects, and otherwise everyday things.
-        """
-        opened = self.open(photo)
-        if not self.detector.names.objects:
-            return self.finder.everyday_things(opened)
-        found = opened.regions(self.finder.detectors, self.features)
-        labels, scores = region_labels(found, self.detector.names), found.objects.scores
-        return [
-            NamedRegion(labels[row], [tuple(found.boxes[row].tolist())], float(scores[row]))
-            for row in distinct_rows(found.boxes, scores)
-            if labels[row]
-        ]
+        """Distinct regions to choose from, the surest first."""
+        return self.finder.detect(self.open(photo), self.features)
 
     def _answering(self, regions: Sequence[Region]) -> "PhotoCaptioner":
         """The captioner that takes a request with these regions."""

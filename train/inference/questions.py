@@ -1,6 +1,6 @@
 """Phrases as questions to a detector, and the regions of a new photo that are asked for by name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,9 +13,12 @@ from capsteer.annotate.text.tokenizers import join_words, words
 from capsteer.common.errors import RequestError
 from capsteer.common.photos.geometry import area, intersections
 from capsteer.extract.boxes import Box
+from capsteer.extract.draw import region_labels
 from capsteer.extract.grounding.locate import SAME_THING, Candidates, Question, texts_of
 from capsteer.extract.grounding.settings import GroundSettings
 from capsteer.extract.opened import Detectors, OpenedPhoto
+from capsteer.extract.regions import ClassNames, Regions
+from capsteer.extract.settings import FeatureSettings
 from capsteer.train.inference.photo_inputs import distinct_rows
 
 if TYPE_CHECKING:
@@ -40,6 +43,12 @@ class NamedRegion(NamedTuple):
     text: str
     boxes: list[Box]
     score: float
+
+
+def labelled_regions(found: Regions, names: ClassNames, rows: Iterable[int]) -> list[NamedRegion]:
+    """Those rows of a detector's regions, each under its label."""
+    labels, scores = region_labels(found, names), found.objects.scores
+    return [NamedRegion(labels[row], [tuple(found.boxes[row].tolist())], float(scores[row])) for row in rows]
 
 
 def question_of(phrase: str) -> Question:
@@ -76,12 +85,10 @@ def not_found(photo: str, regions: Sequence[NamedRegion], settings: GroundSettin
 class RegionFinder:
     """Finds things in new photos by name. Its model is loaded when the first name needs it."""
 
-    def __init__(
-        self, settings: GroundSettings, device: str = "auto", detectors: Detectors | None = None
-    ) -> None:
+    def __init__(self, settings: GroundSettings, device: str = "auto") -> None:
         self.settings = settings
         self.device = device
-        self.detectors = detectors or Detectors(device)
+        self.detectors = Detectors(device)
 
     def find(self, photo: OpenedPhoto, names: Sequence[str]) -> list[NamedRegion]:
         """What each name finds."""
@@ -98,6 +105,15 @@ class RegionFinder:
             boxes = [tuple((extent * box).round(1).tolist()) for box in shares] if is_sure else []
             found.append(NamedRegion(name, boxes, score))
         return found
+
+    def detect(self, photo: OpenedPhoto, features: FeatureSettings) -> list[NamedRegion]:
+        """The distinct regions of a model's own detector if that names objects, or else everyday things."""
+        names = self.detectors[features].names
+        if not names.objects:
+            return self.everyday_things(photo)
+        found = photo.regions(self.detectors, features)
+        distinct = labelled_regions(found, names, distinct_rows(found.boxes, found.objects.scores))
+        return [region for region in distinct if region.text]
 
     def everyday_things(self, photo: OpenedPhoto) -> list[NamedRegion]:
         """Each box that surely shows one of a list of common things, for a user who has named none."""

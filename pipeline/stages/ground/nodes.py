@@ -6,7 +6,6 @@ Grounding is three stages, so that each change reruns only what it must: `featur
 
 from pathlib import Path
 
-from capsteer.annotate.annotations import ANNOTATIONS, FREQUENCIES, SCHEME, STATISTICS, VOCABULARY
 from capsteer.annotate.chunks.mentions import BOXES
 from capsteer.annotate.corpus.photos import photo_files
 from capsteer.annotate.corpus.records import CAPTIONS
@@ -28,10 +27,10 @@ from capsteer.pipeline.job import Job
 from capsteer.pipeline.stages import photos
 from capsteer.pipeline.stages.features import extraction_stage
 from capsteer.pipeline.stages.given import GROUND, corpus_has_boxes
+from capsteer.pipeline.stages.text import ANNOTATED
 
 MATCH, MARKUP = "match", "markup"
 CANDIDATES = "features for grounding"  # the label of the stage that encodes the photos
-ANNOTATED = [ANNOTATIONS, VOCABULARY, FREQUENCIES, SCHEME, STATISTICS]
 
 
 def has_markup(job: Job) -> bool:

@@ -58,13 +58,14 @@ class Corrected:
 @router.get("")
 async def overview(service: Served) -> Overview:
     """Describe the annotations. The first request builds those that the work folder lacks."""
-    return (service.reviewing.loaded or await service.building.run(service.reviewing.load))[1]
+    _, described = await service.review()
+    return described
 
 
 @router.post("/search")
 async def search(service: Served, request: Search) -> Found:
     """Filter the captions."""
-    review = await service.review()
+    review, _ = await service.review()
     total, captions = await run_in_threadpool(review.search, request.filter, request.offset, request.limit)
     paths = service.photos.corpus
     ids = [each.image_id for each in captions if each.image_id in paths and paths[each.image_id].is_file()]
@@ -74,7 +75,9 @@ async def search(service: Served, request: Search) -> Found:
 @router.post("/correct")
 async def correct(service: Served, request: Correcting) -> Corrected:
     """Write a correction to the table. It is refused if the part that it changes was changed elsewhere."""
-    review, key, refusal = await service.review(), (request.image_id, request.written), ""
+    review, _ = await service.review()
+    key = request.image_id, request.written
+    refusal = ""
     try:
         await run_in_threadpool(service.reviewing.correct, review, key, request.before, request.after)
     except UserError as error:
