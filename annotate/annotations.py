@@ -60,7 +60,8 @@ def joined(table: pa.Table, other: pa.Table, key: str, column: str) -> pa.Chunke
 class AnnotatedPhoto:
     """A photo's captions, in lists that run in step.
 
-    Chunk ends, regions and entities are filled for a pointer model, and texts for a pretrained one.
+    Chunk ends, regions and entities are filled for a pointer model, and texts for a pretrained one. Tags and
+    keywords are for one that learns to take words.
     """
 
     image_id: str
@@ -71,6 +72,8 @@ class AnnotatedPhoto:
     regions: list[tuple[int, ...]] = field(default_factory=list)  # each caption's entities, numbered from 1
     entities: list[list[int]] = field(default_factory=list)  # each entity's boxes, as rows of the features
     texts: list[str] = field(default_factory=list)  # as the corpus has them
+    tags: list[list[str]] = field(default_factory=list)
+    keywords: list[tuple[tuple[int, int], ...]] = field(default_factory=list)  # see `train.data.keywords`
 
     def reference_groups(self) -> list[list[int]]:
         """The captions' numbers, grouped by region sequence in order of first appearance.

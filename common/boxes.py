@@ -41,6 +41,15 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return shared / (area(first)[:, None] + area(second) - shared).clip(1e-12)
 
 
+def grid_cover(shares: np.ndarray, side: int) -> np.ndarray:
+    """How much (boxes, cells) of each cell of a square grid, row by row, the boxes (boxes, 4) cover.
+
+    They are given as shares of the grid's width and height.
+    """
+    left, top, right, bottom = (side * shares.T[..., None] - np.arange(side)).clip(0, 1)
+    return ((bottom - top)[:, :, None] * (right - left)[:, None]).reshape(len(shares), side * side)
+
+
 def parse_box(corners: Sequence[str], place: str) -> Box:
     """The box that four numbers give as text. `place` says where they stand, for messages."""
     if len(corners) != 4:

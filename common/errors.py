@@ -18,7 +18,7 @@ class InputsChangedError(UserError):
 class RequestError(UserError):
     """A request for a caption that cannot be met, in parts, so that a page can show it beside its control.
 
-    `about` is "size", "regions" or a signal's name. Only the whole message names flags, in `with_flags`.
+    `about` is a part of the request, such as "size". Only the whole message names flags, in `with_flags`.
     """
 
     def __init__(self, about: str, problem: str, remedy: str, with_flags: str = "") -> None:

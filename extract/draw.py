@@ -16,6 +16,8 @@ from capsteer.extract.regions import NO_LABEL, ClassNames, Regions
 DRAWING_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 SMALLEST_DRAWING = 640  # a smaller photo is enlarged, so that its labels can be read
 
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
 
 def region_labels(regions: Regions, names: ClassNames) -> list[str]:
     """Each region's attribute and class, as "red bus"; empty where it has neither."""
@@ -33,16 +35,24 @@ def draw_boxes(photo: Image.Image, boxes: np.ndarray, labels: Sequence[str]) -> 
         pen.rectangle(box, outline=colour, width=line)
     for box, label, colour in reversed(coloured):  # so that the first labels lie on top
         if label:
-            _, _, width, height = pen.textbbox((line, 0), label, font)
-            left = max(0, min(box[0], drawing.width - width - line))  # so that the label stays inside
-            top = box[1]
-            pen.rectangle((left, top, left + width + line, top + height + line), fill=colour)
-            pen.text((left + line, top), label, "black", font)
+            _label(drawing, box, label, colour, line, font)
     return drawing
 
 
-def draw_caption(photo: Image.Image, chunks: Sequence[tuple[str, Sequence[Box]]]) -> Image.Image:
-    """The photo with each chunk's boxes, and below it each chunk's words on the same colour."""
+def _label(drawing: Image.Image, box: Sequence[float], text: str, colour: str, line: int, font: Font) -> None:
+    """Write a label into the top left corner of a box."""
+    pen = ImageDraw.Draw(drawing)
+    _, _, width, height = pen.textbbox((line, 0), text, font)
+    left = max(0, min(box[0], drawing.width - width - line))  # so that the label stays inside
+    top = max(0, box[1])
+    pen.rectangle((left, top, left + width + line, top + height + line), fill=colour)
+    pen.text((left + line, top), text, "black", font)
+
+
+def draw_caption(
+    photo: Image.Image, chunks: Sequence[tuple[str, Sequence[Box]]], names: Sequence[str] = ()
+) -> Image.Image:
+    """The photo with each chunk's boxes and name, and below it each chunk's words on the same colour."""
     picture, scale, line, font = _canvas(photo)
     pen = ImageDraw.Draw(picture)
     margin = 3 * line
@@ -61,6 +71,10 @@ def draw_caption(photo: Image.Image, chunks: Sequence[tuple[str, Sequence[Box]]]
             placed.append((word, left, top, width, colour_of(number) if boxes else "white"))
             left += width
 
+    for number, ((_, boxes), name) in enumerate(zip(chunks, names, strict=False)):  # above all outlines
+        if boxes and name:
+            _label(picture, [value * scale for value in boxes[0]], name, colour_of(number), line, font)
+
     drawing = Image.new("RGB", (picture.width, top + row_height + margin), "white")
     drawing.paste(picture)
     pen = ImageDraw.Draw(drawing)
@@ -70,9 +84,7 @@ def draw_caption(photo: Image.Image, chunks: Sequence[tuple[str, Sequence[Box]]]
     return drawing
 
 
-def _canvas(
-    photo: Image.Image,
-) -> tuple[Image.Image, float, int, ImageFont.FreeTypeFont | ImageFont.ImageFont]:
+def _canvas(photo: Image.Image) -> tuple[Image.Image, float, int, Font]:
     """A copy to draw on, its scale, and a line width and font to suit."""
     scale = max(1, SMALLEST_DRAWING / max(photo.size))
     drawing = photo.resize((round(photo.width * scale), round(photo.height * scale)))

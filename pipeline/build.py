@@ -18,6 +18,7 @@ from capsteer.pipeline.cache.stage import Folders, Graph, dependency_order, main
 from capsteer.pipeline.cache.store import UNKNOWN, Origin
 from capsteer.pipeline.job import Job, JobOptions
 from capsteer.pipeline.recipes.loader import as_override
+from capsteer.pipeline.recipes.schema import DEFAULT_VALUES
 from capsteer.pipeline.stages.models import MODEL_STAGES
 from capsteer.pipeline.stages.registry import stage_graph
 from capsteer.pipeline.stages.report import TestedModel
@@ -116,6 +117,9 @@ def _nearest_result(job: Job, target: str, steps: Mapping[str, Step]) -> str:
 
     def differences(folder: Path) -> SettingValues:
         own = history.settings(folder)
+        sections = {key.partition(".")[0] for key in own}
+        later = [key for key in wanted.keys() & DEFAULT_VALUES.keys() if key.partition(".")[0] in sections]
+        own = {key: DEFAULT_VALUES[key] for key in sorted(later)} | own  # its release may have lacked them
         return {key: own[key] for key in main_settings_first(own) if wanted.get(key, own[key]) != own[key]}
 
     def is_of_this_model(folder: Path) -> bool:

@@ -296,3 +296,25 @@ def tiny_owls(tmp_path_factory):
             torch.nn.init.normal_(weight, std=0.1)
         network.save_pretrained(folders[kind])
     return folders
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory):
+    """The folder of a SigLIP with random weights and 4 x 4 patches, whose tokens are letters."""
+    import string
+
+    import torch
+    from tokenizers import Tokenizer, models
+    from transformers import PreTrainedTokenizerFast, SiglipConfig, SiglipModel
+
+    folder = tmp_path_factory.mktemp("siglip")
+    letters = Tokenizer(models.BPE({c: index for index, c in enumerate("_ .-" + string.ascii_lowercase)}, []))
+    PreTrainedTokenizerFast(tokenizer_object=letters, pad_token="_").save_pretrained(folder)
+    shared = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "num_hidden_layers": 1}
+    text = {"vocab_size": 30, "max_position_embeddings": 32, "bos_token_id": 0, "eos_token_id": 0}
+    config = SiglipConfig(
+        text_config=text | shared, vision_config={"image_size": 32, "patch_size": 8, **shared}
+    )
+    torch.manual_seed(0)
+    SiglipModel(config).save_pretrained(folder)
+    return folder

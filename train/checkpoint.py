@@ -16,18 +16,18 @@ from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.text.vocabulary import Vocabulary
 from capsteer.common.errors import is_out_of_memory
-from capsteer.common.files import FORMAT_VERSION, DamagedFileError, atomic_path, damaged, real_path
+from capsteer.common.files import FORMAT_VERSION, DamagedFileError, atomic_path, damaged
 from capsteer.train.accelerate import accelerate
 from capsteer.train.data.codec import Codec, WordCodec
 from capsteer.train.folders import MODEL_CONFIG, WEIGHTS
-from capsteer.train.model_config import ModelConfig, is_add_on
+from capsteer.train.migrate import weight_files
+from capsteer.train.model_config import ModelConfig
 from capsteer.train.models.base import Captioner, build_captioner
 
 
 def read_weights(folder: Path) -> dict[str, Any]:
-    """All weights of a model folder, with those that an add-on leaves to the model around it."""
-    shared = load_file(real_path(folder).parent / WEIGHTS) if is_add_on(folder) else {}
-    return shared | load_file(folder / WEIGHTS)
+    """All weights of a model folder."""
+    return {name: weight for file in weight_files(folder) for name, weight in load_file(file).items()}
 
 
 def write_weights(folder: Path, weights: dict[str, Any]) -> None:

@@ -13,16 +13,16 @@ from pydantic import Field
 from capsteer.annotate.annotations import read_scheme, read_vocabulary
 from capsteer.annotate.settings import AnnotateSettings
 from capsteer.common.errors import UserError
-from capsteer.common.files import damaged, read_document, real_path, write_document
+from capsteer.common.files import damaged, read_document, write_document
 from capsteer.common.settings import Settings
 from capsteer.common.user_code import copy_code, is_pinned
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.store.files import EXTRACTOR
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train import migrate
-from capsteer.train.folders import MODEL_CONFIG, POINTER_FOLDER, WEIGHTS
+from capsteer.train.folders import MODEL_CONFIG, STARTER_POINTER, WEIGHTS
 from capsteer.train.models.registry import CAPTIONERS
-from capsteer.train.settings import ModelSettings, PointerSettings
+from capsteer.train.settings import CaptionerSettings, ModelSettings, PointerSettings
 
 # The keys of format version 1, in their order. Never change them.
 # A model stores those that its own settings have.
@@ -78,6 +78,9 @@ class ModelConfig(Settings):
     trained_on: str = ""  # the data behind a published model that it is or comes from, and their terms
     model_labelled: bool = False  # whether it has learned from regions that a detector labelled
     untrained_levels: list[str] = []  # SIGNAL=LEVEL of columns, where no training caption had that level
+    nouns: dict[
+        str, int
+    ] = {}  # how often its training captions named each thing; boxes are named by them too
 
     @classmethod
     def load(cls, folder: Path) -> "ModelConfig":
@@ -94,6 +97,13 @@ class ModelConfig(Settings):
             return cls.model_validate(fields | {"model": _model_settings(stored["model"], folder)})
         except (ValueError, KeyError, TypeError, AttributeError):  # a refused, missing or misshapen field
             raise damaged(folder / MODEL_CONFIG) from None
+
+    def under_name(self, name: str) -> "ModelConfig":
+        """The config of the model that was asked for by this name. `starter-pointer` makes it a pointer."""
+        if name != STARTER_POINTER:
+            return self
+        shared = self.model.model_dump(include=set(CaptionerSettings.model_fields))
+        return self.model_copy(update={"model": PointerSettings(architecture="pretrained-pointer", **shared)})
 
     def save(self, folder: Path) -> None:
         """Write the folder's model.json."""
@@ -156,41 +166,18 @@ def continued_settings(
     """The settings with which the model in a folder is trained further on reference captions.
 
     They are its own. Only the pretrained captioner takes the recipe's controls and word limit, which decide
-    the shape of none of its weights but the levels'. It can also learn to point.
+    the shape of none of its weights but the levels'. It can also learn to point, and to take words.
     """
     own = ModelConfig.load(folder).model
+    takes_words = {"takes_words": own.takes_words or recipe.takes_words}
     if own.entry.adapts_base and recipe.entry.adapts_base and recipe.points:
-        return recipe.model_copy(update=own.model_dump(include={"base", "revision", "rank"}))
+        return recipe.model_copy(update=own.model_dump(include={"base", "revision", "rank"}) | takes_words)
     if own.section != recipe.section:
         stage = "train-pointer" if own.points else "train-xe"
         raise UserError(f"{folder} holds a model of [{own.section}]. Name it in {stage}.start instead.")
     if not own.entry.adapts_base:
         return own
-    return own.model_copy(update={"controls": recipe.controls, "max_words": recipe.max_words})
-
-
-def pointing_folder(folder: Path) -> Path:
-    """The folder of the model that answers when the one in `folder` is asked for regions.
-
-    A model that adapts a base model, and does not point, may hold a pointer on the same base in its
-    subfolder `pointer`, as the starter does. Any other model answers for itself.
-    """
-    inner = folder / POINTER_FOLDER
-    if not all((each / name).is_file() for each in (folder, inner) for name in (MODEL_CONFIG, WEIGHTS)):
-        return folder
-    own, pointer = ModelConfig.load(folder).model, ModelConfig.load(inner).model
-    adapt_one_base = (
-        own.entry.adapts_base
-        and pointer.entry.adapts_base
-        and (own.pinned_base, own.rank) == (pointer.pinned_base, pointer.rank)
-    )
-    return inner if adapt_one_base and pointer.points and not own.points else folder
-
-
-def is_add_on(folder: Path) -> bool:
-    """Whether this is the pointer of the model around it, whose weights its own file may leave out."""
-    folder = real_path(folder)
-    return folder.name == POINTER_FOLDER and pointing_folder(folder.parent) == folder
+    return own.model_copy(update={"controls": recipe.controls, "max_words": recipe.max_words} | takes_words)
 
 
 def _section(keys: Sequence[str], settings: Settings, values: Mapping[str, Any]) -> dict[str, Any]:

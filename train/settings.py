@@ -34,6 +34,8 @@ class CaptionerSettings(Settings):
     base: str = ""  # a SmolVLM's repository or folder; empty means the one whose tokens are the features
     revision: str = ""  # of that repository; training records the one that it used
     rank: int = Field(default=8, ge=1, le=256)  # of LoRA
+    # It learns to use the words that it is given, and to choose any level or region that it is not given.
+    takes_words: bool = False
 
     @property
     def pinned_base(self) -> str:
@@ -64,6 +66,16 @@ class CaptionerSettings(Settings):
     def points(self) -> bool:
         """Whether the chosen architecture is steered by a sequence of regions."""
         return self.entry.points
+
+    @property
+    def takes_regions(self) -> bool:
+        """Whether it follows a sequence of regions, even if it is trained and tested without one."""
+        return self.points or self.entry.may_point
+
+    @property
+    def reads_keywords(self) -> bool:
+        """Whether it takes words. Only a pretrained captioner can."""
+        return self.takes_words and self.entry.adapts_base
 
 
 class ModelSettings(CaptionerSettings):
@@ -215,7 +227,7 @@ class PredictSettings(Settings):
     beam: int = Field(default=2, ge=1, le=100)
     strict: bool = False
     no_repeats: bool = False  # never write the same three words twice
-    open_levels: bool = False  # ask a pretrained pointer for no level, so that regions alone steer it
+    open_levels: bool = False  # ask a pretrained captioner for no level, so that it chooses them
     any_order: bool = False  # give a pointer model each example's regions as a set
     variation_photos: int = Field(default=0, ge=0)  # so many are also captioned at every level; 0 means all
     precision: Precision = "auto"

@@ -19,7 +19,15 @@ from capsteer.evaluate.metrics.overlap import corpus_cider_d
 from capsteer.evaluate.metrics.steering import control_precision
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train.checkpoint import Checkpoint
-from capsteer.train.data.batches import SplitPhotos, add_texts, load_photos, log_frequencies, request_of
+from capsteer.train.data.batches import (
+    SplitPhotos,
+    add_texts,
+    load_photos,
+    log_frequencies,
+    request_of,
+    with_keywords,
+)
+from capsteer.train.data.keywords import commonest_nouns
 from capsteer.train.data.preflight import check_trainable
 from capsteer.train.decode.search import Search, generate_for_photos
 from capsteer.train.distributed import World
@@ -63,7 +71,7 @@ def train_cross_entropy(
         trained.check_reads(start, store)
         model = continued_settings(model, start)
         # Its data's terms may reach to what is made from it.
-        inherited = trained.model_dump(include={"trained_on", "model_labelled"})
+        inherited = trained.model_dump(include={"trained_on", "model_labelled", "nouns"})
     check_trainable(model, annotations)
     photos = load_photos(annotations, "train", model, store)
     if corpus and model.entry.writes_pieces:
@@ -76,6 +84,11 @@ def train_cross_entropy(
     if start:
         take_weights(checkpoint, Checkpoint.load(start, checkpoint.device))
     freeze(checkpoint, settings.frozen)
+    if model.reads_keywords:
+        photos = with_keywords(photos, annotations, checkpoint.codec, model.max_words)
+    if model.reads_keywords and model.takes_regions:
+        nouns = commonest_nouns(photos.annotated, config.annotate.tagger)
+        checkpoint = replace(checkpoint, config=config.model_copy(update={"nouns": config.nouns | nouns}))
     return _train(checkpoint, CrossEntropy(settings), BEST_CIDER, settings, photos, annotations, store, out)
 
 
@@ -87,7 +100,8 @@ def train_on_samples(
     The class of `settings` chooses reinforcement learning, self-annotated training or fine-tuning. Only the
     weights are taken from `start`: a new objective gets a new optimiser and schedule.
     """
-    checkpoint = Checkpoint.load(start, pick_device(device))
+    config = ModelConfig.load(start).under_name(getattr(settings, "start", ""))
+    checkpoint = Checkpoint.load(start, pick_device(device), config)
     store = FeatureStore(features)
     checkpoint.config.check_fits(start, annotations, store)
     if checkpoint.model.codec:  # it writes any word, and its rewards are computed on this corpus's

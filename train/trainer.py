@@ -253,11 +253,14 @@ class _Run:
         checkpoint = self.checkpoint
         own = self.update.world.share(group) or group[:1]
         photos = [self.photos.annotated[place] for place in own]
+        seeds = [_seed(self.update.settings.seed, self.state.epoch, place) for place in own]
+        if self.photos.augment:
+            photos = list(map(self.photos.augment, photos, seeds))
         limit = checkpoint.config.model.max_words
         batch = make_batch(
             photos, self.photos.features, checkpoint.vocabulary, limit, checkpoint.device, checkpoint.codec
         )
-        return replace(batch, seeds=[_seed(self.update.settings.seed, self.state.epoch, p) for p in own])
+        return replace(batch, seeds=seeds)
 
     def _add_up(self, steps: Sequence[dict[str, Any]], seconds: float) -> None:
         """Add all ranks' metrics of the latest steps to the epoch's, and stop if a loss was not finite."""

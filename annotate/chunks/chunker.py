@@ -112,12 +112,18 @@ def noun_phrases(tokens: Tokens, tags: Tokens, tagger: TaggerName) -> list[NounP
     phrases = []
     earliest = 0
     for end in load_chunker(tagger)(tokens, tags):
-        start = end - 1
-        while start > earliest and tokens[start] not in lexicon.DETERMINERS and _extends(tokens, tags, start):
-            start -= 1
+        start = phrase_start(tokens, tags, end, earliest)
         phrases.append(NounPhrase(start, end, join_words(tokens[start:end])))
         earliest = end
     return phrases
+
+
+def phrase_start(tokens: Tokens, tags: Tokens, end: int, earliest: int = 0) -> int:
+    """The place of the first word of the noun phrase that ends before the place `end`."""
+    start = end - 1
+    while start > earliest and tokens[start] not in lexicon.DETERMINERS and _extends(tokens, tags, start):
+        start -= 1
+    return start
 
 
 def _extends(tokens: Tokens, tags: Tokens, start: int) -> bool:

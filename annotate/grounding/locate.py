@@ -17,6 +17,7 @@ from torch.nn import functional
 from torchvision.ops import nms
 
 from capsteer.annotate.chunks.chunker import count_of, head_of, labels_of
+from capsteer.annotate.grounding.naming import BoxNamer
 from capsteer.annotate.grounding.settings import GroundSettings
 from capsteer.annotate.text.lexicon import word_set
 from capsteer.annotate.text.tokenizers import join_words, words
@@ -213,7 +214,7 @@ def not_found(photo: str, regions: Sequence[NamedRegion], settings: GroundSettin
 
 
 class RegionFinder:
-    """Finds things in new photos by name. Its model is loaded when the first name needs it."""
+    """Finds things in new photos by name, and names for boxes. A model is loaded when first needed."""
 
     def __init__(self, settings: GroundSettings, device: str = "auto") -> None:
         self.settings = settings
@@ -261,6 +262,10 @@ class RegionFinder:
             NamedRegion(EVERYDAY[nouns[row]], [tuple(boxes[row].tolist())], float(scores[row]))
             for row in sure
         ]
+
+    @cached_property
+    def namer(self) -> BoxNamer:
+        return BoxNamer(self.settings, self.device)
 
     @cached_property
     def _everyday_queries(self) -> np.ndarray:

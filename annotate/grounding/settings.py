@@ -19,6 +19,7 @@ class GroundSettings(Settings):
     threshold: float = Field(default=0.02, ge=0, le=1)
     # The same for a region that is asked for by name. It is higher, since no caption vouches for the thing.
     name_threshold: float = Field(default=0.05, ge=0, le=1)
+    naming_weights: str = ""  # the SigLIP that names a box from its crop; empty means SigLIP 2 base
     boxes: list[str] = []  # COCO instances files or tables of labelled boxes, to choose among instead
     names: NameRule = "auto"  # the rule by which the names in those files are matched to the photos
     ignore_markup: bool = False  # train on the model's labels, and keep a corpus's own markup for testing

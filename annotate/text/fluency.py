@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import product
 
 from capsteer.annotate.text import lexicon as known
 from capsteer.annotate.text.taggers import Tokens
@@ -58,6 +59,16 @@ def repeats_trigram(words: Sequence[str]) -> bool:
     """Whether some run of three words occurs twice."""
     trigrams = list(zip(words, words[1:], words[2:], strict=False))
     return len(set(trigrams)) < len(trigrams)
+
+
+def words_that_would_loop(words: Sequence[str]) -> list[str]:
+    """The words that would, if they came next, say the last one or two again, at once or after "and"."""
+    looping = []
+    for size, gap in product((1, 2), ([], ["and"])):
+        run = list(words[-(2 * size - 1 + len(gap)) :])
+        if run[size:] == gap + run[: size - 1] and len(run) >= size:
+            looping.append(run[size - 1])
+    return looping
 
 
 def words_that_would_repeat(words: Sequence[str]) -> list[str]:

@@ -1,8 +1,8 @@
 """The commands that caption a user's own photos: on the command line, and in a page."""
 
-import re
+import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +26,18 @@ from capsteer.pipeline.runs.jobs import folder_of_model, model_feature_settings
 from capsteer.pipeline.stages.models import MODEL_STAGES
 from capsteer.train.folders import STARTER, WEIGHTS
 from capsteer.train.inference.caption_table import CaptionTable
-from capsteer.train.inference.request import CaptionRequest, Levels, PhotoCaption, PhotoFailure, Region
+from capsteer.train.inference.request import (
+    WORD_PARTS,
+    CaptionRequest,
+    Levels,
+    NamedBoxes,
+    PhotoCaption,
+    PhotoFailure,
+    Region,
+    parse_calls,
+    parse_words,
+)
+from capsteer.train.inference.request_table import read_requests
 from capsteer.train.inference.sidecars import Sidecars
 from capsteer.train.inference.stamps import Stamps
 
@@ -57,16 +68,20 @@ def caption(
     ] = None,
     box: Annotated[
         list[str] | None,
-        Option(metavar="X1,Y1,X2,Y2", help="Describe this region next. Join the boxes of one entity with +."),
+        Option(
+            metavar="X1,Y1,X2,Y2[=NAME]",
+            help="Describe this region next. Join the boxes of one entity with +.",
+        ),
     ] = None,
     draw: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw the photo, with each chunk in its box's colour.")
+        Path | None,
+        Option(metavar="FILE", help="Draw the photo, with each box's name, and its chunk in its colour."),
     ] = None,
     beam: Annotated[int, Option(metavar="N", min=1, max=100, help="Search with N beams.")] = 2,
     strict: Annotated[
         bool,
         Option(
-            "--strict/--no-strict", help="Fail a photo whose caption misses a level, or give a best effort."
+            "--strict/--no-strict", help="Fail a photo that misses a level or a word, or give a best effort."
         ),
     ] = True,
     as_json: AsJson = False,
@@ -98,19 +113,38 @@ def caption(
     exclude: Annotated[
         list[str] | None, Option(metavar="PATTERN", help="Leave out the photos that match, as '*-mask.png'.")
     ] = None,
+    include: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="Use this word or phrase. It may be repeated.")
+    ] = None,
+    avoid: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="Do not use this word or phrase. It may be repeated.")
+    ] = None,
+    prefix: Annotated[str, Option(metavar="TEXT", help="Begin every caption with this text.")] = "",
+    call: Annotated[
+        list[str] | None,
+        Option(metavar="NOUN=NAME", help="Call this thing by its name where it is seen, as in dog=Rex."),
+    ] = None,
+    requests: Annotated[
+        Path | None, Option(metavar="TABLE", help="Give each photo the words of its row in this table.")
+    ] = None,
 ) -> None:
-    """Caption new photos, at a chosen length and tense, or by chosen regions."""
+    """Caption new photos, with chosen words, size, tense and regions."""
     request = CaptionRequest(
         levels=_levels(level or [], length, tense),
         regions=_regions(box or [], region or [], context.meta[OPTION_ORDER]),
         beam=beam,
         strict=strict,
-        words=None if words is None else _parse_words(words),
+        words=None if words is None else parse_words(words, "--words"),
         max_chars=max_chars,
         no_repeats=no_repeats,
         any_order=any_order,
+        include=include or (),
+        avoid=avoid or (),
+        prefix=prefix,
+        call=parse_calls(call or (), "--call"),
     )
     photos = _find_photos(images, exclude or ())
+    own = read_requests(requests, photos, request) if requests else {}
     if len(photos) > 1 and (box or draw):
         raise UserError(
             f"--box and --draw are for one photo, and {len(photos)} were given. Give one at a time."
@@ -120,12 +154,12 @@ def caption(
     from capsteer.extract import draw as drawing
     from capsteer.extract.decode import open_photo
     from capsteer.train.inference.captioner import PhotoCaptioner, check_photo
-    from capsteer.train.model_config import ModelConfig, pointing_folder
+    from capsteer.train.model_config import ModelConfig
 
-    folder = pointing_folder(folder) if request.regions else folder
     if draw:
         drawing.check_drawing_path(draw, photos[0], overwrite)
-    features, ground = _detector_settings(model, folder, options, finds_names=bool(region))
+    has_regions = any(each.regions for each in (request, *own.values()))
+    features, ground = _detector_settings(model, folder, options, has_regions)
     if not any(photo.is_file() for photo in photos):  # before time is spent on loading the model
         check_photo(photos[0])
 
@@ -133,14 +167,15 @@ def caption(
     pending, failures = photos, list[str]()
     if sidecar or out:
         ModelConfig.load(folder)  # which refuses a folder without weights to name
-        stamps = _stamps(folder, request, words, box)
+        stamps = _stamps(folder, request, words, box, own)
         files += [Sidecars(photos, stamps, overwrite)] if sidecar else []
         files += [CaptionTable(out, stamps, overwrite)] if out else []
         pending, failures = _still_to_caption(photos, files, stamps)
 
     results: Iterable[PhotoCaption | PhotoFailure] = ()
     if pending:
-        results = PhotoCaptioner(folder, options.device, features, ground).caption_all(pending, request)
+        asked = [own.get(photo, request) for photo in pending] if own else request
+        results = PhotoCaptioner(folder, options.device, features, ground).caption_all(pending, asked)
     records = []
     prints = not (as_json or files)
     # Captions that are printed to a terminal are their own sign of progress.
@@ -159,9 +194,14 @@ def caption(
                 print(f"{result.image}\t{result.caption}" if shows_name else result.caption, flush=True)
             for miss in result.misses:
                 say(f"note: {result.image}: {miss.problem}")
+            for noun in result.unseen:
+                say(
+                    f"note: {result.image}: no {noun} is seen, so it has no name. --include {noun!r} insists."
+                )
             if draw:
                 chunks = [(chunk.text, chunk.boxes) for chunk in result.chunks] or [(result.caption, [])]
-                drawing.save_drawing(drawing.draw_caption(open_photo(photo), chunks), draw)
+                names = [chunk.name for chunk in result.chunks]
+                drawing.save_drawing(drawing.draw_caption(open_photo(photo), chunks, names), draw)
     if files:
         say(f"Captioned {len(records):,} of {len(pending):,} photos.")
     if as_json and (records or not failures):
@@ -211,18 +251,18 @@ def _levels(pairs: list[str], length: int | None, tense: str | None) -> Levels:
 def _regions(boxes: list[str], names: list[str], order: list[str]) -> list[Region]:
     """The regions in the order of their options on the command line."""
     by_option: dict[str, Iterator[Region]] = {
-        "box": (parse_entity(text, f"--box {text}") for text in boxes),
+        "box": map(_parse_box, boxes),
         "region": iter(names),
     }
     return [next(by_option[name]) for name in order if name in by_option]
 
 
-def _parse_words(text: str) -> tuple[int, int]:
-    """The fewest and the most words of --words."""
-    match = re.fullmatch(r"\s*([0-9]{1,6})\s*(?:[-–]\s*([0-9]{1,6})\s*)?", text)
-    if not match:
-        raise UserError(f"--words {text} is no number and no range. Write --words 15 or --words 8-12.")
-    return int(match[1]), int(match[2] or match[1])
+def _parse_box(text: str) -> Region:
+    corners, has_name, name = text.partition("=")
+    boxes = parse_entity(corners, f"--box {text}")
+    if has_name and not name.strip():
+        raise UserError(f"--box {text} lacks its name. Write one after the =, or leave the = out.")
+    return NamedBoxes(boxes, name) if has_name else boxes
 
 
 def _find_photos(paths: Sequence[Path], exclude: Sequence[str]) -> list[Path]:
@@ -252,14 +292,14 @@ def _model_folder(model: str, options: JobOptions) -> Path:
 
 
 def _detector_settings(
-    model: str, folder: Path, options: JobOptions, finds_names: bool
+    model: str, folder: Path, options: JobOptions, has_regions: bool
 ) -> tuple[FeatureSettings | None, GroundSettings | None]:
-    """The settings of the model's detector and of the one that finds names, with those of --set.
+    """The settings of the model's detector and of those that find and name regions, with those of --set.
 
     `model` is empty if the recipe has chosen it. Then --set may hold any other setting of the recipe too.
     """
-    grounding = [each for each in options.overrides if finds_names and each.strip().startswith("ground.")]
-    ground = replace(options, overrides=grounding).settings().ground if finds_names else None
+    grounding = [each for each in options.overrides if has_regions and each.strip().startswith("ground.")]
+    ground = replace(options, overrides=grounding).settings().ground if has_regions else None
     if (model or options.job.recipe.predict.model) in MODEL_STAGES:
         # The model's own weights, wherever they are now.
         return as_loaded(options.job.recipe.features, options.job.work), ground
@@ -268,7 +308,13 @@ def _detector_settings(
     return model_feature_settings(folder, changes), ground
 
 
-def _stamps(folder: Path, request: CaptionRequest, words: str | None, boxes: list[str] | None) -> Stamps:
+def _stamps(
+    folder: Path,
+    request: CaptionRequest,
+    words: str | None,
+    boxes: list[str] | None,
+    own: Mapping[Path, CaptionRequest],
+) -> Stamps:
     """The stamps of this command.
 
     Stored files are continued only under the same text. So the order here is fixed, --words and --box stand
@@ -285,8 +331,16 @@ def _stamps(folder: Path, request: CaptionRequest, words: str | None, boxes: lis
         **({"region": request.regions} if by_name else {}),
         "any-order": request.any_order or None,
         "no-repeats": request.no_repeats,
+        **{part: json.dumps(value) for part in WORD_PARTS if (value := getattr(request, part))},
+        "requests": bool(own) or None,
     }
-    return Stamps(options, request.strict)
+    return Stamps(options, request.strict, {photo: _row_values(each) for photo, each in own.items()})
+
+
+def _row_values(request: CaptionRequest) -> list[object]:
+    """All that a row of --requests can change."""
+    words = [getattr(request, part) for part in WORD_PARTS]
+    return [*words, request.region_names, request.levels, request.words, request.max_chars]
 
 
 def _still_to_caption(

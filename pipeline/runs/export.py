@@ -25,7 +25,8 @@ from capsteer.pipeline.recipes.schema import DEFAULT_VALUES
 from capsteer.pipeline.runs.listing import value_text
 from capsteer.pipeline.stages.models import MODEL_STAGES
 from capsteer.train.folders import WEIGHTS
-from capsteer.train.model_config import ModelConfig, is_add_on, pointing_folder
+from capsteer.train.migrate import weight_files
+from capsteer.train.model_config import ModelConfig
 
 README = "README.md"
 SCORES = (*keys_in("quality"), "control_precision", "adherence", "bad_endings", "repeated_trigrams")
@@ -37,8 +38,6 @@ def export_model(model: Path, out: Path, overwrite: bool = False) -> None:
         check_new(out, may_be_empty_folder=True)
     elif store.read_manifest(out):
         raise UserError(f"{out} is a result in a work folder. Export to another folder.")
-    elif (pointer := pointing_folder(out)) != out:
-        raise UserError(f"{pointer} needs the weights that this would replace. Export to another folder.")
     history = history_of(model)
     recorded = history.manifests.get(model, {}).get("files", {}).get(WEIGHTS)
     config = ModelConfig.load(model)
@@ -68,7 +67,7 @@ def _into(folder: Path) -> Iterator[Path]:
 def _copy_weights(model: Path, folder: Path) -> None:
     from capsteer.train.checkpoint import read_weights, write_weights
 
-    if is_add_on(model):
+    if len(weight_files(model)) > 1:
         write_weights(folder, read_weights(model))
     else:
         shutil.copyfile(model / WEIGHTS, folder / WEIGHTS)
@@ -93,13 +92,15 @@ def _paragraphs(name: str, config: ModelConfig, history: History, model: Path) -
     )
     yield "## Use"
     yield "MODEL is this folder, or its repository on huggingface.co."
-    box = " --box 10,20,200,180" if config.model.points else ""
+    box = " --box 10,20,200,180" if config.model.takes_regions else ""
     yield f"```sh\ncapsteer caption photo.jpg --model MODEL{box}\n```"
     yield from map(markdown_text, _needs(config))
     signals = Controls.from_settings(config.annotate, config.model.controls).signals
     if rows := [[signal.name, ", ".join(map(str, signal.levels))] for signal in signals]:
         yield "Steer it with `--words`, `--tense` or `--level SIGNAL=LEVEL`."
         yield _table(["signal", "levels"], rows)
+    if config.model.reads_keywords:
+        yield "It is trained to take words: `--include`, `--call` and the names of regions."
     yield "## Training"
     yield from _training(config, history, model)
     yield "## Scores"

@@ -74,7 +74,7 @@ def job_for(options: JobOptions, model: str) -> Job:
     from capsteer.train.model_config import ModelConfig
 
     folder = folder_of_model(options, model)
-    config = ModelConfig.load(folder)
+    config = ModelConfig.load(folder).under_name(model)
     values, origin = _recipe_for(options, model, folder)
     values = {key: value for key, value in values.items() if not {key, key.partition(".")[0]} & set(TRAINING)}
     as_written = options.job_of(values | {"model.controls": ([], model)}, origin, is_pinned=True)

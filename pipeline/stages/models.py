@@ -112,7 +112,7 @@ class ModelStages:
             from capsteer.train.inference.predict import predict_split
 
             inputs = external or build.inputs[trained], build.inputs[annotations], build.inputs[features]
-            return predict_split(settings, *inputs, build.out, self.job.device)
+            return predict_split(settings, *inputs, build.out, self.job.device, model)
 
         def outside(_: Folders) -> dict[str, str]:
             """An external model's digests, named as its stage's would be, so that both share one result."""
@@ -125,8 +125,8 @@ class ModelStages:
         version = 3 if settings.strict else 2  # only a strict search reads the rule for bad endings
         if settings.variation_photos and self._captioner(model).points:
             version = 4  # the regions of all photos are shuffled
-        if settings.no_repeats and self._captioner(model).entry.writes_pieces:
-            version = 5  # repeats are banned by whole words, in any case
+        if settings.no_repeats:
+            version = 6  # loops of one or two words are banned too
         return Stage(
             "predict",
             version,
@@ -213,7 +213,7 @@ class ModelStages:
         if model in self.job.external_models:
             from capsteer.train.model_config import ModelConfig
 
-            return ModelConfig.load(self.job.external_models[model]).model
+            return ModelConfig.load(self.job.external_models[model]).under_name(model).model
         first = training_stages(self.recipe, model)[0]
         settings = self.recipe.section(first)
         named = self.recipe.pointer if first == "train-pointer" else self.recipe.model
@@ -222,7 +222,11 @@ class ModelStages:
         from capsteer.train.model_config import ModelConfig, continued_settings
 
         is_unchanged = isinstance(settings, PolicySettings)
-        return ModelConfig.load(folder).model if is_unchanged else continued_settings(named, folder)
+        return (
+            ModelConfig.load(folder).under_name(settings.start).model
+            if is_unchanged
+            else continued_settings(named, folder)
+        )
 
     def _start_digests(self, settings: LoopSettings, _: Folders) -> dict[str, str]:
         """The digests of the model folder that a stage starts from, which counts by content."""

@@ -55,7 +55,7 @@ def nodes(job: Job, _: Graph) -> Graph:
         write_document(build.out / SHOWN, {"photos": shown})
         return Outcome({"photos": len(shown)})
 
-    stage = Stage(SHOWCASE, 2, run, outside=lambda _: job.model_digests(starter, "the starter's "))
+    stage = Stage(SHOWCASE, 3, run, outside=lambda _: job.model_digests(starter, "the starter's "))
     return {SHOWCASE: stage}
 
 

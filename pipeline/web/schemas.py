@@ -4,13 +4,14 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from capsteer.train.inference.request import CaptionRequest
+from capsteer.train.inference.request import CaptionRequest, NamedBoxes
 
 Box = Annotated[
     tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat],
     Field(description="x1, y1, x2, y2 in pixels of the upright photo."),
 ]
 Entity = Annotated[list[Box], Field(min_length=1, max_length=100)]
+Text = Annotated[str, Field(max_length=1000)]
 
 
 class Body(BaseModel):
@@ -44,19 +45,40 @@ class RegionsBody(PhotoBody):
     """A thing to find, such as "the dog". Without it, the answer has the regions that are detected."""
 
 
+class NamedEntity(Body):
+    """A region, and what the caption is to call it."""
+
+    boxes: Entity
+    name: Text
+
+
 class VariationsBody(PhotoBody):
     """A request for a caption at every length and tense."""
 
     levels: dict[str, str] = {}
     """Levels by signal, such as {"tense": "ing"}."""
-    regions: list[Entity | Annotated[str, Field(max_length=1000)]] = Field([], max_length=100)
-    """What to describe, in order: each is a list of boxes, or a name to find."""
+    regions: list[Entity | NamedEntity | Text] = Field([], max_length=100)
+    """What to describe, in order: each is a list of boxes, boxes with their name, or a name to find."""
+    include: list[Text] = Field([], max_length=1000)
+    """Words or phrases that the caption must have, in any case and number."""
+    avoid: list[Text] = Field([], max_length=1000)
+    """Those that it must not have."""
+    prefix: Text = ""
+    """The text with which it begins."""
+    call: dict[Text, Text] = Field({}, max_length=1000)
+    """Names by their nouns, such as {"dog": "Rex"}, for those that the photo shows."""
     strict: bool = False
     """Search until the levels are met. Either way, the notes say what a caption has missed."""
 
     def request(self) -> CaptionRequest:
         """What is asked of the caption: every field that a `PhotoBody` lacks, under the same name."""
-        return CaptionRequest(**self.model_dump(exclude=set(PhotoBody.model_fields)))
+        regions = [
+            NamedBoxes(each.boxes, each.name) if isinstance(each, NamedEntity) else each
+            for each in self.regions
+        ]
+        return CaptionRequest(
+            regions=regions, **self.model_dump(exclude={"regions", *PhotoBody.model_fields})
+        )
 
 
 class CaptionBody(VariationsBody):
@@ -72,7 +94,7 @@ class Note(Body):
     """Something that was asked for and not met."""
 
     about: str
-    """Either "size", "regions" or the name of a signal."""
+    """"size", "regions", "include", "avoid", "prefix", "call", or the name of a signal."""
     problem: str
     remedy: str
 
@@ -82,6 +104,8 @@ class Piece(Body):
 
     text: str
     boxes: list[Box] = []
+    name: str = ""
+    """The region's name: the one that was given, or that was chosen from its crop."""
 
 
 class CaptionAnswer(Body):
@@ -93,6 +117,8 @@ class CaptionAnswer(Body):
     asked: dict[str, str] = {}
     produced: dict[str, str] = {}
     """The levels that the caption has."""
+    unseen: list[str] = []
+    """The nouns of `call` that the model does not see, and so has not named."""
     notes: list[Note] = []
     command: str = ""
     """The shell command that asks the same."""

@@ -33,14 +33,19 @@ from capsteer.pipeline.web.schemas import (
 )
 from capsteer.train.folders import STARTER, STARTERS, model_folder
 from capsteer.train.inference.captioner import PhotoCaptioner
-from capsteer.train.inference.request import CaptionRequest, Miss, PhotoCaption
-from capsteer.train.model_config import ModelConfig, pointing_folder
+from capsteer.train.inference.request import CaptionRequest, Miss, NamedBoxes, PhotoCaption
+from capsteer.train.model_config import ModelConfig
 
 KEPT_MODELS = 2
 KEPT_PHOTOS = 16  # with their encodings
 MOST_DETECTED = 12
 VARIED = ("length", "tense")
-FINDING = {"weights", "precision", "name_threshold"}  # the settings of [ground] by which names are found
+FINDING = {
+    "weights",
+    "precision",
+    "name_threshold",
+    "naming_weights",
+}  # the settings of [ground] that a caption reads
 
 
 @dataclass(frozen=True)
@@ -114,13 +119,12 @@ def _describe(model_id: str, offered: OfferedModel) -> ModelDescription:
     try:
         config = ModelConfig.load(offered.folder)
         levels = Controls.from_settings(config.annotate, config.model.controls).level_names
-        points = config.model.points or pointing_folder(offered.folder) != offered.folder
     except UserError as error:
         return ModelDescription(model_id, offered.label, problem=str(error))
     lacks = {
         name: f"This model was not trained on {name}." for name in ("length", "tense") if name not in levels
     }
-    if not points:
+    if not config.model.takes_regions:
         lacks["regions"] = "This model was not trained to point. The starter and pointer models take regions."
     return ModelDescription(model_id, offered.label, levels, config.model.max_words, lacks, config.trained_on)
 
@@ -200,6 +204,7 @@ class Steering:
             pieces=pieces_of(result),
             asked=result.asked,
             produced=result.produced,
+            unseen=result.unseen,
             notes=list(map(_note, result.misses)),
             command=self._command(body, result.request),
         )
@@ -216,10 +221,23 @@ class Steering:
         for name, level in request.levels.items():
             parts += ["--tense", str(level)] if name == "tense" else ["--level", f"{name}={level}"]
         for region in request.regions:
-            parts += ["--region", region] if isinstance(region, str) else ["--box", write_entity(region)]
+            if isinstance(region, str):
+                parts += ["--region", region]
+            else:
+                boxes, name = region if isinstance(region, NamedBoxes) else (region, "")
+                parts += ["--box", write_entity(boxes) + (name and f"={name}")]
+        words_by_option = {
+            "--include": request.include,
+            "--avoid": request.avoid,
+            "--prefix": filter(None, [request.prefix]),
+            "--call": map("=".join, request.call.items()),
+        }
+        parts += [
+            part for option, texts in words_by_option.items() for text in texts for part in (option, text)
+        ]
         parts.append("--strict" if request.strict else "--no-strict")
         overrides = list(model.overrides)
-        if request.region_names:
+        if request.regions:
             changed = self._finder.settings.model_dump(include=FINDING, exclude_defaults=True)
             overrides += [as_override(f"ground.{name}", value) for name, value in changed.items()]
         return shlex.join([*parts, *(part for each in overrides for part in ("--set", each))])
@@ -233,7 +251,7 @@ def pieces_of(result: PhotoCaption) -> list[Piece]:
         if chunk.boxes:
             counted = min(len(letters), counted + sum(map(str.isalnum, chunk.text)))
             end = letters[counted - 1] + 1 if counted else 0
-            pieces.append(Piece(text=result.caption[start:end], boxes=chunk.boxes))
+            pieces.append(Piece(text=result.caption[start:end], boxes=chunk.boxes, name=chunk.name))
             start = end
     return [*pieces, Piece(text=result.caption[start:])]
 

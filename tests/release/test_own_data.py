@@ -14,6 +14,8 @@ from capsteer.common.parquet import read_table
 RELEASE = Release("b7f8ec2")
 PINNED = RELEASE.pin("own_data")
 OPTIONS = ("--recipe", "recipe.toml", "--data", "data")
+# The recipe `pretrained` now trains a model to take words. This step of the changelog keeps an earlier one.
+WITHOUT_WORDS = {"model.takes_words": False, "pointer.takes_words": False}
 
 
 @pytest.fixture(autouse=True)
@@ -33,12 +35,18 @@ def test_it_is_whole_and_nothing_runs_again(cli, work):
     cli("verify")
     before = stored_files(work)
     for name, (stage, settings) in own_data.MODELS.items():
-        pinned = PINNED["models"][name]
+        pinned, settings = PINNED["models"][name], settings | WITHOUT_WORDS
         for wanted, result in ((stage, "folder"), ("predict", "predictions")):
             if RELEASE.is_current(pinned[result]):
                 assert own_data.run(wanted, settings, model=stage) == work / pinned[result]
     assert own_data.run("ground") == work / PINNED["ground"]
     assert stored_files(work) == before
+
+
+def test_a_recipe_that_has_gained_a_setting_says_how_to_use_the_earlier_model(cli):
+    options = own_data.PHOTOS[0], *OPTIONS, "--model", "train-xe"
+    assert "To use it, add --set model.takes_words=false." in cli("caption", *options, code=2).err
+    assert cli("caption", *options, "--set", "model.takes_words=false").out
 
 
 def test_named_runs_are_listed_found_and_kept_by_gc(cli, work):

@@ -3,7 +3,7 @@
 Shapes: B photos, N captions, R regions, F values a region, T steps.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsteer.annotate.annotations import AnnotatedPhoto, read_scheme, read_split
+from capsteer.annotate.annotations import ANNOTATIONS, AnnotatedPhoto, read_scheme, read_split
 from capsteer.annotate.records import CAPTIONS
 from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.text.vocabulary import PAD, Vocabulary
@@ -21,6 +21,7 @@ from capsteer.common.settings import Split
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train.data.codec import Codec, WordCodec
 from capsteer.train.data.entities import EntityStore, GridEntityStore
+from capsteer.train.data.keywords import Keywords, KeywordSampler
 from capsteer.train.data.preflight import check_split_size
 from capsteer.train.models.context import Requests, send
 from capsteer.train.settings import CaptionerSettings
@@ -38,6 +39,8 @@ class SplitPhotos:
 
     annotated: list[AnnotatedPhoto]
     features: FeatureSource
+    # What a training step makes of a photo, given a seed.
+    augment: Callable[[AnnotatedPhoto, int], AnnotatedPhoto] | None = None
 
 
 def load_photos(
@@ -60,11 +63,20 @@ def add_texts(photos: SplitPhotos, corpus: Path) -> None:
         photo.texts = [texts[caption_id] for caption_id in photo.caption_ids]
 
 
+def with_keywords(photos: SplitPhotos, annotations: Path, codec: Codec, max_words: int) -> SplitPhotos:
+    """The photos, whose captions get other keywords each time that they are trained on."""
+    tags = dict(zip(*read_columns(annotations / ANNOTATIONS, "caption_id", "pos"), strict=True))
+    for photo in photos.annotated:
+        photo.tags = [tags[caption_id] for caption_id in photo.caption_ids]
+    return replace(photos, augment=KeywordSampler.of(codec, max_words, photos.annotated))
+
+
 class Request(NamedTuple):
     """What is asked of one caption."""
 
     levels: tuple[int, ...]  # one for each control signal
     regions: tuple[int, ...] = ()  # rows of the photo's features, in the order to describe them
+    keywords: Keywords = ()
 
 
 @dataclass(frozen=True)
@@ -141,14 +153,16 @@ def log_frequencies(photos: Sequence[AnnotatedPhoto], vocabulary: Vocabulary) ->
 
 
 def request_of(photo: AnnotatedPhoto, caption: int) -> Request:
-    """The request that one of the photo's captions answers: its own levels and regions."""
-    return Request(photo.levels[caption], photo.regions[caption] if photo.regions else ())
+    """The request that one of the photo's captions answers: its own levels, regions and keywords."""
+    regions = photo.regions[caption] if photo.regions else ()
+    return Request(photo.levels[caption], regions, photo.keywords[caption] if photo.keywords else ())
 
 
 def stack_requests(photo: Sequence[int], asked: Sequence[Request]) -> Requests:
     """The requests as tensors. `photo` has each one's row in the batch of photos."""
-    levels, regions = zip(*asked, strict=True)
-    return Requests(torch.tensor(photo), _padded(levels), _padded([(*row, 0) for row in regions]))
+    levels, regions, keywords = zip(*asked, strict=True)
+    pieces = torch.stack([_padded([[pair[side] for pair in row] for row in keywords]) for side in (0, 1)], 2)
+    return Requests(torch.tensor(photo), _padded(levels), _padded([(*row, 0) for row in regions]), pieces)
 
 
 def pad_regions(photos: Sequence[np.ndarray], device: torch.device) -> tuple[Tensor, Tensor]:

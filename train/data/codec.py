@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from capsteer.annotate.annotations import AnnotatedPhoto
-from capsteer.annotate.languages import ENGLISH, join_segments
+from capsteer.annotate.languages import ENGLISH, join_segments, segment
 from capsteer.annotate.text.fluency import UNFINISHED
 from capsteer.annotate.text.tokenizers import join_words, plain_letters, words
 from capsteer.annotate.text.vocabulary import END, NEXT, SPECIAL_WORDS, Chunked, Sentence, Vocabulary
@@ -58,11 +58,14 @@ class Codec(Protocol):
     def encode(self, photo: AnnotatedPhoto, caption: int) -> list[int]:
         """The ids that a model should write for one of the photo's captions."""
 
+    def ids_of(self, text: str) -> list[int]:
+        """The ids of any text. A word that the model cannot write is UNKNOWN."""
+
     def decode(self, ids: Sequence[int]) -> Chunked:
         """The caption that the ids spell."""
 
-    def last_ids(self, word: str) -> list[int]:
-        """The ids with which a word may end, in any case and however it is divided."""
+    def last_ids(self, word: str, is_begun: bool) -> list[int]:
+        """The ids that are a word in any case, or with which it may end if a part of it is written."""
 
 
 class WordCodec:
@@ -90,6 +93,11 @@ class WordCodec:
             photo.tokens[caption], photo.chunk_ends[caption] if photo.regions else ()
         )
 
+    def ids_of(self, text: str) -> list[int]:
+        return self.vocabulary.encode(
+            words(text) if self.language == ENGLISH else segment(self.language, text)
+        )[:-1]
+
     def decode(self, ids: Sequence[int]) -> Chunked:
         caption = self.vocabulary.decode_chunks(ids)
         if self.language == ENGLISH:
@@ -98,7 +106,7 @@ class WordCodec:
         sentence.text = join_segments(caption.words)
         return sentence
 
-    def last_ids(self, word: str) -> list[int]:
+    def last_ids(self, word: str, is_begun: bool) -> list[int]:
         return self.vocabulary.encode([word])[:1]
 
 
@@ -134,14 +142,24 @@ class PieceCodec:
     def clitics(self) -> Tensor:
         return torch.tensor([bool(CLITIC.fullmatch(text)) for text in self._texts])
 
+    @cached_property
+    def folded(self) -> Tensor:
+        """For each id (V,), the first one that has the same text in any case."""
+        firsts: dict[str, int] = {}
+        return torch.tensor(
+            [firsts.setdefault(text.lower(), index) for index, text in enumerate(self._texts)]
+        )
+
     def encode(self, photo: AnnotatedPhoto, caption: int) -> list[int]:
         text = photo.texts[caption] if photo.texts else join_words(photo.tokens[caption])
-        spaced = " " + _as_sentence(text).removesuffix(".")  # the first word's piece has a space too
-        ids = [FIRST_PIECE + piece for piece in self.tokenizer.encode(spaced, add_special_tokens=False).ids]
+        ids = self.ids_of(" " + _as_sentence(text).removesuffix("."))  # the first word has a space too
         ends = photo.chunk_ends[caption] if photo.regions else []
         for place in reversed([self._place_after(photo.tokens[caption][:end], ids) for end in ends]):
             ids.insert(place, NEXT)
         return [*ids, END]
+
+    def ids_of(self, text: str) -> list[int]:
+        return [FIRST_PIECE + piece for piece in self.tokenizer.encode(text, add_special_tokens=False).ids]
 
     def decode(self, ids: Sequence[int]) -> Chunked:
         text = _with_full_stop(self._spelt(ids).strip())
@@ -150,8 +168,8 @@ class PieceCodec:
         sentence.text = text
         return sentence
 
-    def last_ids(self, word: str) -> list[int]:
-        ends = {_bare(word[start:]) for start in range(len(word))}
+    def last_ids(self, word: str, is_begun: bool) -> list[int]:
+        ends = {_bare(word[start:]) for start in range(len(word) if is_begun else 1)}
         if not word.isascii():
             ends.add("\ufffd")  # a part of a character
         return [index for end in ends for index in self._ids_by_bare_text.get(end, ())]

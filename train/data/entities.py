@@ -13,7 +13,7 @@ import numpy as np
 
 from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.annotate.chunks.mentions import read_shares
-from capsteer.common.boxes import hull
+from capsteer.common.boxes import grid_cover, hull
 from capsteer.common.errors import UserError
 from capsteer.extract.store.files import ExtractorRecord
 from capsteer.extract.store.index import FeatureStore
@@ -51,9 +51,7 @@ def grid_features(tokens: np.ndarray, entities: Sequence[np.ndarray]) -> np.ndar
     rows = np.zeros((cells + len(entities), width + cells + GEOMETRY), np.float16)
     rows[:cells, :width] = tokens
     for row, shares in zip(rows[cells:], entities, strict=True):
-        left, top, right, bottom = (side * shares.T[..., None] - np.arange(side)).clip(0, 1)
-        covered = ((bottom - top)[:, :, None] * (right - left)[:, None]).sum(0).clip(max=1)
-        row[width:] = *covered.flatten(), *geometry(shares)
+        row[width:] = *grid_cover(shares, side).sum(0).clip(max=1), *geometry(shares)
     return rows
 
 

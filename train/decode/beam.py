@@ -1,10 +1,11 @@
 """Beam search, for any captioner. Token rows close with END and are padded with PAD.
 
-Shapes: N captions, K beams, T steps.
+Shapes: N captions, K beams, H hypotheses a caption, T steps, V token ids.
 """
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_left, insort
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch.nn import functional
 
 from capsteer.annotate.text.vocabulary import END, PAD
 from capsteer.common.interrupts import check_cancelled
-from capsteer.train.decode.constraints import Constraint, Tracker
+from capsteer.train.decode.constraints import HOPELESS, Constraint, Tracker
 from capsteer.train.decode.rules import Rules
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Context, Reading, pick
@@ -20,6 +21,8 @@ from capsteer.train.models.context import Context, Reading, pick
 # A caption of pieces can grow without gaining words, so a search for one without a penalty might go on for
 # long. It is given up when its hypotheses' log-probabilities are this far below a finished caption's.
 PATIENCE = 12.0
+# A guided search weighs so many of the likeliest steps for each beam, and of each hypothesis's own.
+STEPS_A_BEAM, OWN_STEPS = 4, 2
 
 
 @torch.no_grad()
@@ -35,7 +38,8 @@ def beam_search(
     """The best tokens (N, T) by summed log-probability, less any penalties. A beam of 1 is greedy search.
 
     `captions` are the numbers by which the constraints know the N captions, if those are not 0 to N - 1. A
-    `guided` search also follows the constraints' progress.
+    `guided` search also follows the constraints' progress, and finds nothing but PAD if all its hypotheses
+    become hopeless.
     """
     count = len(context)
     device = context.device
@@ -54,7 +58,6 @@ def beam_search(
     tokens = best.new_empty(count, 0)
     scores = torch.zeros(count, 1, device=device)
     tracker = Tracker(constraints, captions or range(count)) if constraints else None
-    favoured = None  # (N, K), true on the hypotheses that have what a constraint seeks
 
     for step in range(rules.steps):
         check_cancelled()
@@ -62,12 +65,14 @@ def beam_search(
         log_probabilities = model.log_probabilities(output)
         rules.block(log_probabilities, reading)
         rules.bound(log_probabilities, reading)
-        if tracker:
-            tracker.ban(log_probabilities)
+        wanted = tracker.restrict(log_probabilities) if tracker else []
         if step == rules.steps - 1 and rules.word_counts is not None:
             # Pieces can use up the steps before the words, and the caption is then cut.
             log_probabilities.fill_(-math.inf)[:, END] = 0
-        scores, parents, chosen = _extend(scores, log_probabilities, beam, favoured)
+        totals = (scores.view(-1, 1) + log_probabilities).unflatten(0, scores.shape)
+        if tracker and guided:
+            totals = _only_promising(totals, beam, tracker, wanted)
+        scores, parents, chosen = _extend(totals, beam)
         tokens = torch.cat([tokens[parents], chosen.view(-1, 1)], 1)
         if not step:
             context, rules = beam_context, beam_rules
@@ -96,30 +101,63 @@ def beam_search(
                 tracker.keep(kept)
         if not len(live):
             break
-        if tracker and guided:
-            progress = tracker.progress(scores)
-            scores, favoured = scores.masked_fill(progress < 0, -math.inf), progress > 0
         state = pick(state, parents)
         reading = reading.pick(parents).then(chosen, rules.word_counts)
     return best
 
 
-def _extend(
-    scores: Tensor, log_probabilities: Tensor, beam: int, favoured: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The best continuations of scores (N, hypotheses): scores (N, K), parent rows (N K,), tokens (N, K)."""
-    count, hypotheses = scores.shape
-    words = log_probabilities.shape[1]
-    candidates = (scores.view(-1, 1) + log_probabilities).view(count, -1)
+def _extend(totals: Tensor, beam: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The best of the steps' scores (N, H, V): scores (N, K), parent rows (N K,) and tokens (N, K)."""
+    count, hypotheses, words = totals.shape
+    candidates = totals.flatten(1)
     if candidates.shape[1] < beam:
         candidates = functional.pad(candidates, (0, beam), value=-math.inf)
-    ranks = candidates
-    if favoured is not None:
-        theirs = candidates.masked_fill(~favoured.repeat_interleave(words, 1), -math.inf)
-        is_kept = theirs.isfinite() & (theirs >= theirs.topk(math.ceil(beam / 4)).values[:, -1:])
-        ranks = candidates.masked_fill(is_kept, math.inf)
-    choices = ranks.topk(beam).indices
-    scores = candidates.gather(1, choices)
-    first_rows = torch.arange(count, device=scores.device)[:, None] * hypotheses
+    scores, choices = candidates.topk(beam)
+    first_rows = torch.arange(count, device=totals.device)[:, None] * hypotheses
     parents = first_rows + (choices // words).clamp(max=hypotheses - 1)  # padding has no parent of its own
     return scores, parents.flatten(), choices % words
+
+
+def _only_promising(totals: Tensor, beam: int, tracker: Tracker, wanted: Sequence[tuple[int, int]]) -> Tensor:
+    """The steps' scores (N, H, V), with all but a beam of them ruled out for each caption.
+
+    This is dynamic beam allocation (Post and Vilar 2018). It weighs the likeliest steps and the wanted ones.
+    """
+    count, hypotheses, words = totals.shape
+    device = totals.device
+    likeliest = totals.flatten(1).topk(min(STEPS_A_BEAM * beam, hypotheses * words)).indices
+    own = totals.flatten(0, 1).topk(OWN_STEPS).indices
+    places = torch.cat(
+        [
+            (likeliest + torch.arange(count, device=device)[:, None] * hypotheses * words).flatten(),
+            (own + torch.arange(count * hypotheses, device=device)[:, None] * words).flatten(),
+            own.new_tensor([row * words + token for row, token in wanted]),
+        ]
+    ).unique()
+    scores, order = totals.flatten()[places].sort(descending=True, stable=True)
+    ranked = places[order][scores.isfinite()].tolist()
+    by_caption: list[dict[int, float]] = [{} for _ in range(count)]
+    for place, progress in zip(
+        ranked, tracker.progress([divmod(each, words) for each in ranked]), strict=True
+    ):
+        if progress != HOPELESS:
+            by_caption[place // (hypotheses * words)][place] = progress
+    kept = own.new_tensor([place for steps in by_caption for place in _allocate(steps, beam)])
+    promising = torch.full_like(totals, -math.inf)
+    promising.view(-1)[kept] = totals.flatten()[kept]
+    return promising
+
+
+def _allocate(steps: Mapping[int, float], beam: int) -> list[int]:
+    """A beam of one caption's steps, which come likeliest first, each with its progress.
+
+    A third are the likeliest. The rest go to those that have come further than all likelier ones, and then to
+    those that have come further than all but one, and so on.
+    """
+    chosen = list(steps)[: math.ceil(beam / 3)]
+    ahead: list[float] = []
+    behind = {}  # for each step, the number of likelier ones that have come as far
+    for place, progress in steps.items():
+        behind[place] = len(ahead) - bisect_left(ahead, progress)
+        insort(ahead, progress)
+    return list(dict.fromkeys([*chosen, *sorted(steps, key=behind.__getitem__)]))[:beam]

@@ -9,6 +9,7 @@ Shapes: H hypotheses, V token ids.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from operator import add
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
@@ -24,8 +25,8 @@ State = TypeVar("State")
 class Constraint(ABC, Generic[State]):
     """Something that is asked of a caption, with a state for each hypothesis of the search.
 
-    A subclass says how the state starts and advances, and overrides any of `banned`, `penalties` and
-    `progress`. The last two take many states at once, so that a tagger can run on a batch.
+    A subclass says how the state starts and advances, and overrides any of `banned`, `wanted`,
+    `penalties` and `progress`. The last two take many states at once, so that a tagger can run on a batch.
     """
 
     guides = False  # whether a guided search asks for its `progress`
@@ -42,14 +43,18 @@ class Constraint(ABC, Generic[State]):
         """The ids that an open hypothesis may not write next."""
         return ()
 
+    def wanted(self, state: State) -> Iterable[int]:
+        """The ids that a guided search tries next, however unlikely they are. No constraint may ban them."""
+        return ()
+
     def penalties(self, states: Sequence[State]) -> Sequence[float]:
         """How much to take off the log-probability of each finished caption. None of them is negative."""
         return [0.0] * len(states)
 
     def progress(self, states: Sequence[State]) -> Sequence[float]:
-        """For each open hypothesis: 1 if it has what is sought, HOPELESS if it cannot get that, and else 0.
+        """For each hypothesis, how many of the things sought it has, or HOPELESS if it cannot get them all.
 
-        A part of the beam is kept for those that have it, however likely the others are.
+        A part of the beam is kept for those that have more, however likely the others are.
         """
         return [0.0] * len(states)
 
@@ -81,17 +86,17 @@ class Tracker:
             row: [each.start(caption) for each in constraints] for row, caption in enumerate(captions)
         }
 
-    def ban(self, log_probabilities: Tensor) -> None:
-        """Forbid the banned ids in the log-probabilities (H, V), in place."""
-        pairs = [
-            (row, token)
-            for row, states in self._open.items()
-            for constraint, state in zip(self._constraints, states, strict=True)
-            for token in constraint.banned(state)
-        ]
-        if pairs:
+    def restrict(self, log_probabilities: Tensor) -> list[tuple[int, int]]:
+        """Forbid the banned ids in the log-probabilities (H, V), in place. Returns the wanted ones by row."""
+        wanted, banned = [], []
+        for row, states in self._open.items():
+            for constraint, state in zip(self._constraints, states, strict=True):
+                wanted += [(row, token) for token in constraint.wanted(state)]
+                banned += [(row, token) for token in constraint.banned(state)]
+        if pairs := list(set(banned) - set(wanted)):
             rows, tokens = torch.tensor(pairs, device=log_probabilities.device).unbind(1)
             log_probabilities[rows, tokens] = -math.inf
+        return wanted
 
     def advance(self, parents: Tensor, tokens: Tensor, scores: Tensor) -> Tensor:
         """Follow a step, in which each row (H,) added a token to its parent's. Returns their penalties (H,).
@@ -117,12 +122,11 @@ class Tracker:
         """Go on with the chosen rows alone."""
         self._open = {new: self._open[old] for new, old in enumerate(rows.tolist()) if old in self._open}
 
-    def progress(self, scores: Tensor) -> Tensor:
-        """The summed progress of the rows that have these scores, in the shape of those."""
-        total = [0.0] * scores.numel()
+    def progress(self, steps: Sequence[Sequence[int]]) -> list[float]:
+        """The summed progress that each of these steps, a row and a token, would lead to."""
+        total = [0.0] * len(steps)
         for place, constraint in enumerate(self._constraints):
-            if constraint.guides:
-                found = constraint.progress([states[place] for states in self._open.values()])
-                for row, progress in zip(self._open, found, strict=True):
-                    total[row] += progress
-        return scores.new_tensor(total).view_as(scores)
+            if constraint.guides and steps:
+                states = [constraint.advance(self._open[row][place], token) for row, token in steps]
+                total = list(map(add, total, constraint.progress(states)))
+        return total

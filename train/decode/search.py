@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from capsteer.annotate.languages import has_unspaced_script
 from capsteer.annotate.signals.controls import Controls, Inspection, or_asked
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.signals.tense import Tense
-from capsteer.annotate.text.fluency import repeats_trigram, words_that_would_repeat
+from capsteer.annotate.text.fluency import words_that_would_loop, words_that_would_repeat
 from capsteer.annotate.text.vocabulary import PAD, Chunked
 from capsteer.common.console import progress
 from capsteer.common.devices import autocast
@@ -34,9 +35,11 @@ from capsteer.train.data.codec import Codec
 from capsteer.train.decode.beam import beam_search
 from capsteer.train.decode.constraints import HOPELESS, Constraint, Hypothesis, TextConstraint
 from capsteer.train.decode.rules import Rules
+from capsteer.train.decode.wording import Wording, Words
 from capsteer.train.models.context import OPEN, Context
 
 WIDER_BEAMS = (8, 32)  # tried in turn for the captions that still have a fault
+MOST_EXTRA_BEAMS = 6  # of the first search, for the phrases that it must write
 # The penalties of faults. All are far beyond any log-probability, and each matters more than the one before.
 MISSED_LEVEL = 1e3
 BAD_ENDING = 1e4
@@ -77,7 +80,7 @@ class Search:
     # Whether endings are checked with a tagger, or by word lists alone. Those know "with a" and "a red", but
     # no other adjective than colours.
     use_tagger: bool = True
-    no_repeats: bool = False  # never write the same three words twice
+    no_repeats: bool = False  # never write the same three words twice, nor fewer twice in a row
     limits: Limits | None = None
     # The signals whose levels a user has asked for. A strict search spares no effort on them, and leaves the
     # others to the model. Without them all signals count, as in the protocol of `predict`.
@@ -89,75 +92,94 @@ class Search:
         return self.strict or self.limits is not None
 
 
+@dataclass(frozen=True)
+class Task:
+    """What one search is asked: all that a constraint is made from."""
+
+    checkpoint: Checkpoint
+    search: Search
+    levels: np.ndarray  # (N, S), OPEN where any will do
+    wordings: Sequence[Wording]
+
+    def caption(self, state: Hypothesis) -> Chunked:
+        """What a reader would get of the hypothesis."""
+        return self.wordings[state.caption].edit(self.checkpoint.codec.decode(state.tokens))
+
+
 @dataclass
 class NoRepeats(TextConstraint):
-    """No run of three words is written twice."""
+    """No run of three words is written twice, and no shorter one twice in a row."""
 
     codec: Codec
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, search: Search, levels: np.ndarray) -> Self | None:
-        return cls(checkpoint.codec) if search.no_repeats else None
+    def of(cls, task: Task) -> Self | None:
+        return cls(task.checkpoint.codec) if task.search.no_repeats else None
 
     def banned(self, state: Hypothesis) -> list[int]:
         words = self.codec.decode(state.tokens).words
         # The next id may begin a word, or go on with the last one.
-        thirds = {*words_that_would_repeat(words), *words_that_would_repeat(words[:-1])}
-        candidates = {token for word in thirds for token in self.codec.last_ids(word)}
+        candidates = {token for word in _repeating(words) for token in self.codec.last_ids(word, False)}
+        for word in _repeating(words[:-1]):
+            if word.startswith(words[-1]) or not word.isascii():
+                candidates.update(self.codec.last_ids(word, True))
+        longer = {token: self.codec.decode([*state.tokens, token]).words for token in candidates}
         return [
-            each for each in candidates if repeats_trigram(self.codec.decode([*state.tokens, each]).words)
+            token for token, each in longer.items() if each != words and each[-1] in _repeating(each[:-1])
         ]
+
+
+def _repeating(words: Sequence[str]) -> set[str]:
+    return {*words_that_would_repeat(words), *words_that_would_loop(words)}
 
 
 @dataclass
 class Size(TextConstraint):
     """The text keeps to a user's limits. The rules count its words too, but cannot count characters."""
 
-    codec: Codec
+    task: Task
     limits: Limits
     clitics: list[int]  # the ids that are banned
     guides: bool
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, search: Search, levels: np.ndarray) -> Self | None:
-        codec, limits = checkpoint.codec, search.limits
+    def of(cls, task: Task) -> Self | None:
+        codec, search, limits = task.checkpoint.codec, task.search, task.search.limits
         if limits is None:
             return None
         # "man's" is two words to the tokeniser and one to a reader, so it would leave the caption short.
         clitics = codec.clitics.nonzero().flatten().tolist() if limits.fewest_words > 1 else []
-        return cls(codec, limits, clitics, search.required is not None and limits.most_characters < math.inf)
+        return cls(task, limits, clitics, search.required is not None and limits.most_characters < math.inf)
 
     def banned(self, state: Hypothesis) -> list[int]:
         return self.clitics
 
     def penalties(self, states: Sequence[Hypothesis]) -> list[float]:
-        captions = (self.codec.decode(state.tokens) for state in states)
-        return [0 if self.limits.met_by(caption) else WRONG_SIZE for caption in captions]
+        return [0 if self.limits.met_by(self.task.caption(state)) else WRONG_SIZE for state in states]
 
     def progress(self, states: Sequence[Hypothesis]) -> list[float]:
-        beginnings = (self.codec.decode(state.tokens) for state in states)
-        return [0 if self.limits.leave_room_for(beginning) else HOPELESS for beginning in beginnings]
+        return [0 if self.limits.leave_room_for(self.task.caption(state)) else HOPELESS for state in states]
 
 
 @dataclass
 class LevelsAndEnding(TextConstraint):
     """A caption has its levels, and does not stop in mid-phrase. One run of the tagger checks both."""
 
-    codec: Codec
+    task: Task
     controls: Controls
     levels: np.ndarray  # (N, S), OPEN where any will do
     use_tagger: bool
     guides: bool  # towards the tense
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, search: Search, levels: np.ndarray) -> Self | None:
+    def of(cls, task: Task) -> Self | None:
+        controls, search = task.checkpoint.controls, task.search
         if not search.whole_sentences:
             return None
-        controls = checkpoint.controls
         counted = [search.strict and not (search.limits and isinstance(s, Length)) for s in controls.signals]
-        levels = np.where(np.array(counted, bool), levels, OPEN)
+        levels = np.where(np.array(counted, bool), task.levels, OPEN)
         seeks_tense = search.strict and Tense.name in (search.required or ())
-        return cls(checkpoint.codec, controls, levels, search.use_tagger, seeks_tense)
+        return cls(task, controls, levels, search.use_tagger, seeks_tense)
 
     def penalties(self, states: Sequence[Hypothesis]) -> list[float]:
         captions, asked = self._words_and_levels(states)
@@ -174,7 +196,7 @@ class LevelsAndEnding(TextConstraint):
         return np.where(is_lost, HOPELESS, so_far == wanted).tolist()
 
     def _words_and_levels(self, states: Sequence[Hypothesis]) -> tuple[list[list[str]], np.ndarray]:
-        words = [self.codec.decode(state.tokens).words for state in states]
+        words = [self.task.caption(state).words for state in states]
         return words, self.levels[[state.caption for state in states]]
 
     def _inspect(self, captions: list[list[str]]) -> Inspection:
@@ -184,70 +206,91 @@ class LevelsAndEnding(TextConstraint):
         return Inspection(self.controls.label(captions), self.controls.bad_endings(captions, no_tags))
 
 
-# Each makes its constraint from the model, the search and the levels (N, S), or None if it is not asked for.
-CONSTRAINTS: list[Callable[[Checkpoint, Search, np.ndarray], Constraint | None]] = [
-    NoRepeats.of,
-    Size.of,
-    LevelsAndEnding.of,
-]
+def _words(task: Task) -> Words | None:
+    return Words(task.checkpoint.codec, task.wordings) if any(task.wordings) else None
 
 
-def find_captions(checkpoint: Checkpoint, context: Context, levels: Tensor, search: Search) -> Tensor:
-    """The likeliest tokens (N, T) among those with the fewest faults, given the host's levels (N, S)."""
+# Each makes its constraint, or None if that is not asked for.
+CONSTRAINTS: list[Callable[[Task], Constraint | None]] = [NoRepeats.of, Size.of, LevelsAndEnding.of, _words]
+
+
+def find_captions(
+    checkpoint: Checkpoint, context: Context, levels: Tensor, search: Search, wordings: Sequence[Wording] = ()
+) -> Tensor:
+    """The likeliest drafts (N, T) among those with the fewest faults, given the host's levels (N, S)."""
     model = checkpoint.model
+    wordings = wordings or [Wording()] * len(context)
     if search.required is not None:
         free = [name not in search.required for name in checkpoint.controls.names]
         levels = levels.masked_fill(torch.tensor(free, dtype=torch.bool), OPEN)
-    rules = _rules(checkpoint, context, levels, search)
-    if (limits := search.limits) and context.bounds is not None:
+    task = Task(checkpoint, search, levels.numpy(), wordings)
+    rules = _rules(task, context)
+    if context.bounds is not None:
         # The model counts down to where its level and the limits overlap.
-        context = replace(context, bounds=context.bounds.clamp(limits.fewest_words, limits.most_words))
-    made = (make(checkpoint, search, levels.numpy()) for make in CONSTRAINTS)
-    constraints = [constraint for constraint in made if constraint is not None]
+        limits = search.limits
+        bounds = context.bounds.clamp(limits.fewest_words, limits.most_words) if limits else context.bounds
+        context = replace(context, bounds=_for_drafts(bounds, task))
+    constraints = [constraint for make in CONSTRAINTS if (constraint := make(task)) is not None]
 
-    best = beam_search(model, context, rules, search.beam, constraints)
+    # Each phrase that is sought needs a beam of its own, and one more for when it is half written.
+    sought = max(len(each.keywords) + sum(map(bool, each.names)) for each in wordings)
+    beam = search.beam + min(sought + bool(sought), MOST_EXTRA_BEAMS)
+    best = beam_search(model, context, rules, beam, constraints, guided=any(wordings))
     if not constraints:
         return best
     best_penalties = _penalties(constraints, range(len(context)), best)
-    guided = any(constraint.guides for constraint in constraints)
-    for width in WIDER_BEAMS:
-        # The widest search takes a pretrained model seconds, which a level missed in a test is not worth.
-        is_costly = (
-            checkpoint.config.model.entry.slow_to_search
-            and width == WIDER_BEAMS[-1]
-            and search.required is None
+
+    def search_again(least_penalty: float, width: int, guided: bool, under: Sequence[Constraint]) -> None:
+        if not len(faulty := np.flatnonzero(best_penalties >= least_penalty)):
+            return
+        rows, captions = torch.from_numpy(faulty).to(context.device), faulty.tolist()
+        found = beam_search(
+            model, context.pick(rows).compact(), rules.pick(rows), width, under, captions, guided
         )
-        faulty = np.flatnonzero(best_penalties >= (BAD_ENDING if is_costly else MISSED_LEVEL))
-        if (width > search.beam or guided) and len(faulty):
-            rows, captions = torch.from_numpy(faulty).to(context.device), faulty.tolist()
-            found = beam_search(
-                model, context.pick(rows).compact(), rules.pick(rows), width, constraints, captions, guided
-            )
-            found_penalties = _penalties(constraints, captions, found)
-            better = found_penalties < best_penalties[faulty]
-            best[faulty[better]] = found[torch.from_numpy(better).to(found.device)]
-            best_penalties[faulty[better]] = found_penalties[better]
+        found_penalties = _penalties(constraints, captions, found)
+        better = found_penalties < best_penalties[faulty]
+        best[faulty[better]] = found[torch.from_numpy(better).to(found.device)]
+        best_penalties[faulty[better]] = found_penalties[better]
+
+    guided = any(constraint.guides for constraint in constraints)
+    # The widest search takes a pretrained model seconds, which a level missed in a test is not worth.
+    is_costly = checkpoint.config.model.entry.slow_to_search and search.required is None
+    for width in WIDER_BEAMS:
+        if width > beam or (guided and not any(wordings)):
+            worth_it = BAD_ENDING if is_costly and width == WIDER_BEAMS[-1] else MISSED_LEVEL
+            search_again(worth_it, width, guided, constraints)
+    if any(wordings):  # a best effort, where every hypothesis was hopeless
+        lenient = [replace(each, insists=False) if isinstance(each, Words) else each for each in constraints]
+        search_again(math.inf, beam, True, lenient)
+        search_again(math.inf, beam, False, constraints)
     return best
 
 
-def _rules(checkpoint: Checkpoint, context: Context, levels: Tensor, search: Search) -> Rules:
+def _rules(task: Task, context: Context) -> Rules:
     """The model's rules. For whole sentences they have the limits, or else the length levels' bounds."""
+    checkpoint, limits = task.checkpoint, task.search.limits
     model, max_words = checkpoint.model, checkpoint.config.model.max_words
     rules = Rules.of(model, context, max_words)
-    if not search.whole_sentences:
+    if not task.search.whole_sentences:
         return rules
-    rules = replace(rules, unfinished=checkpoint.codec.unfinished.to(context.device))
-    if limits := search.limits:
-        ones = torch.ones_like(rules.most)
-        return replace(rules, fewest=ones * limits.fewest_words, most=ones * limits.most_words)
-    fewest, most = model.word_bounds(levels, max_words).to(context.device).unbind(1)
-    return replace(rules, fewest=fewest, most=most)
+    if limits:
+        bounds = torch.tensor([limits.fewest_words, limits.most_words]).expand(len(context), 2)
+    else:
+        bounds = model.word_bounds(torch.from_numpy(task.levels), max_words)
+    fewest, most = _for_drafts(bounds.to(context.device), task).unbind(1)
+    return replace(rules, fewest=fewest, most=most, unfinished=checkpoint.codec.unfinished.to(context.device))
+
+
+def _for_drafts(bounds: Tensor, task: Task) -> Tensor:
+    """The fewest and the most words (N, 2) of the drafts whose captions have these bounds."""
+    spare = bounds.new_tensor([wording.spare_words for wording in task.wordings])[:, None]
+    return (bounds + spare * (bounds > 1)).clamp(1, task.checkpoint.config.model.max_words)
 
 
 def _penalties(constraints: Sequence[Constraint], captions: Sequence[int], tokens: Tensor) -> np.ndarray:
     """The summed penalties (N,) of the numbered captions, given the tokens (N, T) that a search found."""
     rows = [[token for token in row if token != PAD] for row in tokens.tolist()]
-    total = np.zeros(len(rows))
+    total = np.array([0.0 if row else math.inf for row in rows])
     for constraint in constraints:
         pairs = zip(rows, map(constraint.start, captions), strict=True)
         total += constraint.penalties([reduce(constraint.advance, row, start) for row, start in pairs])
@@ -260,17 +303,23 @@ def generate(
     features: Sequence[np.ndarray],
     requests: Sequence[Sequence[Request]],
     search: Search,
+    wordings: Sequence[Wording] = (),
 ) -> list[Chunked]:
-    """A caption for every request of every photo, in order. A repeated request is searched once."""
+    """A draft for every request of every photo, in order. A repeated request is searched once.
+
+    `wordings` has one for each request, or none. Without one, a draft is the caption.
+    """
     adapt_spinning(torch.get_num_threads())
     model = checkpoint.model.eval()
     device = checkpoint.device
-    asked = [(photo, request) for photo, of_photo in enumerate(requests) for request in of_photo]
+    rows = [(photo, request) for photo, of_photo in enumerate(requests) for request in of_photo]
+    asked = [(*row, wording) for row, wording in zip(rows, wordings or repeat(Wording()), strict=False)]
     distinct = list(dict.fromkeys(asked))
-    stacked = stack_requests(*zip(*distinct, strict=True))
+    photos, distinct_requests, distinct_wordings = zip(*distinct, strict=True)
+    stacked = stack_requests(photos, distinct_requests)
     with autocast(device, search.precision):
         context = model.condition(model.encode(*pad_regions(features, device)), stacked)
-        found = find_captions(checkpoint, context, stacked.levels, search)
+        found = find_captions(checkpoint, context, stacked.levels, search, distinct_wordings)
     captions = dict(zip(distinct, map(checkpoint.codec.decode, found.tolist()), strict=True))
     return [captions[request] for request in asked]
 

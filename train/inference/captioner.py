@@ -1,9 +1,9 @@
 """Captioning new photos, from a model folder alone."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import groupby
+from functools import partial
+from itertools import groupby, starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from capsteer.annotate.grounding.locate import NamedRegion, RegionFinder, not_fo
 from capsteer.annotate.grounding.settings import GroundSettings
 from capsteer.annotate.text.tokenizers import join_words
 from capsteer.annotate.text.vocabulary import Chunked
+from capsteer.common.boxes import area
 from capsteer.common.console import announce
 from capsteer.common.devices import pick_device
 from capsteer.common.errors import RequestError, UserError
@@ -25,24 +26,26 @@ from capsteer.extract.settings import FeatureSettings
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
 from capsteer.train.decode.search import Search, generate
+from capsteer.train.decode.wording import Wording
 from capsteer.train.inference.photo_inputs import (
     boxes_on_photo,
     in_likeliest_order,
     model_inputs,
     most_confident_regions,
 )
+from capsteer.train.inference.phrasing import choose_name, given_name, wording_of
 from capsteer.train.inference.request import (
     CaptionRequest,
     Chunk,
-    Entity,
     Levels,
+    NamedBoxes,
     PhotoCaption,
     PhotoFailure,
     Region,
     Words,
 )
 from capsteer.train.inference.resolve import ResolvedRequest
-from capsteer.train.model_config import ModelConfig, pointing_folder
+from capsteer.train.model_config import ModelConfig
 
 PHOTOS_PER_BATCH = 8
 KEPT_SEARCHES = 64
@@ -51,11 +54,17 @@ AnyPhoto = Path | str | OpenedPhoto
 
 
 class _Inputs(NamedTuple):
-    """A photo as the model reads it."""
+    """A photo and its request, as the model reads them."""
 
     name: str
     features: np.ndarray
-    regions: Sequence[Entity]
+    regions: Sequence[NamedBoxes]
+    wording: Wording
+    resolved: ResolvedRequest
+
+    @property
+    def asked(self) -> Request:
+        return self.resolved.for_model(len(self.regions), self.wording)
 
 
 class PhotoCaptioner:
@@ -65,7 +74,7 @@ class PhotoCaptioner:
         model: The model's folder.
         device: Where it runs, such as "cpu" or "cuda".
         features: Other settings for its detector, for weights that have moved or features that were imported.
-        ground: The settings by which regions are found by name.
+        ground: The settings by which regions are found by name, and boxes are named.
         finder: Takes the place of `ground`. Captioners that are given the same one share its detectors.
     """
 
@@ -132,21 +141,30 @@ class PhotoCaptioner:
         max_chars: int | None = None,
         no_repeats: bool | None = None,
         any_order: bool = False,
+        include: Sequence[str] = (),
+        avoid: Sequence[str] = (),
+        prefix: str = "",
+        call: Mapping[str, str] | None = None,
     ) -> PhotoCaption:
         """Caption one photo.
 
         Args:
             photo: A path, or an opened photo.
             levels: The level of each signal, such as {"length": 10, "tense": "ing"}.
-            regions: What to describe, in order. Each is a list of (x1, y1, x2, y2) boxes in pixels, or a name
-                such as "the dog". Without any, the paper's pointer model takes the detector's surest boxes.
+            regions: What to describe, in order. Each is a list of (x1, y1, x2, y2) boxes in pixels, a pair
+                of such a list and its name, or a name to find, such as "the dog". Without any, the paper's
+                pointer model takes the detector's surest boxes.
             beam: The width of the search.
-            strict: Whether a missed level is an error. If not, the result says what it has `missed`.
+            strict: Whether a missed level or word is an error. If not, the result says what it has `missed`.
             words: A number of words, or a pair of the fewest and the most.
             max_chars: The most characters.
-            no_repeats: Whether the same three words may not come twice. By default that holds for a
-                pretrained captioner, and where a size is given.
+            no_repeats: Whether the same three words may not come twice, nor fewer twice in a row. By default
+                that holds for a pretrained captioner, and where a size is given.
             any_order: Whether the regions are a set, to be described in their likeliest order.
+            include: Words or phrases that the caption must have, in any case and number.
+            avoid: Those that it must not have.
+            prefix: The text with which it begins.
+            call: Names by their nouns, such as {"dog": "Rex"}, for those that the photo shows.
 
         Raises:
             UserError: If the photo cannot be read, or the request cannot be met.
@@ -156,6 +174,7 @@ class PhotoCaptioner:
             >>> print(result.caption, result.met)
         """
         request = CaptionRequest(levels or {}, regions, beam, strict, words, max_chars, no_repeats, any_order)
+        request = replace(request, include=include, avoid=avoid, prefix=prefix, call=call or {})
         return _checked(self.attempt(photo, request))
 
     def caption_many(
@@ -170,18 +189,24 @@ class PhotoCaptioner:
         max_chars: int | None = None,
         no_repeats: bool | None = None,
         any_order: bool = False,
+        include: Sequence[str] = (),
+        avoid: Sequence[str] = (),
+        prefix: str = "",
+        call: Mapping[str, str] | None = None,
     ) -> Iterator[PhotoCaption | PhotoFailure]:
         """Caption photos in batches. Each gives a result in turn, or its `image` and a `reason` if it fails.
 
         Args:
             photos: Paths, or opened photos.
             levels, regions, beam, strict, words, max_chars, no_repeats, any_order: As for `caption`.
+            include, avoid, prefix, call: Likewise.
 
         Example:
             >>> for result in captioner.caption_many(["a.jpg", "b.jpg"], max_chars=80):
             ...     print(result.image, getattr(result, "reason", None) or result.caption)
         """
         request = CaptionRequest(levels or {}, regions, beam, strict, words, max_chars, no_repeats, any_order)
+        request = replace(request, include=include, avoid=avoid, prefix=prefix, call=call or {})
         return self.caption_all(photos, request)
 
     def variations(
@@ -206,18 +231,18 @@ class PhotoCaptioner:
         return list(map(_checked, self.attempt_variations(photo, levels, request)))
 
     def caption_all(
-        self, photos: Sequence[AnyPhoto], request: CaptionRequest
+        self, photos: Sequence[AnyPhoto], request: CaptionRequest | Sequence[CaptionRequest]
     ) -> Iterator[PhotoCaption | PhotoFailure]:
         """Do what `caption_many` does, for a request object.
 
         Args:
             photos: Paths, or opened photos.
-            request: What is asked of each caption.
+            request: What is asked of all captions, or a request for each photo.
 
         Example:
             >>> results = list(captioner.caption_all(["a.jpg", "b.jpg"], CaptionRequest(words=8)))
         """
-        for result, photo in zip(self._for(request)._attempt_all(photos, request), photos, strict=True):
+        for result, photo in zip(self._attempt_all(photos, request), photos, strict=True):
             outcome = (result.error or result) if isinstance(result, PhotoCaption) else result
             name = photo.name if isinstance(photo, OpenedPhoto) else str(Path(photo))
             yield PhotoFailure(name, str(outcome)) if isinstance(outcome, UserError) else outcome
@@ -233,7 +258,7 @@ class PhotoCaptioner:
             >>> result = captioner.attempt("photo.jpg", CaptionRequest({"tense": "ed"}))
             >>> print(result.caption, [miss.problem for miss in result.misses])
         """
-        [result] = self._for(request)._attempt_all([self.open(photo)], request)
+        [result] = self._attempt_all([self.open(photo)], request)
         if isinstance(result, UserError):
             raise result
         return result
@@ -252,107 +277,135 @@ class PhotoCaptioner:
             >>> tenses = [{"tense": "ing"}, {"tense": "ed"}]
             >>> results = captioner.attempt_variations("photo.jpg", tenses, CaptionRequest(beam=3))
         """
-        if (answering := self._for(request)) is not self:
-            return answering.attempt_variations(photo, levels, request)
         shared = self._resolve(replace(request, levels={}))
         varied = [self._resolve(replace(request, levels=each)) for each in levels]
         opened = self.open(photo)
-        inputs = self._inputs(opened, self._entities(opened, request), shared)
+        inputs = self._inputs(opened, self._regions(opened, request), shared)
         announce("Writing the captions")
-        results: list[PhotoCaption] = []
-        for search, group in groupby(varied, lambda resolved: resolved.search):
-            alike = list(group)
-            asked = [resolved.for_model(len(inputs.regions)) for resolved in alike]
-            written = generate(self.checkpoint, [inputs.features], [asked], search)
-            results += map(partial(self._result, inputs), alike, asked, written)
-        return results
-
-    def _for(self, request: CaptionRequest) -> "PhotoCaptioner":
-        """This captioner, or for a request with regions the pointer model in its folder, if there is one."""
-        return (self._pointer or self) if request.regions else self
-
-    @cached_property
-    def _pointer(self) -> "PhotoCaptioner | None":
-        folder = pointing_folder(self.folder)
-        if folder == self.folder:
-            return None
-        return PhotoCaptioner(folder, self.device, self.features, finder=self.finder)
+        each_level = [inputs._replace(resolved=resolved) for resolved in varied]
+        return list(map(self._result, each_level, self._drafts(each_level)))
 
     def _resolve(self, request: CaptionRequest) -> ResolvedRequest:
         return ResolvedRequest(request, self.checkpoint, self.folder)
 
     def _attempt_all(
-        self, photos: Sequence[AnyPhoto], request: CaptionRequest
+        self, photos: Sequence[AnyPhoto], request: CaptionRequest | Sequence[CaptionRequest]
     ) -> Iterator[PhotoCaption | UserError]:
         """Each photo's closest caption, or its own fault. A fault that concerns all photos is raised."""
-        resolved = self._resolve(request)
-        for start in range(0, len(photos), PHOTOS_PER_BATCH):
-            read = [self._try_to_read(photo, resolved) for photo in photos[start : start + PHOTOS_PER_BATCH]]
-            results = iter(self._write([photo for photo in read if isinstance(photo, _Inputs)], resolved))
+        requests = [self._resolve(request)] * len(photos) if isinstance(request, CaptionRequest) else request
+        pairs = list(zip(photos, requests, strict=True))
+        for start in range(0, len(pairs), PHOTOS_PER_BATCH):
+            read = list(starmap(self._try_to_read, pairs[start : start + PHOTOS_PER_BATCH]))
+            results = iter(self._write([photo for photo in read if isinstance(photo, _Inputs)]))
             yield from (next(results) if isinstance(photo, _Inputs) else photo for photo in read)
 
-    def _try_to_read(self, photo: AnyPhoto, resolved: ResolvedRequest) -> _Inputs | UserError:
+    def _try_to_read(self, photo: AnyPhoto, request: CaptionRequest | ResolvedRequest) -> _Inputs | UserError:
         """The photo's inputs, or its own fault. The detector's concerns all photos, and is raised."""
         try:
             opened = self.open(photo)
         except UserError as error:
             return error
         try:
-            entities = self._entities(opened, resolved.request)
+            resolved = self._resolve(request) if isinstance(request, CaptionRequest) else request
+        except UserError as error:
+            return UserError(f"{opened.name}: {error}")
+        try:
+            regions = self._regions(opened, resolved.request)
         except RequestError as error:
             return error
         try:
-            boxes_on_photo(entities, opened)
+            boxes_on_photo([region.boxes for region in regions], opened)
         except UserError as error:
             return error
-        return self._inputs(opened, entities, resolved)
+        return self._inputs(opened, regions, resolved)
 
-    def _entities(self, photo: OpenedPhoto, request: CaptionRequest) -> list[Entity]:
-        """The request's regions, with boxes for their names."""
+    def _regions(self, photo: OpenedPhoto, request: CaptionRequest) -> list[NamedBoxes]:
+        """The request's regions, with boxes for those that have only a name."""
         found = self.finder.find(photo, request.region_names) if request.region_names else []
         if error := not_found(photo.name, found, self.finder.settings):
             raise error
         boxes = {each.text: each.boxes for each in found}
-        return [boxes[region] if isinstance(region, str) else region for region in request.regions]
+        return [
+            NamedBoxes(
+                boxes[each]
+                if isinstance(each, str)
+                else each.boxes
+                if isinstance(each, NamedBoxes)
+                else each,
+                given_name(each, self.checkpoint),
+            )
+            for each in request.regions
+        ]
 
-    def _inputs(self, photo: OpenedPhoto, entities: Sequence[Entity], resolved: ResolvedRequest) -> _Inputs:
-        detectors = self.finder.detectors
-        if resolved.request.any_order:
-            entities = in_likeliest_order(entities, photo)
-        if self.checkpoint.model.points and not entities:
+    def _inputs(
+        self, photo: OpenedPhoto, regions: Sequence[NamedBoxes], resolved: ResolvedRequest
+    ) -> _Inputs:
+        config, request, detectors = self.checkpoint.config, resolved.request, self.finder.detectors
+        if request.any_order:
+            regions = in_likeliest_order(regions, photo)
+        if config.model.points and not (regions or config.model.entry.reads_grid):
             found = photo.regions(detectors, self.features)
-            entities = most_confident_regions(found, photo.name, resolved.most_words)
-        return _Inputs(photo.name, model_inputs(self.checkpoint.config, detectors, photo, entities), entities)
+            regions = most_confident_regions(found, photo.name, resolved.most_words)
+        features = model_inputs(config, detectors, photo, [region.boxes for region in regions])
+        if config.model.reads_keywords and not all(region.name for region in regions):
+            regions = self._with_names(photo, regions, request)
+        sees = partial(self.checkpoint.model.sees, features)
+        wording = wording_of(request, [region.name for region in regions], self.checkpoint.codec, sees)
+        return _Inputs(photo.name, features, regions, wording, resolved)
 
-    @torch.inference_mode()
-    def _write(self, photos: Sequence[_Inputs], resolved: ResolvedRequest) -> list[PhotoCaption | UserError]:
+    def _with_names(
+        self, photo: OpenedPhoto, regions: Sequence[NamedBoxes], request: CaptionRequest
+    ) -> list[NamedBoxes]:
+        """The regions, of which each that had no name has one from its largest box."""
+        boxes = [boxes_on_photo([region.boxes], photo)[1:] for region in regions]
+        largest = [
+            own[area(own).argmax()] for own, region in zip(boxes, regions, strict=True) if not region.name
+        ]
+        nouns = self.checkpoint.config.nouns
+        ranked = iter(self.finder.namer.rank(photo, np.array(largest), np.concatenate(boxes), nouns))
+        return [
+            NamedBoxes(own, name or choose_name(next(ranked), len(own), request)) for own, name in regions
+        ]
+
+    def _write(self, photos: Sequence[_Inputs]) -> list[PhotoCaption | UserError]:
         """Each photo's caption, or the error that none of its size was found."""
         if not photos:
             return []
         announce("Writing the caption")
-        asked = [resolved.for_model(len(photo.regions)) for photo in photos]
-        written = self._generate(photos, asked, resolved.search)
         results: list[PhotoCaption | UserError] = []
-        for photo, request, caption in zip(photos, asked, written, strict=True):
+        for photo, draft in zip(photos, self._drafts(photos), strict=True):
             try:
-                results.append(self._result(photo, resolved, request, caption))
+                results.append(self._result(photo, draft))
             except RequestError as error:
                 results.append(error)
         return results
 
-    def _generate(self, photos: Sequence[_Inputs], asked: Sequence[Request], search: Search) -> list[Chunked]:
-        """A caption for each photo. Recent ones are kept, since a limit on characters starts from them."""
-        features = [photo.features for photo in photos]
-        key = *(bytes_digest(each.tobytes()) for each in features), *asked, search
+    def _drafts(self, photos: Sequence[_Inputs]) -> list[Chunked]:
+        """The first search's draft for each. Those that have one kind of search are searched together."""
+        alike: dict[Search, list[_Inputs]] = {}
+        for photo in photos:
+            alike.setdefault(photo.resolved.search, []).append(photo)
+        drafts = {search: iter(self._generate(group, search)) for search, group in alike.items()}
+        return [next(drafts[photo.resolved.search]) for photo in photos]
+
+    @torch.inference_mode()
+    def _generate(self, photos: Sequence[_Inputs], search: Search) -> list[Chunked]:
+        """A draft for each. Recent ones are kept, since a limit on characters starts from them."""
+        runs = [list(run) for _, run in groupby(photos, lambda photo: id(photo.features))]
+        features = [run[0].features for run in runs]
+        asked = [tuple(photo.asked for photo in run) for run in runs]
+        wordings = [photo.wording for photo in photos]
+        key = *(bytes_digest(each.tobytes()) for each in features), *asked, *wordings, search
         if key not in self._searched:
-            self._searched[key] = generate(self.checkpoint, features, [[each] for each in asked], search)
+            self._searched[key] = generate(self.checkpoint, features, asked, search, wordings)
         return self._searched[key]
 
-    def _result(
-        self, photo: _Inputs, resolved: ResolvedRequest, asked: Request, written: Chunked
-    ) -> PhotoCaption:
-        """The result for a first search's caption, which is shortened if need be. A wrong size is refused."""
-        written = resolved.fit(written, photo.features, asked)
+    @torch.inference_mode()
+    def _result(self, photo: _Inputs, draft: Chunked) -> PhotoCaption:
+        """The result for a first search's draft, which is shortened if need be. A wrong size is refused."""
+        resolved, wording, asked = photo.resolved, photo.wording, photo.asked
+        draft = resolved.fit(draft, photo.features, asked, wording)
+        written = wording.edit(draft)
         if resolved.limits and not resolved.limits.met_by(written):
             problem = f"{photo.name}: no caption of that size was found."
             raise RequestError("size", problem, "Allow more characters or other words.")
@@ -363,10 +416,17 @@ class PhotoCaptioner:
         untrained = self.checkpoint.config.untrained_levels
         learned = {name: level for name, level in aimed_at.items() if f"{name}={level}" not in untrained}
         missed = [name for name in request.levels if (learned | produced).get(name) != aimed_at[name]]
-        chunks = _chunks(written, photo.regions) if self.checkpoint.model.points else []
-        if request.regions and not all(chunk.text for chunk in chunks):
+        chunks = _chunks(written, photo.regions) if photo.regions else []
+        phrases = wording.missed(draft)
+        if "regions" not in phrases and request.regions and not all(chunk.text for chunk in chunks):
             missed.append("regions")
-        return PhotoCaption(photo.name, written.text, aimed_at, produced, chunks, missed, request)
+        missed += phrases
+        unseen = [
+            call.noun for call in wording.calls if not (call.is_required or wording.mentions(call, draft))
+        ]
+        return PhotoCaption(
+            photo.name, written.text, aimed_at, produced, chunks, missed, request, phrases, unseen
+        )
 
 
 def check_photo(path: Path) -> None:
@@ -375,12 +435,12 @@ def check_photo(path: Path) -> None:
         raise UserError(f"{path} is not a file. Give the path of a photo.")
 
 
-def _chunks(written: Chunked, regions: Sequence[Entity]) -> list[Chunk]:
+def _chunks(written: Chunked, regions: Sequence[NamedBoxes]) -> list[Chunk]:
     """A chunk for each region, and one for any words after the last."""
     # A caption that ran out of steps may lack NEXTs.
     ends = [*written.chunk_ends, *[len(written.words)] * len(regions)][: len(regions)]
-    pairs = zip(Chunked(written.words, ends).chunks(), [*regions, []], strict=True)
-    return [Chunk(join_words(words), list(boxes)) for words, boxes in pairs if words or boxes]
+    pairs = zip(Chunked(written.words, ends).chunks(), [*regions, NamedBoxes([], "")], strict=True)
+    return [Chunk(join_words(words), list(boxes), name) for words, (boxes, name) in pairs if words or boxes]
 
 
 def _checked(result: PhotoCaption) -> PhotoCaption:

@@ -13,7 +13,7 @@ from capsteer.extract.opened import Detectors, OpenedPhoto
 from capsteer.extract.regions import Regions
 from capsteer.train.data.entities import entity_features, geometry, grid_features
 from capsteer.train.inference.ordering import likeliest_order
-from capsteer.train.inference.request import Entity
+from capsteer.train.inference.request import Entity, NamedBoxes
 from capsteer.train.model_config import ModelConfig
 
 # A pointer model that is given no regions takes the detector's most confident boxes.
@@ -21,7 +21,7 @@ DETECTED_REGIONS = 3  # at most
 LEAST_SCORE = 0.5  # of such a box, unless none has it
 
 
-def most_confident_regions(found: Regions, name: str, most_words: int) -> list[Entity]:
+def most_confident_regions(found: Regions, name: str, most_words: int) -> list[NamedBoxes]:
     """The regions for a pointer model that was given none: the detector's best distinct boxes."""
     scores = found.objects.scores
     ranked = distinct_rows(found.boxes, scores)
@@ -29,7 +29,7 @@ def most_confident_regions(found: Regions, name: str, most_words: int) -> list[E
     boxes = [tuple(found.boxes[row].tolist()) for row in rows[: min(DETECTED_REGIONS, most_words)]]
     shown = " ".join("--box " + ",".join(f"{value:.0f}" for value in box) for box in boxes)
     say(f"note: {name}: no --box was given, so the detector's most confident boxes are used: {shown}")
-    return [[box] for box in boxes]
+    return [NamedBoxes([box], "") for box in boxes]
 
 
 def model_inputs(
@@ -44,18 +44,18 @@ def model_inputs(
             f"The detector gives {found.features.shape[1]:,} values a region, and the model reads "
             f"{config.feature_size:,}. Use the detector that it was trained on."
         )
+    if on_grid and config.model.takes_regions:
+        return grid_features(found.features, _relative_boxes(entities, photo))
     if not entities:
         return found.features
-    if on_grid:
-        return grid_features(found.features, _relative_boxes(entities, photo))
     rows = [range(*span) for span in pairwise(accumulate(map(len, entities), initial=1))]
     return entity_features(found.features, found.boxes, rows)
 
 
-def in_likeliest_order(entities: Sequence[Entity], photo: OpenedPhoto) -> list[Entity]:
-    """The entities in the order in which a caption would name them."""
-    order = likeliest_order(np.array(list(map(geometry, _relative_boxes(entities, photo)))))
-    return [entities[place] for place in order]
+def in_likeliest_order(regions: Sequence[NamedBoxes], photo: OpenedPhoto) -> list[NamedBoxes]:
+    """The regions in the order in which a caption would name them."""
+    shares = _relative_boxes([region.boxes for region in regions], photo)
+    return [regions[place] for place in likeliest_order(np.array(list(map(geometry, shares))))]
 
 
 def boxes_on_photo(entities: Sequence[Entity], photo: OpenedPhoto) -> np.ndarray:

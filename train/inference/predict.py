@@ -27,6 +27,7 @@ from capsteer.train.data.entities import GEOMETRY
 from capsteer.train.decode.sample import teacher_force
 from capsteer.train.decode.search import Search, generate_for_photos
 from capsteer.train.inference.ordering import likeliest_order
+from capsteer.train.model_config import ModelConfig
 from capsteer.train.models.context import OPEN
 from capsteer.train.settings import PredictSettings
 
@@ -45,17 +46,24 @@ class _Query(NamedTuple):
 
 
 def predict_split(
-    settings: PredictSettings, model: Path, annotations: Path, features: Path, out: Path, device: str = "auto"
+    settings: PredictSettings,
+    model: Path,
+    annotations: Path,
+    features: Path,
+    out: Path,
+    device: str = "auto",
+    name: str = "",
 ) -> Outcome:
-    """Caption a split with the model in the folder `model`, and write the predictions to `out`."""
-    checkpoint = Checkpoint.load(model, pick_device(device))
+    """Caption a split with the model in the folder `model`, and write the predictions to `out`.
+
+    `name` is that by which the model was asked for.
+    """
+    checkpoint = Checkpoint.load(model, pick_device(device), ModelConfig.load(model).under_name(name))
     store = FeatureStore(features)
     checkpoint.config.check_reads(model, store)
     photos = load_photos(annotations, settings.split, checkpoint.config.model, store)
     if settings.open_levels and not checkpoint.model.takes_open_levels:
-        raise UserError(
-            f"{model} needs its levels: only a pretrained pointer chooses its own. Unset predict.open_levels."
-        )
+        raise UserError(f"{model} was not trained to choose its own levels. Unset predict.open_levels.")
     if settings.open_levels:
         for photo in photos.annotated:
             photo.levels = [(OPEN,) * len(levels) for levels in photo.levels]
@@ -64,7 +72,7 @@ def predict_split(
         list(_queries(checkpoint, photo, place < varied_photos and not settings.open_levels))
         for place, photo in enumerate(photos.annotated)
     ]
-    if checkpoint.model.points and settings.any_order:
+    if checkpoint.config.model.points and settings.any_order:
         by_photo = [_as_sets(row, photos.features[row[0].photo.image_id]) for row in by_photo]
     search = Search(settings.beam, settings.precision, settings.strict, no_repeats=settings.no_repeats)
     written = generate_for_photos(checkpoint, photos, [[a.request for a in row] for row in by_photo], search)
@@ -73,9 +81,9 @@ def predict_split(
     varied = [(asked, caption) for asked, caption in answers if asked.variation]
 
     table = _table(main)
-    if checkpoint.model.points:
+    if checkpoint.config.model.points:
         table |= _next_agreement(checkpoint, photos, settings.precision)
-    if checkpoint.model.points and settings.any_order:
+    if checkpoint.config.model.points and settings.any_order:
         table["order"] = pa.array([asked.order for asked, _ in main], NUMBERS)
     write_table(out / PREDICTIONS, table)
     write_table(out / VARIATIONS, {"variation": _texts([a.variation for a, _ in varied]), **_table(varied)})
@@ -123,7 +131,7 @@ def _queries(checkpoint: Checkpoint, photo: AnnotatedPhoto, varied: bool) -> Ite
         for level, name in enumerate(signal.levels):
             request = request_of(photo, 0)._replace(levels=(*usual[:position], level, *usual[position + 1 :]))
             yield _Query(photo, 0, request, f"{signal.name}={name}")
-    for caption in photo.examples() if checkpoint.model.points else ():
+    for caption in photo.examples() if checkpoint.config.model.points else ():
         regions = _another_order(photo.regions[caption], Random(photo.caption_ids[caption]))
         yield _Query(photo, caption, Request(photo.levels[caption], regions), SHUFFLED)
 

@@ -3,17 +3,36 @@
 Nothing here needs a model, or imports PyTorch.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from capsteer.common.boxes import Box
-from capsteer.common.errors import RequestError
+from capsteer.common.errors import RequestError, UserError
 
 Levels = Mapping[str, str | int]  # by signal; a length may be a number of words
 Words = int | tuple[int, int] | None  # a number of words, or the fewest and the most
 Entity = Sequence[Box]
-Region = Entity | str  # its boxes, or a name to find it by
+WORD_PARTS = ("include", "avoid", "prefix", "call")
+UNMET = {
+    "include": "has {}",
+    "avoid": "does without {}",
+    "prefix": "goes on from {}",
+    "call": "has {} once, for its name to stand in",
+    "regions": "says {} for its region",
+}
+
+
+class NamedBoxes(NamedTuple):
+    """A region's boxes, and what the caption is to call it. A plain pair of the two will do as well."""
+
+    boxes: Entity
+    name: str
+
+
+Region = Entity | NamedBoxes | str  # its boxes, with or without a name, or a name to find it by
 
 
 @dataclass(frozen=True)
@@ -28,6 +47,22 @@ class CaptionRequest:
     max_chars: int | None = None
     no_repeats: bool | None = None
     any_order: bool = False
+    include: Sequence[str] = ()
+    avoid: Sequence[str] = ()
+    prefix: str = ""
+    call: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Give texts one spelling, and take a single text for a list of one."""
+        tidied = {
+            "regions": [_as_region(region) for region in self.regions],
+            "include": _phrases(self.include),
+            "avoid": _phrases(self.avoid),
+            "prefix": _tidy(self.prefix),
+            "call": {_tidy(noun): _tidy(name) for noun, name in self.call.items()},
+        }
+        for name, value in tidied.items():
+            object.__setattr__(self, name, value)
 
     @property
     def region_names(self) -> list[str]:
@@ -41,16 +76,52 @@ class CaptionRequest:
 
     @property
     def parts(self) -> list[str]:
-        """The names of what a caption can meet or miss: each signal asked for, "size" and "regions"."""
-        return [*self.levels, *["size"] * self.has_size, *["regions"] * bool(self.regions)]
+        """The names of what a caption can meet or miss: signals, "size", "regions" and the WORD_PARTS."""
+        others = [part for part in ("regions", *WORD_PARTS) if getattr(self, part)]
+        return [*self.levels, *["size"] * self.has_size, *others]
+
+
+def _tidy(text: str) -> str:
+    return " ".join(normalize("NFC", text).split())
+
+
+def _phrases(texts: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(map(_tidy, [texts] if isinstance(texts, str) else texts)))
+
+
+def _as_region(region: Any) -> Region:
+    if isinstance(region, str):
+        return region
+    return NamedBoxes(region[0], _tidy(region[1])) if region and isinstance(region[-1], str) else region
+
+
+def parse_words(text: str, place: str) -> tuple[int, int]:
+    """The fewest and the most words, which are written as 15 or as 8-12."""
+    match = re.fullmatch(r"\s*([0-9]{1,6})\s*(?:[-–]\s*([0-9]{1,6})\s*)?", text)
+    if not match:
+        raise UserError(f"{place} {text[:60]} is no number and no range. Write 15 or 8-12.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def parse_calls(texts: Sequence[str], place: str) -> dict[str, str]:
+    """The names by their nouns, each of which is written as dog=Rex."""
+    calls: dict[str, str] = {}
+    for text in texts:
+        noun, _, name = map(str.strip, text.partition("="))
+        if not (noun and name):
+            raise UserError(f"{place} {text[:60]} lacks its noun or its name. Write them as in dog=Rex.")
+        if calls.setdefault(noun, name) != name:
+            raise UserError(f"{place} gives '{noun}' two names. Give one, such as 'dogs=Rex and Fido'.")
+    return calls
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """The words that a pointer model wrote for one region, and the boxes of that region."""
+    """The words that a pointer model wrote for one region, and the boxes and the name of that region."""
 
     text: str
     boxes: list[Box]  # none for the words after the last region
+    name: str = ""  # the one that was given, or that was chosen from the region's crop
 
 
 class Miss(NamedTuple):
@@ -72,6 +143,9 @@ class PhotoCaption:
     chunks: list[Chunk] = field(default_factory=list)  # from a pointer model
     missed: list[str] = field(default_factory=list)  # among the request's `parts`
     request: CaptionRequest = field(default_factory=CaptionRequest, repr=False, compare=False)
+    # For each of the WORD_PARTS and for "regions", the phrases that it has missed.
+    missed_phrases: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    unseen: list[str] = field(default_factory=list)  # the nouns of `call` that the model does not see
 
     @property
     def met(self) -> list[str]:
@@ -99,11 +173,15 @@ class PhotoCaption:
             "caption": self.caption,
             "asked": self.asked,
             "produced": self.produced,
-            "chunks": [{"text": chunk.text, "boxes": chunk.boxes} for chunk in self.chunks],
+            "chunks": [{"text": each.text, "boxes": each.boxes, "name": each.name} for each in self.chunks],
             "missed": self.missed,
+            "unseen": self.unseen,
         }
 
     def _miss(self, part: str) -> Miss:
+        if phrases := " and ".join(map(repr, self.missed_phrases.get(part, ()))):
+            problem = f"no caption was found that {UNMET[part].format(phrases)}."
+            return Miss(part, problem, "Ask for other words, or allow a longer caption.")
         if part == "regions":
             empty = ", ".join(str(number) for number, chunk in enumerate(self.chunks, 1) if not chunk.text)
             return Miss(part, f"region {empty} got no word.", "Ask for more words.")

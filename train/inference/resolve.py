@@ -12,7 +12,10 @@ from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.errors import RequestError, UserError
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
+from capsteer.train.data.keywords import encode_keywords
 from capsteer.train.decode.search import Limits, Search, generate
+from capsteer.train.decode.wording import Wording
+from capsteer.train.inference.phrasing import check_phrases, fewest_words
 from capsteer.train.inference.request import CaptionRequest
 from capsteer.train.models.context import OPEN
 
@@ -33,6 +36,7 @@ class ResolvedRequest:
         _check_options(request)
         self.limits = _limits(request, checkpoint.config.model.max_words)
         _check_regions(request, checkpoint, folder)
+        check_phrases(request, checkpoint, self.limits)
         self._search = _search(request, checkpoint)
         self._holds_length = request.strict and "length" in request.levels
         self._levels = dict(request.levels)
@@ -61,8 +65,11 @@ class ResolvedRequest:
                 return [*signal.edges, limit][list(signal.levels).index(length)]
         return length if isinstance(length, int) else limit
 
-    def for_model(self, regions: int) -> Request:
-        """The model's request for a photo with so many regions. Levels left open get their defaults."""
+    def for_model(self, regions: int, wording: Wording | None = None) -> Request:
+        """The model's request for a photo with so many regions.
+
+        The model chooses the levels that are left open. If it has not learned to, they get their defaults.
+        """
         controls, config = self._checkpoint.controls, self._checkpoint.config
         levels = dict(self._levels)
         if self.request.words is not None and "length" not in controls.names:
@@ -73,39 +80,45 @@ class ResolvedRequest:
             default = {"length": WORDS_A_REGION * regions} if regions and "length" in controls.names else {}
             chosen = controls.parse({**default, **levels}, config.commonest_levels)
         _check_room(regions, self.most_words, config.model.max_words)
-        return Request(tuple(chosen), tuple(range(1, regions + 1)))
+        request = Request(tuple(chosen), tuple(range(1, regions + 1)))
+        if wording and config.model.reads_keywords:
+            keywords = encode_keywords(self._checkpoint.codec, wording.names, wording.keywords)
+            return request._replace(keywords=keywords)
+        return request
 
-    def fit(self, caption: Chunked, features: np.ndarray, asked: Request) -> Chunked:
-        """The first search's caption if it keeps to the limit on characters, or else the best shorter one."""
+    def fit(self, draft: Chunked, features: np.ndarray, asked: Request, wording: Wording) -> Chunked:
+        """The first search's draft if it keeps to the limit on characters, or else the best shorter one."""
         if not self.limits:
-            return caption
+            return draft
         if self._holds_length:  # shorter words are tried before fewer words than the level has
             assert self._checkpoint.model.length_levels
             place, spans = self._checkpoint.model.length_levels
             at_level = Limits(*spans[asked.levels[place]], self.limits.most_characters)
-            within_level = self._shorten(caption, features, asked, at_level)
-            caption = within_level if self.limits.met_by(within_level) else caption
-        return self._shorten(caption, features, asked, self.limits)
+            within_level = self._shorten(draft, features, asked, wording, at_level)
+            draft = within_level if self.limits.met_by(wording.edit(within_level)) else draft
+        return self._shorten(draft, features, asked, wording, self.limits)
 
-    def _shorten(self, caption: Chunked, features: np.ndarray, asked: Request, limits: Limits) -> Chunked:
-        """The caption if it fits, or else one with fewer words.
+    def _shorten(
+        self, draft: Chunked, features: np.ndarray, asked: Request, wording: Wording, limits: Limits
+    ) -> Chunked:
+        """The draft if its caption fits, or else one with fewer words.
 
         Only when no word can be spared does the search itself look for shorter words.
         """
         controls = self._checkpoint.controls
-        floor = min(limits.most_words, max(limits.fewest_words, FEWEST_WORDS, len(asked.regions)))
-        while len(caption.text) > limits.most_characters:
+        needed = max(limits.fewest_words, FEWEST_WORDS, len(asked.regions), fewest_words(wording))
+        floor = min(limits.most_words, needed)
+        while len((caption := wording.edit(draft)).text) > limits.most_characters:
             most = max(floor, int(len(caption.words) * limits.most_characters / len(caption.text)))
             is_last = len(caption.words) <= floor
             tighter = Limits(limits.fewest_words, most, limits.most_characters if is_last else math.inf)
             if "length" in controls.names:
                 asked = asked._replace(levels=tuple(controls.parse({"length": most}, asked.levels)))
             search = replace(self._search, limits=tighter)
-            [shorter] = generate(self._checkpoint, [features], [[asked]], search)
-            if is_last or len(shorter.words) >= len(caption.words):
-                return shorter
-            caption = shorter
-        return caption
+            [draft] = generate(self._checkpoint, [features], [[asked]], search, [wording])
+            if is_last or len(wording.edit(draft).words) >= len(caption.words):
+                break
+        return draft
 
 
 def _limits(request: CaptionRequest, max_words: int) -> Limits | None:
@@ -156,7 +169,8 @@ def _check_regions(request: CaptionRequest, checkpoint: Checkpoint, folder: Path
             "Leave them out, or use a pointer model or the starter.",
             "Leave --box and --region out, or use --model train-pointer or --model starter.",
         )
-    if not request.regions and checkpoint.model.points and checkpoint.config.model.entry.reads_grid:
+    model = checkpoint.config.model
+    if not request.regions and model.points and model.entry.reads_grid and not model.takes_words:
         problem = f"{folder} describes the regions that you give."
         raise RequestError("regions", problem, "Add one.", "Add --box or --region.")
 

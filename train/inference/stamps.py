@@ -22,11 +22,15 @@ class Stamps:
     """Writes the stamps of one command, and checks those that it finds.
 
     `options` are all that decides its captions, the model first. With `strict`, a best effort is not enough.
+    `rows` has what is asked of single photos. It goes into their digests, so a new row is a new photo.
     """
 
-    def __init__(self, options: Mapping[str, object], strict: bool) -> None:
+    def __init__(
+        self, options: Mapping[str, object], strict: bool, rows: Mapping[Path, object] | None = None
+    ) -> None:
         self._options = {name: value for name, value in options.items() if value is not None}
         self._strict = strict
+        self._rows = rows or {}
         self._digests: dict[Path, str] = {}
         self.edited: dict[Path, None] = {}  # the changed photos whose captions were kept as a person's
 
@@ -67,9 +71,11 @@ class Stamps:
     def _digest(self, photo: Path) -> str:
         if photo not in self._digests:
             try:
-                self._digests[photo] = file_digest(photo)[:DIGITS] if photo.is_file() else "none"
+                digest = file_digest(photo) if photo.is_file() else "none"
             except OSError:  # which is reported when the photo is opened
                 return "none"
+            row = self._rows.get(photo)
+            self._digests[photo] = (value_digest([digest, row]) if row else digest)[:DIGITS]
         return self._digests[photo]
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pkgutil import resolve_name
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -71,7 +72,7 @@ class Captioner(nn.Module, ABC):
     def condition(self, memory: Rows, requests: Requests) -> Context:
         """The context in which the requested captions of the encoded photos are written."""
         slots, slot = assign_slots(requests.photo)
-        slot, photo, levels, regions = (send(tensor, memory[0].device) for tensor in (slot, *requests))
+        slot, photo, levels, regions = (send(tensor, memory[0].device) for tensor in (slot, *requests[:3]))
         return Context(memory, slots, slot, photo, self.embed_levels(levels), regions)
 
     def word_bounds(self, levels: Tensor, max_words: int) -> Tensor:
@@ -88,6 +89,10 @@ class Captioner(nn.Module, ABC):
     def for_references(self, context: Context, tokens: Tensor) -> Context:
         """The context in which the host's reference tokens (N, T) are learned, with any hints added."""
         return context
+
+    def sees(self, features: np.ndarray, noun: str) -> bool:
+        """Whether it finds that thing in a photo's features (R, F), which its caption may leave out."""
+        return False
 
     def step(self, context: Context, state: Rows, reading: Reading) -> tuple[Tensor, Rows]:
         """Read one token of each caption, and return the output (N, D) and the new state."""
@@ -143,7 +148,7 @@ def build_captioner(
 ) -> Captioner:
     """An untrained model in plain PyTorch. `levels` has the number of levels of each control signal."""
     model = _load_class(settings.entry.model_class)(settings, feature_size, words, levels)
-    model.points = settings.points
+    model.points = settings.takes_regions
     return model
 
 

@@ -2,8 +2,8 @@
 
 Whatever decides a shape or a loop stays on the host, so that a GPU is never waited for.
 
-Shapes: B photos, N captions, G slots a photo, S control signals, K regions to describe, T steps, M tokens, D
-width.
+Shapes: B photos, N captions, G slots a photo, S control signals, K regions to describe, W pieces of
+keywords, T steps, M tokens, D width.
 """
 
 from dataclasses import dataclass, replace
@@ -26,6 +26,10 @@ def pick(tensors: Rows, rows: Tensor) -> Rows:
     return tuple(tensor.index_select(0, rows) for tensor in tensors)
 
 
+def _pick_if_any(tensor: Tensor | None, rows: Tensor) -> Tensor | None:
+    return None if tensor is None else tensor.index_select(0, rows)
+
+
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """The tensor on a device. The copy is not waited for."""
     return tensor.to(device, non_blocking=True)
@@ -43,9 +47,11 @@ class Requests(NamedTuple):
     photo: Tensor  # (N,), each caption's row among the B photos
     levels: Tensor  # (N, S)
     regions: Tensor  # (N, K), rows of the photo's features in the order to describe them, then zeros
+    keywords: Tensor | None = None  # (N, W, 2), each piece's id and its owner, then PAD
 
     def pick(self, rows: Tensor) -> "Requests":
-        return Requests(*pick(self, rows))
+        photo, levels, regions = pick(self[:3], rows)
+        return Requests(photo, levels, regions, _pick_if_any(self.keywords, rows))
 
 
 class Reading(NamedTuple):
@@ -100,6 +106,7 @@ class Context:
     control: Tensor  # (N, D), the embedding of each caption's levels
     regions: Tensor  # (N, K), as in Requests
     bounds: Tensor | None = None  # (N, 2), the fewest and the most words, for a model that counts down
+    keywords: Tensor | None = None  # (N, W, 2), as in Requests, for a model that takes words
 
     def __len__(self) -> int:
         return len(self.slot)
@@ -115,8 +122,10 @@ class Context:
         for that.
         """
         slot, photo, control, regions = pick((self.slot, self.photo, self.control, self.regions), rows)
-        bounds = None if self.bounds is None else self.bounds.index_select(0, rows)
-        return replace(self, slot=slot, photo=photo, control=control, regions=regions, bounds=bounds)
+        bounds, keywords = _pick_if_any(self.bounds, rows), _pick_if_any(self.keywords, rows)
+        return replace(
+            self, slot=slot, photo=photo, control=control, regions=regions, bounds=bounds, keywords=keywords
+        )
 
     def compact(self) -> Self:
         """The context without the photos and the slots that no caption uses. It waits for its device."""

@@ -1,15 +1,18 @@
 """The pretrained captioner: a base model that is adapted with LoRA, and steered by control embeddings.
 
 The paper adds control embeddings to the input words. A frozen model is slow to notice that, so here they are
-added at several depths, together with the number of words that are left to write.
+added at several depths, together with the number of words that are left to write. Keywords are text,
+which it reads between the prefix and the caption.
 
-Shapes: N captions, P prefix tokens, M tokens, D width, H heads, I sites where control is added.
+Shapes: N captions, P prefix tokens, W pieces of keywords, T steps, M tokens, D width, H heads, I sites
+where control is added.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,8 +20,9 @@ from torch.nn import functional
 from capsteer.annotate.text.vocabulary import END, PAD, START
 from capsteer.train.data.codec import FIRST_PIECE, PieceCodec
 from capsteer.train.models.base import Captioner, ScheduledSampler
-from capsteer.train.models.context import Context, Reading, Requests, Rows, send, spread
+from capsteer.train.models.context import OPEN, Context, Reading, Requests, Rows, send, spread
 from capsteer.train.models.layers import ControlEmbedding
+from capsteer.train.models.mention_flags import MentionFlags, flags_of, padding_bias, turns
 from capsteer.train.models.vision_language import VisionLanguageModel, attend_after_prefix
 from capsteer.train.settings import CaptionerSettings
 
@@ -30,16 +34,20 @@ LEVEL_GAIN = 0.1
 COUNTDOWN_GAIN = 5.0
 STOP_GAIN = 0.1
 INNER_STOP_BIAS = -3.0  # at first, a full stop is the caption's last
+ALL_OPEN, EACH_OPEN = 0.3, 0.15  # the probabilities with which training leaves levels open
+LEAST_ODDS = 0.0  # the base model's log-odds of a thing that it sees
 UNWRITTEN_LOGIT = -30.0  # of the special tokens that are never written
 
 
 class PretrainedCaptioner(Captioner):
     """The captioner that adapts `settings.base`. Its parameters are only those that are trained.
 
-    Its memory is each layer's keys and values of the prefix, and its state those of the caption so far.
+    Its memory is each layer's keys and values of the prefix. Its state is those of the keywords and of the
+    caption so far, and then which pieces (N, W) of the keywords it has written.
     """
 
     codec: PieceCodec
+    folded: Tensor
     beams_per_batch = 32
     samples_with_gradients = False
 
@@ -63,29 +71,81 @@ class PretrainedCaptioner(Captioner):
         self.codec = base.codec
         self.max_words = settings.max_words
         self._site_layers = [site * base.depth // (SITES - 1) for site in range(SITES - 1)]
+        self.takes_open_levels = settings.takes_words or settings.takes_regions
+        self.flags = MentionFlags(base.depth, base.heads, SITES * width) if settings.takes_words else None
+        self.register_buffer("folded", self.codec.folded, persistent=False)
 
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
         return self.base.read_prefix(features)[0]
 
+    def sees(self, features: np.ndarray, noun: str) -> bool:
+        tokens = torch.tensor(features[None, : self.base.cells, : self.base.width], device=self.folded.device)
+        return self.base.odds_of_yes(tokens, f"Is there a {noun} in the image?") > LEAST_ODDS
+
+    def reference_requests(self, requests: Requests) -> Requests:
+        """The requests with some of their levels left open, if the model learns to choose those."""
+        if not self.takes_open_levels:
+            return requests
+        levels = requests.levels
+        is_open = (torch.rand(len(levels), 1) < ALL_OPEN) | (torch.rand(levels.shape) < EACH_OPEN)
+        return requests._replace(levels=levels.masked_fill(is_open, OPEN))
+
     def condition(self, memory: Rows, requests: Requests) -> Context:
-        """The context, with the word bounds of each caption's length level."""
-        bounds = self.word_bounds(requests.levels, self.max_words)
-        return replace(super().condition(memory, requests), bounds=send(bounds, memory[0].device))
+        """The context, with the keywords and the length levels' word bounds. An open level adds nothing."""
+        context = super().condition(memory, requests._replace(levels=requests.levels.clamp(min=0)))
+        keywords = requests.keywords
+        if keywords is None or self.flags is None:
+            keywords = requests.photo.new_empty(len(context), 0, 2)
+        levels, bounds, keywords = (
+            send(tensor, context.device)
+            for tensor in (requests.levels, self.word_bounds(requests.levels, self.max_words), keywords)
+        )
+        control = (self.embed_levels.each(levels.clamp(min=0)) * (levels != OPEN)[..., None]).sum(1)
+        return replace(context, control=control, bounds=bounds, keywords=keywords)
 
     def for_references(self, context: Context, tokens: Tensor) -> Context:
         """The context with each bound, half of the time, at the reference's own number of words.
 
-        That teaches the model to write any number of words, and not only the levels' ranges.
+        That teaches the model to write any number of words, and not only the levels' ranges. An open length
+        gets no such bounds.
         """
-        assert context.bounds is not None
+        bounds = context.bounds
+        assert bounds is not None
         counts = send(self.codec.word_counts[tokens].sum(1, keepdim=True), context.device)
         exact = send(torch.rand(len(tokens), 2) < 0.5, context.device)
-        return replace(context, bounds=torch.where(exact, counts, context.bounds))
+        if self.takes_open_levels and self.length_levels:
+            exact = exact & ((bounds[:, :1] > 1) | (bounds[:, 1:] < self.max_words))
+        return replace(context, bounds=torch.where(exact, counts, bounds))
 
     def initial_state(self, context: Context) -> Rows:
-        return self.base.initial_state(context)
+        """The state after the keywords, which the adapted layers read without any control."""
+        ids = _keywords(context)[..., 0]
+        written = torch.zeros_like(ids, dtype=torch.bool)
+        if not ids.shape[1]:
+            return *self.base.initial_state(context), written
+        places = (ids != PAD).flatten().nonzero().squeeze(1)
+        state = []
+
+        def attend(layer: int, queries: Tensor, entries: Tensor) -> Tensor:
+            queries, entries = (spread(values, places, *ids.shape) for values in (queries, entries))
+            state.append(entries.permute(0, 2, 3, 1, 4))
+            return (
+                attend_after_prefix(context, layer, queries, state[-1]).flatten(0, 1).index_select(0, places)
+            )
+
+        embedded = self.base.embed(ids.flatten()[places] - FIRST_PIECE)
+        positions = context.memory[0].shape[3] + places % ids.shape[1]
+        self.base.decode(embedded, positions, attend, lambda _, hidden: hidden)
+        return *state, written
 
     def read(self, context: Context, reading: Reading) -> Tensor:
+        """What `embed` gives, and then which pieces of keywords each token is, are due, and are for later."""
+        keywords = _keywords(context)
+        due, later = turns(keywords, reading.pointer)
+        is_piece = due & (self.folded[keywords[..., 0]] == self.folded[reading.token][:, None])
+        return torch.cat([self.embed(context, reading), is_piece, due, later], 1)
+
+    def embed(self, context: Context, reading: Reading) -> Tensor:
         """The tokens' embeddings, followed by what control adds at each site: (M, (1 + I) D)."""
         assert context.bounds is not None
         pieces = (reading.token - FIRST_PIECE).masked_fill(reading.token < FIRST_PIECE, self.base.stop_piece)
@@ -96,20 +156,24 @@ class PretrainedCaptioner(Captioner):
         return torch.cat([embedded, control], 1)
 
     def prefix_bias(self, layer: int, inputs: Tensor) -> Tensor | None:
-        """What a subclass adds (M, H, P) to a layer's attention scores on the prefix, given what it read."""
+        """What a subclass adds (M, H, P) to a layer's attention scores on the prefix, given its `embed`."""
         return None
 
     def advance(self, context: Context, state: Rows, inputs: Tensor) -> tuple[Tensor, Rows]:
-        position = context.memory[0].shape[3] + state[0].shape[3]
+        keywords = _keywords(context)
+        inputs, is_piece, due, later = _parts(inputs, keywords.shape[1])
+        written = state[-1] | is_piece
+        flags = flags_of(keywords, due, later, written)
         new_state = []
 
         def attend(layer: int, queries: Tensor, entries: Tensor) -> Tensor:
             new_state.append(torch.cat([state[layer], entries[:, :, :, None]], 3))
-            bias = self.prefix_bias(layer, inputs)
-            bias = None if bias is None else bias[:, None]
-            return attend_after_prefix(context, layer, queries[:, None], new_state[-1], bias)[:, 0]
+            biases = self.prefix_bias(layer, inputs), self._keyword_bias(layer, keywords, flags)
+            steps = (None if bias is None else bias[:, None] for bias in biases)
+            return attend_after_prefix(context, layer, queries[:, None], new_state[-1], *steps)[:, 0]
 
-        return self._decode(inputs, torch.full_like(context.photo, position), attend), tuple(new_state)
+        positions = _first_positions(context) + state[0].shape[3] - keywords.shape[1]
+        return self._decode(inputs, flags, positions, attend), (*new_state, written)
 
     def forward(self, context: Context, tokens: Tensor, redraw: ScheduledSampler | None = None) -> Tensor:
         """Teacher forcing, in one pass over all tokens but the padding."""
@@ -119,16 +183,25 @@ class PretrainedCaptioner(Captioner):
         reading = Reading.at(tokens, places, context.device, self.word_counts)
         places = send(places, context.device)
         steps = tokens.shape[1]
+        state = self.initial_state(context)
+        of_tokens = context.pick(places // steps)
+        keywords = _keywords(of_tokens)
+        inputs, is_piece, due, later = _parts(self.read(of_tokens, reading), keywords.shape[1])
+        written = spread(is_piece.long(), places, *tokens.shape).cumsum(1).flatten(0, 1)[places] > 0
+        flags = flags_of(keywords, due, later, written)
 
         def attend(layer: int, queries: Tensor, entries: Tensor) -> Tensor:
             queries, entries = (spread(values, places, *tokens.shape) for values in (queries, entries))
-            bias = self.prefix_bias(layer, inputs)
-            bias = None if bias is None else spread(bias, places, *tokens.shape)
-            found = attend_after_prefix(context, layer, queries, entries.permute(0, 2, 3, 1, 4), bias)
-            return found.flatten(0, 1).index_select(0, places)
+            own = torch.cat([state[layer], entries.permute(0, 2, 3, 1, 4)], 3)
+            biases = self.prefix_bias(layer, inputs), self._keyword_bias(layer, keywords, flags)
+            grids = (None if bias is None else spread(bias, places, *tokens.shape) for bias in biases)
+            return (
+                attend_after_prefix(context, layer, queries, own, *grids)
+                .flatten(0, 1)
+                .index_select(0, places)
+            )
 
-        inputs = self.read(context.pick(places // steps), reading)
-        outputs = self._decode(inputs, context.memory[0].shape[3] + places % steps, attend)
+        outputs = self._decode(inputs, flags, _first_positions(of_tokens) + places % steps, attend)
         return spread(outputs, places, *tokens.shape)
 
     def logits(self, outputs: Tensor) -> Tensor:
@@ -140,9 +213,20 @@ class PretrainedCaptioner(Captioner):
         logits[..., FIRST_PIECE + self.base.stop_piece] = stop + inner + INNER_STOP_BIAS
         return logits
 
-    def _decode(self, inputs: Tensor, positions: Tensor, attend: Callable[..., Tensor]) -> Tensor:
+    def _keyword_bias(self, layer: int, keywords: Tensor, flags: Tensor) -> Tensor | None:
+        """What is added (M, H, W) to a layer's attention scores on the keywords."""
+        if self.flags is None or not (keywords.shape[1] or self.training):  # a step must reach every weight
+            return None
+        return self.flags.bias(layer, flags) + padding_bias(keywords)[:, None]
+
+    def _decode(
+        self, inputs: Tensor, flags: Tensor, positions: Tensor, attend: Callable[..., Tensor]
+    ) -> Tensor:
         """The outputs (M, D) of tokens that were read. `attend` is also given the layer's number."""
         embedded, *controls = inputs.split(self.base.width, 1)[: 1 + SITES]
+        if self.flags is not None:
+            owed = self.flags.control(flags).split(self.base.width, 1)
+            controls = list(map(torch.add, controls, owed))
 
         def steer(layer: int, hidden: Tensor) -> Tensor:
             for site, site_layer in enumerate(self._site_layers):
@@ -151,6 +235,22 @@ class PretrainedCaptioner(Captioner):
             return hidden
 
         return _steered(self.base.decode(embedded, positions, attend, steer), controls[-1])
+
+
+def _keywords(context: Context) -> Tensor:
+    assert context.keywords is not None
+    return context.keywords
+
+
+def _first_positions(context: Context) -> Tensor:
+    """The position (N,) of each caption's START, which follows the prefix and its own keywords."""
+    return context.memory[0].shape[3] + (_keywords(context)[..., 0] != PAD).sum(1)
+
+
+def _parts(inputs: Tensor, pieces: int) -> Rows:
+    """The four parts of what `read` gives, when the keywords have so many pieces."""
+    embedded, *marks = inputs.split([inputs.shape[1] - 3 * pieces, pieces, pieces, pieces], 1)
+    return embedded, *(mark > 0 for mark in marks)
 
 
 def _steered(hidden: Tensor, control: Tensor) -> Tensor:

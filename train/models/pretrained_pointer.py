@@ -22,7 +22,7 @@ from torch.nn import functional
 
 from capsteer.annotate.text.vocabulary import NEXT
 from capsteer.train.data.entities import GEOMETRY
-from capsteer.train.models.context import OPEN, Context, Reading, Requests, Rows, send
+from capsteer.train.models.context import Context, Reading, Rows
 from capsteer.train.models.pointer import COUNTED_REGIONS
 from capsteer.train.models.pretrained import LEVEL_WIDTH, SITES, PretrainedCaptioner
 from capsteer.train.settings import CaptionerSettings
@@ -35,7 +35,6 @@ FIRST_FOCUS = (0.5, 1.8, -4.0, 0.0)
 FOCUS_GAIN = 15.0
 CONTENT_GAIN = 0.25  # the region's content has many more values than its place, and would drown it
 FIRST_HINT, HINT_GAIN = 0.1, 2.0  # the weight of the last hidden states in the output
-ALL_OPEN, EACH_OPEN = 0.3, 0.15  # the probabilities with which training leaves levels open
 NEXT_GAIN = 0.5
 NEXT_BIAS = -1.5  # about one token in five is NEXT
 
@@ -48,7 +47,6 @@ class PretrainedPointer(PretrainedCaptioner):
     """
 
     points = True
-    takes_open_levels = True
     first_focus: Tensor
 
     def __init__(
@@ -73,7 +71,8 @@ class PretrainedPointer(PretrainedCaptioner):
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
         cells, width = self.base.cells, self.base.width
         tokens = features[:, :cells, :width].float()
-        places = functional.pad(features[:, cells:, width:].float(), (0, 0, 1, 0))
+        places = features[:, cells:, width:].float()  # which are none if the features are the tokens alone
+        places = functional.pad(places, (0, cells + GEOMETRY - places.shape[2], 1, 0))
         weights = functional.normalize(places[..., :cells], p=1, dim=2)
         content = functional.layer_norm(weights @ (tokens - tokens.mean(1, keepdim=True) / 2), (width,))
         memory, hidden = self.base.read_prefix(tokens)
@@ -82,29 +81,7 @@ class PretrainedPointer(PretrainedCaptioner):
         hints = weights @ (last - last.mean(1, keepdim=True))
         return *memory, content.float(), hints.float(), places
 
-    def reference_requests(self, requests: Requests) -> Requests:
-        """The requests with some of their levels left open."""
-        levels = requests.levels
-        is_open = (torch.rand(len(levels), 1) < ALL_OPEN) | (torch.rand(levels.shape) < EACH_OPEN)
-        return requests._replace(levels=levels.masked_fill(is_open, OPEN))
-
-    def condition(self, memory: Rows, requests: Requests) -> Context:
-        """The context, in which an open level adds nothing."""
-        device = memory[0].device
-        context = super().condition(memory, requests._replace(levels=requests.levels.clamp(min=0)))
-        levels = send(requests.levels, device)
-        control = (self.embed_levels.each(levels.clamp(min=0)) * (levels != OPEN)[..., None]).sum(1)
-        bounds = send(self.word_bounds(requests.levels, self.max_words), device)
-        return replace(context, control=control, bounds=bounds)
-
-    def for_references(self, context: Context, tokens: Tensor) -> Context:
-        """The captioner's context, in which an open length gets no exact bounds."""
-        bounds, exact = context.bounds, super().for_references(context, tokens).bounds
-        assert bounds is not None and exact is not None
-        is_open = (bounds[:, :1] == 1) & (bounds[:, 1:] == self.max_words) & bool(self.length_levels)
-        return replace(context, bounds=torch.where(is_open, bounds, exact))
-
-    def read(self, context: Context, reading: Reading) -> Tensor:
+    def embed(self, context: Context, reading: Reading) -> Tensor:
         """The captioner's inputs, and then the maps. The step that reads NEXT sees the new region."""
         contents, hints, places = context.memory[-3:]
         count = (context.regions > 0).sum(1)
@@ -117,7 +94,7 @@ class PretrainedPointer(PretrainedCaptioner):
         hidden = self.place(_describe(geometry)) + CONTENT_GAIN * self.content(content)
         hidden = hidden + self.regions_left((count - reading.pointer).clamp(0, COUNTED_REGIONS))
         control = context.control + self.code(functional.gelu(hidden))
-        inputs = super().read(replace(context, control=control), reading)
+        inputs = super().embed(replace(context, control=control), reading)
         embedded, *controls, at_output = inputs.split(content.shape[1], 1)
         at_output = at_output + (FIRST_HINT + HINT_GAIN * self.hint) * hints[context.photo, rows[:, 1]]
         size = embedded.detach().square().mean(1, keepdim=True).sqrt()

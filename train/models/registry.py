@@ -19,6 +19,7 @@ class CaptionerEntry:
     points: bool = False
     uses_heads: bool = False  # it splits its width among `heads` attention heads
     _: KW_ONLY
+    may_point: bool = False  # it is trained and tested without regions, but follows any that it is given
     adapts_base: bool = False  # it adapts the pretrained model `base`, whose vision half gives its features
     writes_pieces: bool = False  # it writes any English text in pieces of words, and not a corpus's words
     reads_grid: bool = False  # it reads a grid of vision tokens, and boxes are laid over that, not pooled
@@ -34,14 +35,14 @@ _pretrained = partial(
     slow_to_search=True,
     bans_repeats=True,
 )
+_PRETRAINED_POINTER = "capsteer.train.models.pretrained_pointer:PretrainedPointer"
 
 CAPTIONERS = {
     "aoanet": CaptionerEntry("capsteer.train.models.aoanet:AoANet", uses_heads=True),
     "updown": CaptionerEntry("capsteer.train.models.updown:UpDown"),
     "transformer": CaptionerEntry("capsteer.train.models.transformer:Transformer", uses_heads=True),
     "pretrained": _pretrained("capsteer.train.models.pretrained:PretrainedCaptioner"),
+    "pretrained-regions": _pretrained(_PRETRAINED_POINTER, may_point=True),
     "pointer": CaptionerEntry("capsteer.train.models.pointer:RegionPointer", points=True),
-    "pretrained-pointer": _pretrained(
-        "capsteer.train.models.pretrained_pointer:PretrainedPointer", points=True
-    ),
+    "pretrained-pointer": _pretrained(_PRETRAINED_POINTER, points=True),
 }

@@ -24,11 +24,12 @@ from torch.nn import functional
 from capsteer.common.devices import Float32Attention
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.smolvlm import grid_side, load_smolvlm
-from capsteer.train.data.codec import PieceCodec
+from capsteer.train.data.codec import FIRST_PIECE, PieceCodec
 from capsteer.train.models.context import Context, Rows, send
 
 BEFORE_PHOTO = "<|im_start|>User:<fake_token_around_image><global-img>"
-AFTER_PHOTO = "<fake_token_around_image>Caption this image.<end_of_utterance>\nAssistant:"
+END_OF_PHOTO, END_OF_TURN = "<fake_token_around_image>", "<end_of_utterance>\nAssistant:"
+AFTER_PHOTO = f"{END_OF_PHOTO}Caption this image.{END_OF_TURN}"
 ADAPTED = ["q_proj", "v_proj", "o_proj", "down_proj"]
 ADAPTER = "default"  # PEFT's name for it. Its scale, alpha over the rank, is 1
 
@@ -56,6 +57,7 @@ class VisionLanguageModel:
         self._before = encode(BEFORE_PHOTO).ids
         # The prompt's last piece is no part of the prefix. It is read as the caption's start token.
         *self._after, self.start_piece = encode(AFTER_PHOTO).ids
+        self._around_question = encode(END_OF_PHOTO).ids, encode(END_OF_TURN).ids
         [self.stop_piece] = encode(".").ids
         self.codec = PieceCodec(tokenizer, self.head.out_features)
         self._last_prefix: tuple[Tensor, bool, tuple[Rows, Tensor]] | None = None
@@ -73,21 +75,32 @@ class VisionLanguageModel:
     def read_prefix(self, features: Tensor) -> tuple[Rows, Tensor]:
         """Each layer's keys and values (B, 2, J, P, E) of the prefix, and its last hidden states (B, P, D).
 
-        On a CPU, those of a single photo are kept, since its next caption is often asked for straight away.
+        On a CPU the last ones are kept, since another caption of the same photos is often asked for next.
         """
-        if self.decoder.training or len(features) > 1 or not features.is_cpu:
-            return self._run_prefix(features)
+        if self.decoder.training or not features.is_cpu:
+            return self._run_prefix(features, self._after)
         last, is_rounded = self._last_prefix, torch.is_autocast_enabled("cpu")
         if not (last and last[1] == is_rounded and torch.equal(last[0], features)):
-            last = self._last_prefix = features.clone(), is_rounded, self._run_prefix(features)
+            last = self._last_prefix = features.clone(), is_rounded, self._run_prefix(features, self._after)
         return last[2]
 
     @torch.no_grad()
-    def _run_prefix(self, features: Tensor) -> tuple[Rows, Tensor]:
+    def odds_of_yes(self, features: Tensor, question: str) -> float:
+        """The log-odds with which the model, without its adapters, says yes and not no of one photo."""
+        asked, (yes, *_), (no, *_) = (
+            [index - FIRST_PIECE for index in self.codec.ids_of(text)] for text in (question, " Yes", " No")
+        )
+        before, after = self._around_question
+        _, hidden = self._run_prefix(features, [*before, *asked, *after])
+        logits = self.head(self.decoder.norm(hidden[0, -1]))
+        return float(logits[yes] - logits[no])
+
+    @torch.no_grad()
+    def _run_prefix(self, features: Tensor, prompt: list[int]) -> tuple[Rows, Tensor]:
         count = len(features)
         before, after = (
             self.embed(send(torch.tensor(ids), features.device)).expand(count, -1, -1)
-            for ids in (self._before, self._after)
+            for ids in (self._before, prompt)
         )
         hidden = torch.cat([before, features.float(), after], 1)
         length = hidden.shape[1]
@@ -152,12 +165,18 @@ def load_tokenizer(source: str) -> Tokenizer:
 
 
 def attend_after_prefix(
-    context: Context, layer: int, queries: Tensor, own: Tensor, bias: Tensor | None = None
+    context: Context,
+    layer: int,
+    queries: Tensor,
+    own: Tensor,
+    bias: Tensor | None = None,
+    own_bias: Tensor | None = None,
 ) -> Tensor:
     """What the queries (N, T, H, E) find in the prefix and in their `own` entries (N, 2, J, U, E).
 
     The queries are the last T of a caption's U tokens, and none sees a later one. The prefix is
     `context.memory[layer]`, of shape (B, 2, J, P, E), and `bias` (N, T, H, P) is added to the scores on it.
+    `own_bias` (N, T, H, W) is added to those on the first W of a caption's own tokens.
     """
     _, steps, heads, width = queries.shape
     prefix_keys, prefix_values = context.memory[layer].unbind(1)
@@ -166,6 +185,9 @@ def attend_after_prefix(
     # The heads that share their keys are rows of one matrix: (N, J, H / J * T, E).
     rows = (queries / math.sqrt(width)).transpose(1, 2).reshape(len(queries), groups, -1, width)
     on_own = rows @ keys.mT
+    if own_bias is not None:
+        own_bias = functional.pad(own_bias, (0, length - own_bias.shape[3]))
+        on_own = on_own + own_bias.transpose(1, 2).reshape(on_own.shape)
     if steps > 1:
         later = torch.ones(steps, length, dtype=torch.bool, device=keys.device).triu(length - steps + 1)
         on_own = on_own.masked_fill(later.repeat(heads // groups, 1), -math.inf)

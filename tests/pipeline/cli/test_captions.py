@@ -356,3 +356,118 @@ def test_a_stamp_has_the_options_in_a_fixed_order_and_as_they_were_typed(cli, pr
         [row] = rows_of("out.jsonl")
         assert list(row) == ["image", "caption", "asked", "produced", "chunks", "missed", "options"]
         assert row["options"].startswith(f"model={model} {stamp} photo=")
+
+
+def captions_of(result):
+    return {Path(row["image"]).name: row["caption"] for row in json.loads(result.out)}
+
+
+def test_all_word_options_go_together_with_a_size(caption):
+    options = "--include", "Park", "--avoid", "cat, birds", "--prefix", "=Alt:", "--call", "dog=Rex"
+    for text in captions_of(
+        caption("photos", *options, "--include", "dog", "--max-chars", 40, "--json")
+    ).values():
+        assert text.startswith("=Alt: ")
+        assert len(text) <= 40
+        assert {"park", "Rex"} <= set(text.split())
+        assert not {"cat", "bird", "dog"} & set(text.split())
+
+
+def test_a_name_is_not_forced_on_a_photo_without_its_noun(caption):
+    result = caption("photos/0.png", "--call", "zebra=Zed", "--json")
+    [row] = json.loads(result.out)
+    assert (row["caption"], row["unseen"]) == (caption("photos/0.png").out.strip(), ["zebra"])
+    assert "no zebra is seen" in result.err
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--include", "Dogs", "--avoid", "dog"], "'Dogs' is asked for, and 'dog' is to be avoided"),
+        (["--prefix", "A dog", "--avoid", "dog"], "is to be avoided"),
+        (["--call", "dog=Rex", "--avoid", "rex"], "is to be avoided"),
+        (["--call", "dog=Rex", "--include", "dog park"], "stand for every 'dog'"),
+        (["--call", "dog"], "as in dog=Rex"),
+        (["--call", "dog=Rex", "--call", "dog=Bo"], "two names"),
+        (["--include", "zebra"], "vocabulary lacks a word of 'zebra'"),
+        (["--include", "?!"], "no word or phrase"),
+        (["--avoid", "x" * 201], "at most 200 characters"),
+        ([f"--include=a{number}" for number in range(11)], "at most 10"),
+        (["--include", "dog", "--include", "a park", "--words", 2], "take 3 words"),
+        (["--prefix", "A long heading:", "--max-chars", 15], "15 characters"),
+        (["--box", "0,0,5,5="], "lacks its name"),
+    ],
+)
+def test_words_that_cannot_be_met_are_refused_before_a_photo_is_read(caption, project, options, said):
+    assert said in caption("photos/0.png", *options, code=2).err
+    assert project.detector.seen == 0
+
+
+def test_a_word_that_no_search_can_place_fails_the_photo_or_is_reported(caption):
+    options = "photos/0.png", "--include", "the", "--include", "dog", "--words", 2, "--prefix", "Dog"
+    assert "no caption was found that has 'the'" in caption(*options, code=2).err
+    [row] = json.loads(caption(*options, "--no-strict", "--json").out)
+    assert (row["missed"], row["caption"].split()[0]) == (["include"], "Dog")
+    assert len(row["caption"].split()) == 2
+
+
+def test_a_file_is_not_continued_with_other_words(caption):
+    caption("photos/0.png", "--include", "park", "-o", "out.csv")
+    assert "other options" in caption("photos", "--include", "bench", "-o", "out.csv", code=2).err
+    caption("photos", "--include", "park", "-o", "out.csv")
+    assert ["park" in row["caption"] for row in rows_of("out.csv")] == [True] * 3
+
+
+REQUESTS = "image,include,call,words,note\n0.png,park; bench,,,x\nphotos/1.png,,cat=Tom,,\n0.png,,,7,\n"
+
+
+def test_a_table_gives_each_photo_its_own_words(caption):
+    Path("requests.csv").write_text(REQUESTS)
+    found = captions_of(caption("photos", "--requests", "requests.csv", "--prefix", "x:", "--json"))
+    assert {"x:", "park", "bench"} <= set(found["0.png"].split())
+    assert len(found["0.png"].split()) == 7
+    assert ("Tom" in found["1.png"], "cat" in found["1.png"]) == (True, False)
+    assert found["2.png"] == caption("photos/2.png", "--prefix", "x:").out.strip()
+
+
+def test_a_changed_row_captions_that_photo_again(caption):
+    Path("requests.csv").write_text(REQUESTS)
+    options = "photos", "--requests", "requests.csv", "-o", "out.csv"
+    caption(*options)
+    Path("requests.csv").write_text(REQUESTS.replace("Tom", "Felix"))
+    assert "Captioned 1 of 1" in caption(*options).err
+    assert ["Felix" in row["caption"] for row in rows_of("out.csv")] == [False, True, False]
+    assert "other options" in caption("photos", "-o", "out.csv", code=2).err
+
+
+def test_a_row_that_cannot_be_met_fails_its_photo_alone(caption):
+    Path("requests.csv").write_text("image\tinclude\n1.png\tzebra\n")
+    result = caption("photos", "--requests", "requests.csv", "--json", code=2)
+    assert list(captions_of(result)) == ["0.png", "2.png"]
+    assert "photos/1.png: This model's vocabulary lacks" in result.err
+
+
+@pytest.mark.parametrize(
+    ("table", "said"),
+    [
+        ("0.png,park\n", "line 1: found '0.png,park' where a header"),
+        ("image,include,avoids\n0.png,park,dog\n", "line 1: no column is called 'avoids'"),
+        ("image,include,include\n0.png,park,dog\n", "line 1: two columns"),
+        ("image,include\n0.png,park\n,dog\n", "line 3: the row names no photo"),
+        ("image,include\n0.png,park\nl.png,dog\n", "line 3: there is no photo l.png"),
+        ("image,include\n0.png,park,dog\n", "line 2: 3 fields under 2 columns"),
+        ("image,call\n0.png,Rex\n", "line 2: call Rex lacks"),
+        ("image,words\n0.png,few\n", "line 2: words few is no number"),
+        ("image,max_chars\n0.png,0\n", "line 2: max_chars 0 is no number"),
+        ("image,prefix\n0.png,a:\n0.png,b:\n", "line 3: 0.png has another prefix"),
+        ("image,include\n", "a row for none of these photos"),
+    ],
+)
+def test_a_bad_table_names_its_place(caption, table, said):
+    Path("requests.csv").write_text(table)
+    assert said in caption("photos", "--requests", "requests.csv", code=2).err
+
+
+def test_a_table_may_have_rows_of_photos_that_are_not_asked_for(caption):
+    Path("requests.csv").write_text(REQUESTS)
+    assert "Tom" in caption("photos/1.png", "photos/2.png", "--requests", "requests.csv").out

@@ -117,12 +117,13 @@ def test_thresholds_can_be_swept_and_each_model_is_shown_with_its_own_regions(cl
     page = Path(cli("sweep", "ground.threshold=0.2,0.1", *options).out.strip()).read_text()
     assert "Caveat: The training and test regions are model-labelled." in page
     assert (
-        "only a pretrained pointer"
-        in cli("predict", *options, "--set", "predict.open_levels=true", code=2).err
+        "not trained to choose" in cli("predict", *options, "--set", "predict.open_levels=true", code=2).err
     )
 
 
-def test_the_pretrained_captioner_points_on_plain_captions(cli, project, owl, tiny_smolvlm, monkeypatch):
+def test_the_pretrained_captioner_points_on_plain_captions(
+    cli, project, owl, tiny_smolvlm, tiny_siglip, monkeypatch, tmp_path
+):
     def load(settings, _):
         return owl if settings.detector == "owlvit" else SmolVlmDetector(settings, torch.device("cpu"))
 
@@ -148,11 +149,19 @@ def test_the_pretrained_captioner_points_on_plain_captions(cli, project, owl, ti
     kept = {name for name in before if "lora" in name and before[name].equal(after[name])}
     assert kept == {name for name in before if "lora_A" in name}
     photo = project.data / "images/0.png"
-    assert "Add --box or --region" in cli("caption", photo, "--model", model, code=2).err
+    [result] = json.loads(cli("caption", photo, "--model", model, "--json").out)
+    assert (result["chunks"], result["asked"]) == ([], {})
     [result] = json.loads(cli("caption", photo, "--model", model, "--region", "the dog", "--json").out)
-    assert (result["chunks"][0]["boxes"], result["asked"]) == ([LEFT], {})
+    assert (result["chunks"][0]["boxes"], result["chunks"][0]["name"], result["asked"]) == ([LEFT], "dog", {})
+    assert "dog" in result["chunks"][0]["text"]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     asked = "--box", "1,1,5,5", "--tense", "ing", "--strict", "--beam", 1, "--json"
-    assert json.loads(cli("caption", photo, "--model", model, *asked).out)[0]["asked"] == {"tense": "ing"}
+    naming = "--set", f"ground.naming_weights={tiny_siglip}"
+    [result] = json.loads(cli("caption", photo, "--model", model, *asked, *naming).out)
+    assert result["asked"] == {"tense": "ing"}
+    assert "" != result["chunks"][0]["name"] in result["chunks"][0]["text"]
+    config = Path(model, "model.json")
+    assert json.loads(config.read_text())["nouns"].keys() >= {"dog", "cat"}
     assert (
         "Did you mean" in cli("train-pointer", *options, "--set", "train-pointer.frozen=lora_C", code=2).err
     )

@@ -47,6 +47,9 @@ def own(tmp_path_factory, tiny_smolvlm):
 
 def test_it_learns_its_captions_with_their_capitals_and_punctuation(own):
     longer = {"train-xe.epochs": 2, "train-xe.decay": 1, "train-xe.batch_photos": 6}
+    longer["model.takes_words"] = (
+        False  # the tiny tokeniser would spell the names of its variants by the letter
+    )
     for copy in range(120):  # many steps in few epochs, because each epoch is also validated
         shutil.copy(own.folder / f"images/{copy % 2}.png", own.folder / f"images/copy{copy}.png")
     rows = [f'copy{copy}.png,"{CAPTIONS[copy % 2]}",train' for copy in range(120)]

@@ -43,6 +43,20 @@ def test_a_photo_is_encoded_once_and_the_command_gives_its_caption(api, cli, pro
         assert cli(*shlex.split(answer["command"])[1:]).out.strip() == answer["caption"]
 
 
+def test_words_are_met_and_the_command_asks_the_same(api, cli, monkeypatch, tmp_path):
+    words = {"include": ["park"], "avoid": ["cat"], "prefix": "-it's $HOME:", "call": {"park": "Hyde Park"}}
+    answer = api.call("caption", {"photo": api.upload(1, "a.png"), "strict": True, **words})
+    assert answer["caption"].startswith("-it's $HOME: ")
+    assert ("Hyde Park" in answer["caption"], "cat" in answer["caption"], answer["notes"]) == (
+        True,
+        False,
+        [],
+    )
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.png").write_bytes(api.png(1))
+    assert cli(*shlex.split(answer["command"])[1:]).out.strip() == answer["caption"]
+
+
 def test_what_cannot_be_met_is_a_note_without_flags(api):
     photo = api.upload()
     for request, about in [
@@ -52,6 +66,8 @@ def test_what_cannot_be_met_is_a_note_without_flags(api):
         ({"levels": {"tense": "future"}}, "tense"),
         ({"levels": {"mood": "glad"}}, "mood"),
         ({"regions": [[[0, 0, 5, 5]]]}, "regions"),
+        ({"regions": [{"boxes": [[0, 0, 5, 5]], "name": "dog"}]}, "regions"),
+        ({"include": ["dog"], "avoid": ["dogs"]}, "include"),
     ]:
         answer = api.call("caption", {"photo": photo, **request})
         [note] = answer["notes"]

@@ -33,14 +33,17 @@ def ids(pieces):
 @pytest.mark.parametrize(
     ("written", "banned"),
     [
-        ("_in _New", "_York _YORK"),
-        ("_in _new _y", "ork"),
-        ("_in _New _Y", "ork"),
-        ('_in _New _"', "York _York _YORK"),
-        ("_a _New", ""),
+        ("_in _New", "_York _YORK _New _new"),
+        ("_in _new _y", "ork _y _Y"),
+        ("_in _New _Y", "ork _y _Y"),
+        ('_in _New _"', "York _York _YORK _New _new"),
+        ("_a _New", "_New _new"),
+        ("_a _zebra ,", "_zebra"),
+        ("_a _zebra , _a", "_a _zebra"),
+        ("_a _y ellow , _y", "ellow _y _Y"),
     ],
 )
-def test_exactly_the_pieces_that_complete_a_repeated_trigram_are_banned(codec, written, banned):
+def test_exactly_the_pieces_that_complete_a_repeated_trigram_or_a_loop_are_banned(codec, written, banned):
     state = Hypothesis(0, tuple(ids(f"_in _New _York , {written}")))
     assert set(NoRepeats(codec).banned(state)) == set(ids(banned))
 

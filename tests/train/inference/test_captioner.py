@@ -91,16 +91,18 @@ def test_a_result_says_what_it_has_met_and_missed_of_its_request(tmp_path, detec
     model = ModelSettings(width=8, heads=2, refiner_layers=0, max_words=6)
     captioner = untrained(tmp_path, model, AnnotateSettings(tagger="textblob", length_edges=[2, 3]))
     Image.new("RGB", (9, 9)).save(photo := tmp_path / "a.png")
-    request = CaptionRequest({"tense": "ed"}, words=3)
+    request = CaptionRequest({"tense": "ed"}, words=3, no_repeats=False)  # it knows only one word
     result = captioner.attempt(photo, request)
     assert (result.caption, result.request) == ("dog dog dog", request)
     assert (result.met, result.missed) == (["size"], ["tense"])
     assert [miss.problem for miss in result.misses] == ["the tense came out as none, not ed."]
     assert list(captioner.caption_all([photo], request)) == [(str(photo), str(result.error))]
-    assert captioner.caption(photo, {"tense": "none"}, max_chars=8).met == ["tense", "size"]
+    assert captioner.caption(photo, {"tense": "none"}, max_chars=8, no_repeats=False).met == ["tense", "size"]
 
     levels = [{"tense": "none"}, {"tense": "ed"}]
-    varied = captioner.attempt_variations(photo, levels, CaptionRequest(words=(2, 6), max_chars=8))
+    varied = captioner.attempt_variations(
+        photo, levels, CaptionRequest(words=(2, 6), max_chars=8, no_repeats=False)
+    )
     assert [(each.caption, each.met) for each in varied] == [
         ("dog dog", ["tense", "size"]),
         ("dog dog", ["size"]),

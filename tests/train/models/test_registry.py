@@ -28,7 +28,10 @@ def request_of(cli, *options):
 
 def test_a_new_captioner_is_one_file_and_one_line(cli, project):
     options = [*project.options, "--set=model.architecture=toy"]
-    assert "Choose from: aoanet, updown, transformer, pretrained." in cli("train-xe", *options, code=2).err
+    assert (
+        "Choose from: aoanet, updown, transformer, pretrained, pretrained-regions."
+        in cli("train-xe", *options, code=2).err
+    )
 
     CAPTIONERS["toy"] = CaptionerEntry("toy_captioner:Toy")
     assert "CIDEr-D" in cli("evaluate", *options).out

@@ -1,0 +1,88 @@
+"""SigLIP, an image-text model: unit embeddings of texts, and of chosen patches of a picture.
+
+Shapes: B pictures, G the side of their grid of patches, K parts of a picture, D the embeddings' width.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from capsteer.common.devices import computing_in, network_dtype
+from capsteer.extract.detectors import hub
+from capsteer.extract.detectors.composed import normalise
+
+DEFAULT_SIGLIP = "google/siglip2-base-patch16-224@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
+PIXEL_MEAN = PIXEL_STD = (0.5, 0.5, 0.5)
+TEXTS_A_BATCH = 16
+
+
+class Siglip:
+    """The SigLIP or SigLIP 2 that a setting names."""
+
+    def __init__(self, setting: str, source: str, device: torch.device, precision: str) -> None:
+        from transformers import AutoModel
+
+        self._setting, self._source = setting, source
+        with hub.loading(setting, source):
+            self._network = hub.load_network(AutoModel, source, reads_text=True).eval()
+            if (kind := self._network.config.model_type) != "siglip":
+                raise ValueError(f"it is a {kind}, and no SigLIP of a fixed resolution")
+        self._device, self._dtype = device, network_dtype(device, precision)
+        vision = self._network.config.vision_config
+        self._image_size: int = vision.image_size
+        self.grid: int = vision.image_size // vision.patch_size
+        self.logit_scale = float(self._network.logit_scale.detach().exp())  # times a cosine, it is a logit
+
+    @torch.inference_mode()
+    def patches(self, pictures: Sequence[Image.Image]) -> Tensor:
+        """The hidden states (B, G G, D) of the pictures' patches, row by row."""
+        size = self._image_size, self._image_size
+        pixels = np.stack(
+            [np.asarray(picture.resize(size, Image.Resampling.BILINEAR)) for picture in pictures]
+        )
+        values = normalise(torch.from_numpy(pixels).to(self._device) / 255, PIXEL_MEAN, PIXEL_STD)
+        with computing_in(self._device, self._dtype):
+            return self._network.vision_model.to(self._device)(pixel_values=values).last_hidden_state.float()
+
+    @torch.inference_mode()
+    def embed_parts(self, patches: Tensor, weights: np.ndarray) -> np.ndarray:
+        """The embeddings (K, D) of one picture's patches (G G, D), under each row of weights (K, G G).
+
+        The model pools its patches by attention, which the weights multiply. All ones give its own embedding.
+        """
+        head = self._network.vision_model.head
+        bias = torch.tensor(weights, dtype=torch.float32, device=self._device).clamp(min=1e-9).log()
+        pooled = head.attention(
+            head.probe.expand(1, len(bias), -1), patches[None], patches[None], attn_mask=bias
+        )[0][0]
+        return functional.normalize(pooled + head.mlp(head.layernorm(pooled))).cpu().numpy()
+
+    @torch.inference_mode()
+    def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
+        """The texts' embeddings. The model was trained on lower case, padded to its full length."""
+        tower, length = (
+            self._network.text_model.to(self._device),
+            self._network.config.text_config.max_position_embeddings,
+        )
+        lower = [text.lower() for text in texts]
+        ids = self._tokenizer(
+            lower, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
+        ).input_ids
+        with computing_in(self._device, self._dtype):
+            parts = [
+                tower(input_ids=each).pooler_output for each in ids.to(self._device).split(TEXTS_A_BATCH)
+            ]
+        return functional.normalize(torch.cat(parts).float()).cpu().numpy()
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        with hub.loading(self._setting, self._source):
+            return hub.from_folder(AutoTokenizer, hub.tokenizer_folder(self._source))

@@ -1,0 +1,247 @@
+"""The words that are asked of one caption, and the constraint that makes a search meet them.
+
+The model writes a draft, which `Wording.edit` turns into the caption: a name takes the place of its noun's
+whole phrase, and a label goes in front. So the model never has to know who Rex is.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from capsteer.annotate.chunks.chunker import PEOPLE, phrase_start
+from capsteer.annotate.text.lexicon import stems
+from capsteer.annotate.text.phrases import TERM, Terms, has_phrase, places_of, terms
+from capsteer.annotate.text.taggers import load_tagger
+from capsteer.annotate.text.tokenizers import words
+from capsteer.annotate.text.vocabulary import END, Chunked, Sentence
+from capsteer.train.data.codec import Codec
+from capsteer.train.decode.constraints import HOPELESS, Hypothesis, TextConstraint
+
+MISSED_WORDS = 1e5  # the penalty, which is beyond those of all other faults
+PART_OF_A_PHRASE = 0.9  # the progress of a phrase of which nearly all is written
+
+
+class Call(NamedTuple):
+    """A name for a noun. The draft says the noun at most once, and in the number that it has here."""
+
+    noun: str
+    name: str
+    is_required: bool  # whether the draft must say it
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The words that are asked of one caption."""
+
+    include: tuple[str, ...] = ()
+    avoid: tuple[str, ...] = ()
+    opening: str = ""  # a prefix that the model reads and continues
+    label: str = ""  # a prefix that stands before a sentence of the model's own
+    calls: tuple[Call, ...] = ()
+    names: tuple[str, ...] = ()  # what each region's chunk must say; empty for one that has no name
+
+    def __bool__(self) -> bool:
+        return any((self.include, self.avoid, self.opening, self.label, self.calls, *self.names))
+
+    @cached_property
+    def keywords(self) -> list[str]:
+        """What the model is told to use, beside the names of the regions."""
+        phrases = [*self.include, *(call.noun for call in self.calls if call.is_required)]
+        elsewhere = [self.opening, self.label, *self.names]
+        return [each for each in phrases if not any(has_phrase(text, each) for text in elsewhere)]
+
+    @property
+    def spare_words(self) -> int:
+        """How many more words the draft is likely to have than the caption. "A dog" becomes "Rex"."""
+        saved = (1 + len(words(noun)) - len(words(name)) for noun, name, required in self.calls if required)
+        return sum(saved) - len(words(self.label))
+
+    def edit(self, draft: Chunked) -> Chunked:
+        """The caption of a draft, or the beginning of one."""
+        if not (self.opening or self.label or self.calls):
+            return draft
+        text, ends = draft.text, draft.chunk_ends
+        if text[: len(self.opening)].casefold() == self.opening.casefold():
+            text = self.opening + text[len(self.opening) :]
+        if self.label.endswith((",", ";")) and text[1:2] == text[1:2].lower():
+            is_typed = any(each and text.startswith(each) for each in (*self.include, *self.names))
+            text = text if is_typed else text[:1].lower() + text[1:]
+        for call in self.calls:
+            start, end = _phrase_of(call.noun, text, len(self.opening))
+            if start < end:
+                first, lost = len(words(text[:start])), len(words(text[start:end])) - len(words(call.name))
+                ends = [place if place <= first else max(first, place - lost) for place in ends]
+                opens = not start and text[0].isupper()
+                text = text[:start] + (_capitalised(call.name) if opens else call.name) + text[end:]
+        text = f"{self.label} {text}".strip()
+        caption = Sentence(words(text), [place + len(words(self.label)) for place in ends])
+        caption.text = text
+        return caption
+
+    def missed(self, draft: Chunked) -> dict[str, list[str]]:
+        """The phrases that a finished draft fails, by the part of the request that has them."""
+        caption = self.edit(draft)
+        text = caption.text
+        missed = {
+            "include": [phrase for phrase in self.include if not has_phrase(text, phrase)],
+            "avoid": [phrase for phrase in self.avoid if has_phrase(text, phrase)],
+            "prefix": [self.opening] * (not _opens_with(text, self.opening)),
+            "call": [
+                call.noun
+                for call in self.calls
+                if self.misuses(call, draft) or (call.is_required and not self.mentions(call, draft))
+            ],
+            "regions": [
+                name for name, is_named in zip(self.names, self.named(caption), strict=True) if not is_named
+            ],
+        }
+        return {part: phrases for part, phrases in missed.items() if phrases}
+
+    def named(self, caption: Chunked) -> list[bool]:
+        """Whether each region's chunk of the caption has its name."""
+        chunks = [" ".join(chunk) for chunk in caption.chunks()] + [""] * len(self.names)
+        return [has_phrase(chunk, self.called(name)) for name, chunk in zip(self.names, chunks, strict=False)]
+
+    def called(self, phrase: str) -> str:
+        """What stands in the caption for a phrase of the draft."""
+        return next((call.name for call in self.calls if has_phrase(phrase, call.noun)), phrase)
+
+    def mentions(self, call: Call, draft: Chunked) -> list[Terms]:
+        """Each mention of the noun in the draft, as it is spelt there. The opening is the user's own."""
+        noun, found = terms(call.noun), terms(draft.text[len(self.opening) :])
+        return [found[start : start + len(noun)] for start in places_of(noun, found)]
+
+    def misuses(self, call: Call, draft: Chunked) -> bool:
+        """Whether the draft has a noun that the name cannot stand for: a second one, or "dogs" for "dog"."""
+        return self.mentions(call, draft) not in ([], [terms(call.noun)])
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _opens_with(text: str, opening: str) -> bool:
+    """Whether the text is the opening, with its last word whole, and then some more."""
+    rest = text.removeprefix(opening)
+    return not opening or (text.startswith(opening) and not TERM.match(rest) and bool(terms(rest)))
+
+
+def _phrase_of(noun: str, text: str, earliest: int) -> tuple[int, int]:
+    """Where the noun's first phrase, such as "a brown dog", starts and ends in a text. It may be empty."""
+    found = list(TERM.finditer(text, earliest))
+    places = places_of(terms(noun), [match[0].casefold() for match in found])
+    if not places:
+        return 0, 0
+    end = found[places[0] + len(terms(noun)) - 1].end()
+    spaced = text[earliest : found[places[0]].end()].split()
+    kept = spaced[: _first_word(tuple(word.strip(",").lower() for word in spaced))]
+    start = earliest + len(" ".join([*kept, ""]))
+    return start + text[earliest:].startswith(" "), end
+
+
+@lru_cache(maxsize=1 << 12)
+def _first_word(tokens: tuple[str, ...]) -> int:
+    """The place of the first word of the noun phrase that ends these words."""
+    [tags] = load_tagger("textblob")([list(tokens)])
+    return phrase_start(tokens, tags, len(tokens))
+
+
+class _Standing(NamedTuple):
+    """How far a hypothesis has come, and the ids that would take it further."""
+
+    progress: float
+    wanted: frozenset[int] = frozenset()
+
+
+@dataclass
+class Words(TextConstraint):
+    """Each caption meets its wording. The search is offered the pieces of whatever is still missing."""
+
+    codec: Codec
+    wordings: Sequence[Wording]
+    insists: bool = True  # if not, a caption may end or move on without a phrase, at its penalty
+    _spellings: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    guides = True
+
+    def wanted(self, state: Hypothesis) -> frozenset[int]:
+        return self._standing(state).wanted
+
+    def progress(self, states: Sequence[Hypothesis]) -> list[float]:
+        return [self._standing(state).progress for state in states]
+
+    def penalties(self, states: Sequence[Hypothesis]) -> list[float]:
+        missed = (self.wordings[caption].missed(self.codec.decode(tokens)) for caption, tokens in states)
+        return [MISSED_WORDS * sum(map(len, each.values())) for each in missed]
+
+    def _standing(self, state: Hypothesis) -> _Standing:
+        wording, tokens = self.wordings[state.caption], state.tokens
+        opening = self._ids(wording.opening, is_first=True) if wording.opening else ()
+        if tokens[: len(opening)] != opening[: len(tokens)]:
+            return _Standing(HOPELESS)
+        if len(tokens) < len(opening):
+            return _Standing(0, frozenset([opening[len(tokens)]]))
+        draft = self.codec.decode(tokens)
+        caption = wording.edit(draft)
+        text = caption.text
+        if TERM.match(text, len(wording.opening)) and wording.opening:
+            return _Standing(HOPELESS)
+        if self.insists and tokens[-1:] == (END,) and wording.missed(draft):
+            return _Standing(HOPELESS)
+
+        current = len(draft.chunk_ends)
+        named = wording.named(caption)
+        due = [
+            *(phrase for phrase in wording.include if not has_phrase(text, phrase)),
+            *(call.noun for call in wording.calls if call.is_required and not wording.mentions(call, draft)),
+        ]
+        due = [phrase for phrase in due if phrase in wording.keywords]
+        met = len(wording.keywords) - len(due) + sum(named)
+        due += [name for name in wording.names[current : current + 1] if not named[current]]
+        steps = list(self._steps(due, tokens))
+        begun = max((share for share, _ in steps), default=0.0)
+
+        settled = text.rpartition(" ")[0] if begun else text  # "skate" may be on its way to "skateboard"
+        if (
+            (self.insists and not all(named[:current]))
+            or any(has_phrase(settled, phrase) for phrase in wording.avoid)
+            or any(wording.misuses(call, draft) for call in wording.calls)
+            or _is_early(wording, current, " ".join(draft.chunks()[-1]))
+        ):
+            return _Standing(HOPELESS)
+        return _Standing(met + PART_OF_A_PHRASE * begun, frozenset(token for _, token in steps))
+
+    def _steps(self, phrases: Sequence[str], tokens: tuple[int, ...]) -> Iterator[tuple[float, int]]:
+        """For each way to write a phrase: the share of it that ends the tokens, and its next id."""
+        for phrase in phrases:
+            inner, first = self._ids(phrase), self._ids(phrase, is_first=True)
+            if len(tokens) < len(first) and tokens == first[: len(tokens)]:
+                yield len(tokens) / len(first), first[len(tokens)]
+            if tokens:
+                done = max(
+                    count for count in range(len(inner)) if not count or tokens[-count:] == inner[:count]
+                )
+                yield done / len(inner), inner[done]
+
+    def _ids(self, phrase: str, is_first: bool = False) -> tuple[int, ...]:
+        """The ids of a phrase, with a capital if it opens the draft."""
+        text = " " + (_capitalised(phrase) if is_first else phrase)
+        if text not in self._spellings:
+            self._spellings[text] = tuple(self.codec.ids_of(text))
+        return self._spellings[text]
+
+
+def _is_early(wording: Wording, current: int, chunk: str) -> bool:
+    """Whether the current region's chunk names a later region, which would then be described twice.
+
+    Any word for a person counts as the name of a region that is one.
+    """
+    allowed = " ".join([wording.opening, *wording.keywords, *wording.names[: current + 1]])
+    later = list(filter(None, wording.names[current + 1 :]))
+    if _has_person(" ".join(later)) and _has_person(chunk) and not _has_person(allowed):
+        return True
+    return any(has_phrase(chunk, name) and not has_phrase(allowed, name) for name in later)
+
+
+def _has_person(text: str) -> bool:
+    return any(not PEOPLE.isdisjoint(stems(term)) for term in terms(text))
