@@ -88,3 +88,10 @@ def can_be_verb(word: str) -> bool:
 
     forms = (form for stem in stems(word) for form in (stem, stem.removesuffix("e"), stem + stem[-1:]))
     return any(len(form) > 1 and lexicon.get(form + "ing") for form in forms)
+
+
+def is_english_word(word: str) -> bool:
+    """Whether the tagger's dictionary has the word."""
+    from textblob.en import lexicon
+
+    return bool(lexicon.get(word))

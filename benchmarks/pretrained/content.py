@@ -34,7 +34,7 @@ WORD_TASKS = ("include", "avoid", "prefix", "call", "all")
 TASKS = ("plain", *REGION_TASKS[:3], *WORD_TASKS, *TENSES, "words")
 SMALLEST, SMALL = 0.01, 0.05  # shares of a photo
 PLACES = ("Lisbon", "Reykjavik", "Central Park", "Kyoto", "São Paulo", "Nairobi", "Saskatchewan")
-PREFIXES = ("A photo of", "Alt text:", "ohwx,", "This picture shows", "A close-up of", "Holiday 2019:")
+PREFIXES = ("A photo of", "Alt text:", "ohwx", "This picture shows", "A close-up of", "Holiday 2019:")
 NAMES = {"person": "Alex", "dog": "Rex", "cat": "Mr Whiskers", "horse": "Thunder"}
 OTHER_NAME = "Old Betsy"
 SIZES = (6, 10, 15)
@@ -87,7 +87,13 @@ def read_examples(folder: Path, split: str) -> list[Example]:
 
 
 def says(text: str, phrase: str) -> bool:
-    forms = {phrase, pluralize(phrase, classical=False), singularize(phrase), f"{phrase}s"}
+    forms = {
+        phrase,
+        pluralize(phrase, classical=False),
+        singularize(phrase),
+        f"{phrase}s",
+        phrase.removesuffix("s"),
+    }
     return bool(re.search(rf"\b({'|'.join(map(re.escape, forms))})\b", text, re.IGNORECASE))
 
 
@@ -110,12 +116,13 @@ def request_for(task: str, example: Example, plain: str, counts: Counter) -> Cap
     nouns = sorted((name for name, _, _ in example.regions), key=lambda name: name not in NAMES)[:1]
     call = {noun: NAMES.get(noun, OTHER_NAME) for noun in nouns}
     prefix = PREFIXES[example.number % len(PREFIXES)]
-    # The rarest noun or adjective of the references, and for every third photo a place too.
-    known = [word for word in of_kind(example.references, "NN", "JJ") if not says(" ".join(nouns), word)]
-    include = [
-        min(known, key=counts.__getitem__),
-        *[PLACES[example.number % len(PLACES)]] * (example.number % 3 == 0),
-    ]
+    # The rarest noun or adjective that two references use. A third of the photos get a place too, and a third
+    # the rarest of any one reference instead, which may be a slip of its writer.
+    used = Counter(word for text in example.references for word in dict.fromkeys(of_kind([text], "NN", "JJ")))
+    known = [word for word in used if not says(" ".join(nouns), word)]
+    agreed = [word for word in known if used[word] > 1 and example.number % 3 != 1] or known
+    include = [min(agreed, key=counts.__getitem__)]
+    include += [PLACES[example.number % len(PLACES)]] * (example.number % 3 == 0)
     # The first two nouns that the model would write.
     asked = " ".join([*include, prefix, *nouns, *call.values()]) if task == "all" else ""
     avoid = [word for word in dict.fromkeys(of_kind([plain], "NN")) if not says(asked, word)][:2]

@@ -59,6 +59,7 @@ class ModelDescription:
     # Why a control is missing, by "length", "tense" and "regions".
     lacks: dict[str, str] = field(default_factory=dict)
     terms: str = ""  # the data that it was trained on, if it is a published model or comes from one
+    takes_words: bool = False  # whether it is trained to use given words and the names of regions
     problem: str = ""  # why it cannot be used at all
 
 
@@ -126,7 +127,15 @@ def _describe(model_id: str, offered: OfferedModel) -> ModelDescription:
     }
     if not config.model.takes_regions:
         lacks["regions"] = "This model was not trained to point. The starter and pointer models take regions."
-    return ModelDescription(model_id, offered.label, levels, config.model.max_words, lacks, config.trained_on)
+    return ModelDescription(
+        model_id,
+        offered.label,
+        levels,
+        config.model.max_words,
+        lacks,
+        config.trained_on,
+        config.model.reads_keywords,
+    )
 
 
 class Steering:

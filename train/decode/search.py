@@ -39,7 +39,7 @@ from capsteer.train.decode.wording import Wording, Words
 from capsteer.train.models.context import OPEN, Context
 
 WIDER_BEAMS = (8, 32)  # tried in turn for the captions that still have a fault
-MOST_EXTRA_BEAMS = 6  # of the first search, for the phrases that it must write
+EXTRA_BEAMS = 3  # of a first search for words: they hold the hypotheses that have more of those
 # The penalties of faults. All are far beyond any log-probability, and each matters more than the one before.
 MISSED_LEVEL = 1e3
 BAD_ENDING = 1e4
@@ -207,7 +207,7 @@ class LevelsAndEnding(TextConstraint):
 
 
 def _words(task: Task) -> Words | None:
-    return Words(task.checkpoint.codec, task.wordings) if any(task.wordings) else None
+    return Words(task.checkpoint.codec, task.wordings) if any(each.guides for each in task.wordings) else None
 
 
 # Each makes its constraint, or None if that is not asked for.
@@ -232,10 +232,9 @@ def find_captions(
         context = replace(context, bounds=_for_drafts(bounds, task))
     constraints = [constraint for make in CONSTRAINTS if (constraint := make(task)) is not None]
 
-    # Each phrase that is sought needs a beam of its own, and one more for when it is half written.
-    sought = max(len(each.keywords) + sum(map(bool, each.names)) for each in wordings)
-    beam = search.beam + min(sought + bool(sought), MOST_EXTRA_BEAMS)
-    best = beam_search(model, context, rules, beam, constraints, guided=any(wordings))
+    has_words = any(wording.guides for wording in wordings)
+    beam = search.beam + EXTRA_BEAMS * has_words
+    best = beam_search(model, context, rules, beam, constraints, guided=has_words)
     if not constraints:
         return best
     best_penalties = _penalties(constraints, range(len(context)), best)
@@ -256,10 +255,10 @@ def find_captions(
     # The widest search takes a pretrained model seconds, which a level missed in a test is not worth.
     is_costly = checkpoint.config.model.entry.slow_to_search and search.required is None
     for width in WIDER_BEAMS:
-        if width > beam or (guided and not any(wordings)):
+        if width > beam or (guided and not has_words):
             worth_it = BAD_ENDING if is_costly and width == WIDER_BEAMS[-1] else MISSED_LEVEL
             search_again(worth_it, width, guided, constraints)
-    if any(wordings):  # a best effort, where every hypothesis was hopeless
+    if has_words:  # a best effort, where every hypothesis was hopeless
         lenient = [replace(each, insists=False) if isinstance(each, Words) else each for each in constraints]
         search_again(math.inf, beam, True, lenient)
         search_again(math.inf, beam, False, constraints)

@@ -4,6 +4,7 @@ The model writes a draft, which `Wording.edit` turns into the caption: a name ta
 whole phrase, and a label goes in front. So the model never has to know who Rex is.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -19,6 +20,12 @@ from capsteer.train.data.codec import Codec
 from capsteer.train.decode.constraints import HOPELESS, Hypothesis, TextConstraint
 
 MISSED_WORDS = 1e5  # the penalty, which is beyond those of all other faults
+RUNS_ON = re.compile(r"[\w,;]$")  # a label after which a sentence has no capital
+RELATIVE_PRONOUNS = ("that", "who", "which")  # "a dog that runs" would become "Rex that runs"
+BEGINS_WITH_VOWEL = re.compile(
+    r"(?!one\b|eu|ewe)[aeio]|um", re.IGNORECASE
+)  # where the spelling leaves no doubt
+NEXT_WORD = re.compile(r" ([a-z]+)")
 PART_OF_A_PHRASE = 0.9  # the progress of a phrase of which nearly all is written
 
 
@@ -42,7 +49,12 @@ class Wording:
     names: tuple[str, ...] = ()  # what each region's chunk must say; empty for one that has no name
 
     def __bool__(self) -> bool:
-        return any((self.include, self.avoid, self.opening, self.label, self.calls, *self.names))
+        return self.guides or bool(self.label)
+
+    @property
+    def guides(self) -> bool:
+        """Whether a search must be guided by it. A label is only put in front."""
+        return any((self.include, self.avoid, self.opening, self.calls, *self.names))
 
     @cached_property
     def keywords(self) -> list[str]:
@@ -59,12 +71,13 @@ class Wording:
 
     def edit(self, draft: Chunked) -> Chunked:
         """The caption of a draft, or the beginning of one."""
-        if not (self.opening or self.label or self.calls):
+        if not self:
             return draft
         text, ends = draft.text, draft.chunk_ends
+        text = text[: len(self.opening)] + self._with_articles(text[len(self.opening) :])
         if text[: len(self.opening)].casefold() == self.opening.casefold():
             text = self.opening + text[len(self.opening) :]
-        if self.label.endswith((",", ";")) and text[1:2] == text[1:2].lower():
+        if RUNS_ON.search(self.label) and text[1:2] == text[1:2].lower():
             is_typed = any(each and text.startswith(each) for each in (*self.include, *self.names))
             text = text if is_typed else text[:1].lower() + text[1:]
         for call in self.calls:
@@ -78,6 +91,15 @@ class Wording:
         caption = Sentence(words(text), [place + len(words(self.label)) for place in ends])
         caption.text = text
         return caption
+
+    def _with_articles(self, text: str) -> str:
+        """The text with fitting articles before the phrases that the search may have forced into it."""
+        for phrase in filter(BEGINS_WITH_VOWEL.match, (*self.include, *self.names)):
+            text = re.sub(rf"\b([Aa])(?= {re.escape(phrase)})", r"\1n", text)
+        for name in {name for name in self.names if name and self.names.count(name) > 1}:
+            noun = rf"{re.escape(name)}\b"
+            text = re.sub(rf"(\b{noun}.*? )an?(?= {noun})", r"\1another", text)
+        return text
 
     def missed(self, draft: Chunked) -> dict[str, list[str]]:
         """The phrases that a finished draft fails, by the part of the request that has them."""
@@ -112,9 +134,17 @@ class Wording:
         noun, found = terms(call.noun), terms(draft.text[len(self.opening) :])
         return [found[start : start + len(noun)] for start in places_of(noun, found)]
 
-    def misuses(self, call: Call, draft: Chunked) -> bool:
-        """Whether the draft has a noun that the name cannot stand for: a second one, or "dogs" for "dog"."""
-        return self.mentions(call, draft) not in ([], [terms(call.noun)])
+    def misuses(self, call: Call, draft: Chunked, is_finished: bool = True) -> bool:
+        """Whether the name cannot stand for the draft's noun: for a second "dog", "dogs" or "a dog bed"."""
+        if self.mentions(call, draft) not in ([], [terms(call.noun)]):
+            return True
+        _, end = _phrase_of(call.noun, draft.text, len(self.opening))
+        following = NEXT_WORD.match(draft.text, end) if end else None
+        # A last word that is not whole may yet become a verb.
+        if not following or not (is_finished or following.end() < len(draft.text) - 1):
+            return False
+        word = following[1]
+        return word in RELATIVE_PRONOUNS or (_tags((word,)) == ["NN"] and not word.endswith("ing"))
 
 
 def _capitalised(text: str) -> str:
@@ -135,16 +165,15 @@ def _phrase_of(noun: str, text: str, earliest: int) -> tuple[int, int]:
         return 0, 0
     end = found[places[0] + len(terms(noun)) - 1].end()
     spaced = text[earliest : found[places[0]].end()].split()
-    kept = spaced[: _first_word(tuple(word.strip(",").lower() for word in spaced))]
+    tokens = tuple(word.strip(",").lower() for word in spaced)
+    kept = spaced[: phrase_start(tokens, _tags(tokens), len(tokens))]
     start = earliest + len(" ".join([*kept, ""]))
     return start + text[earliest:].startswith(" "), end
 
 
 @lru_cache(maxsize=1 << 12)
-def _first_word(tokens: tuple[str, ...]) -> int:
-    """The place of the first word of the noun phrase that ends these words."""
-    [tags] = load_tagger("textblob")([list(tokens)])
-    return phrase_start(tokens, tags, len(tokens))
+def _tags(tokens: tuple[str, ...]) -> list[str]:
+    return load_tagger("textblob")([list(tokens)])[0]
 
 
 class _Standing(NamedTuple):
@@ -201,12 +230,14 @@ class Words(TextConstraint):
         steps = list(self._steps(due, tokens))
         begun = max((share for share, _ in steps), default=0.0)
 
-        settled = text.rpartition(" ")[0] if begun else text  # "skate" may be on its way to "skateboard"
+        chunk = " ".join(draft.chunks()[-1])
+        if begun:  # "skate" may be on its way to "skateboard"
+            text, chunk = text.rpartition(" ")[0], chunk.rpartition(" ")[0]
         if (
             (self.insists and not all(named[:current]))
-            or any(has_phrase(settled, phrase) for phrase in wording.avoid)
-            or any(wording.misuses(call, draft) for call in wording.calls)
-            or _is_early(wording, current, " ".join(draft.chunks()[-1]))
+            or any(has_phrase(text, phrase) for phrase in wording.avoid)
+            or any(wording.misuses(call, draft, is_finished=False) for call in wording.calls)
+            or _is_early(wording, current, chunk)
         ):
             return _Standing(HOPELESS)
         return _Standing(met + PART_OF_A_PHRASE * begun, frozenset(token for _, token in steps))

@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from cachetools import LRUCache
 
-from capsteer.annotate.grounding.locate import NamedRegion, RegionFinder, not_found
+from capsteer.annotate.grounding.locate import NamedRegion, RegionFinder
 from capsteer.annotate.grounding.settings import GroundSettings
 from capsteer.annotate.text.tokenizers import join_words
 from capsteer.annotate.text.vocabulary import Chunked
-from capsteer.common.boxes import area
 from capsteer.common.console import announce
 from capsteer.common.devices import pick_device
 from capsteer.common.errors import RequestError, UserError
@@ -32,8 +31,10 @@ from capsteer.train.inference.photo_inputs import (
     in_likeliest_order,
     model_inputs,
     most_confident_regions,
+    with_boxes,
+    with_names,
 )
-from capsteer.train.inference.phrasing import choose_name, given_name, wording_of
+from capsteer.train.inference.phrasing import wording_of
 from capsteer.train.inference.request import (
     CaptionRequest,
     Chunk,
@@ -280,7 +281,7 @@ class PhotoCaptioner:
         shared = self._resolve(replace(request, levels={}))
         varied = [self._resolve(replace(request, levels=each)) for each in levels]
         opened = self.open(photo)
-        inputs = self._inputs(opened, self._regions(opened, request), shared)
+        inputs = self._inputs(opened, with_boxes(opened, request, self.finder, self.checkpoint), shared)
         announce("Writing the captions")
         each_level = [inputs._replace(resolved=resolved) for resolved in varied]
         return list(map(self._result, each_level, self._drafts(each_level)))
@@ -310,7 +311,7 @@ class PhotoCaptioner:
         except UserError as error:
             return UserError(f"{opened.name}: {error}")
         try:
-            regions = self._regions(opened, resolved.request)
+            regions = with_boxes(opened, resolved.request, self.finder, self.checkpoint)
         except RequestError as error:
             return error
         try:
@@ -318,24 +319,6 @@ class PhotoCaptioner:
         except UserError as error:
             return error
         return self._inputs(opened, regions, resolved)
-
-    def _regions(self, photo: OpenedPhoto, request: CaptionRequest) -> list[NamedBoxes]:
-        """The request's regions, with boxes for those that have only a name."""
-        found = self.finder.find(photo, request.region_names) if request.region_names else []
-        if error := not_found(photo.name, found, self.finder.settings):
-            raise error
-        boxes = {each.text: each.boxes for each in found}
-        return [
-            NamedBoxes(
-                boxes[each]
-                if isinstance(each, str)
-                else each.boxes
-                if isinstance(each, NamedBoxes)
-                else each,
-                given_name(each, self.checkpoint),
-            )
-            for each in request.regions
-        ]
 
     def _inputs(
         self, photo: OpenedPhoto, regions: Sequence[NamedBoxes], resolved: ResolvedRequest
@@ -348,24 +331,10 @@ class PhotoCaptioner:
             regions = most_confident_regions(found, photo.name, resolved.most_words)
         features = model_inputs(config, detectors, photo, [region.boxes for region in regions])
         if config.model.reads_keywords and not all(region.name for region in regions):
-            regions = self._with_names(photo, regions, request)
+            regions = with_names(regions, photo, request, self.finder.namer, config)
         sees = partial(self.checkpoint.model.sees, features)
         wording = wording_of(request, [region.name for region in regions], self.checkpoint.codec, sees)
         return _Inputs(photo.name, features, regions, wording, resolved)
-
-    def _with_names(
-        self, photo: OpenedPhoto, regions: Sequence[NamedBoxes], request: CaptionRequest
-    ) -> list[NamedBoxes]:
-        """The regions, of which each that had no name has one from its largest box."""
-        boxes = [boxes_on_photo([region.boxes], photo)[1:] for region in regions]
-        largest = [
-            own[area(own).argmax()] for own, region in zip(boxes, regions, strict=True) if not region.name
-        ]
-        nouns = self.checkpoint.config.nouns
-        ranked = iter(self.finder.namer.rank(photo, np.array(largest), np.concatenate(boxes), nouns))
-        return [
-            NamedBoxes(own, name or choose_name(next(ranked), len(own), request)) for own, name in regions
-        ]
 
     def _write(self, photos: Sequence[_Inputs]) -> list[PhotoCaption | UserError]:
         """Each photo's caption, or the error that none of its size was found."""
@@ -382,11 +351,14 @@ class PhotoCaptioner:
 
     def _drafts(self, photos: Sequence[_Inputs]) -> list[Chunked]:
         """The first search's draft for each. Those that have one kind of search are searched together."""
-        alike: dict[Search, list[_Inputs]] = {}
-        for photo in photos:
-            alike.setdefault(photo.resolved.search, []).append(photo)
-        drafts = {search: iter(self._generate(group, search)) for search, group in alike.items()}
-        return [next(drafts[photo.resolved.search]) for photo in photos]
+        kinds = [(photo.resolved.search, photo.wording.guides) for photo in photos]
+        drafts = {
+            kind: iter(
+                self._generate([p for p, own in zip(photos, kinds, strict=True) if own == kind], kind[0])
+            )
+            for kind in dict.fromkeys(kinds)
+        }
+        return [next(drafts[kind]) for kind in kinds]
 
     @torch.inference_mode()
     def _generate(self, photos: Sequence[_Inputs], search: Search) -> list[Chunked]:

@@ -1,24 +1,59 @@
-"""What a model reads of a new photo: the detector's regions, or the features of given boxes."""
+"""What a model reads of a new photo: the detector's regions, or given ones with their boxes and names."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
 
-from capsteer.annotate.grounding.locate import distinct_rows
+from capsteer.annotate.grounding.locate import RegionFinder, distinct_rows, not_found
+from capsteer.annotate.grounding.naming import BoxNamer
+from capsteer.common.boxes import area
 from capsteer.common.console import say
 from capsteer.common.errors import UserError
 from capsteer.extract.given_boxes import GivenBoxes
 from capsteer.extract.opened import Detectors, OpenedPhoto
 from capsteer.extract.regions import Regions
+from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.entities import entity_features, geometry, grid_features
 from capsteer.train.inference.ordering import likeliest_order
-from capsteer.train.inference.request import Entity, NamedBoxes
+from capsteer.train.inference.phrasing import choose_name, given_name
+from capsteer.train.inference.request import CaptionRequest, Entity, NamedBoxes, Region
 from capsteer.train.model_config import ModelConfig
 
 # A pointer model that is given no regions takes the detector's most confident boxes.
 DETECTED_REGIONS = 3  # at most
 LEAST_SCORE = 0.5  # of such a box, unless none has it
+
+
+def with_boxes(
+    photo: OpenedPhoto, request: CaptionRequest, finder: RegionFinder, checkpoint: Checkpoint
+) -> list[NamedBoxes]:
+    """The request's regions, with boxes for those that have only a name."""
+    found = finder.find(photo, request.region_names) if request.region_names else []
+    if error := not_found(photo.name, found, finder.settings):
+        raise error
+    by_name = {each.text: each.boxes for each in found}
+
+    def boxes_of(region: Region) -> Entity:
+        if isinstance(region, NamedBoxes):
+            return region.boxes
+        return by_name[region] if isinstance(region, str) else region
+
+    return [NamedBoxes(boxes_of(region), given_name(region, checkpoint)) for region in request.regions]
+
+
+def with_names(
+    regions: Sequence[NamedBoxes],
+    photo: OpenedPhoto,
+    request: CaptionRequest,
+    namer: BoxNamer,
+    config: ModelConfig,
+) -> list[NamedBoxes]:
+    """The regions, of which each that had no name has one from its largest box."""
+    boxes = [boxes_on_photo([region.boxes], photo)[1:] for region in regions]
+    largest = [own[area(own).argmax()] for own, region in zip(boxes, regions, strict=True) if not region.name]
+    ranked = iter(namer.rank(photo, np.array(largest), np.concatenate(boxes), config.nouns))
+    return [NamedBoxes(own, name or choose_name(next(ranked), len(own), request)) for own, name in regions]
 
 
 def most_confident_regions(found: Regions, name: str, most_words: int) -> list[NamedBoxes]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from capsteer.annotate.text.phrases import has_phrase, plural, terms
+from capsteer.annotate.text.lexicon import is_english_word
+from capsteer.annotate.text.phrases import TERM, has_phrase, plural, terms
 from capsteer.annotate.text.tokenizers import words
 from capsteer.annotate.text.vocabulary import UNKNOWN
 from capsteer.common.errors import RequestError
@@ -52,15 +53,18 @@ def wording_of(
 
     def as_noun(phrase: str) -> str:
         """The noun for which the phrase is the noun or its name, or else the phrase."""
-        return next((n for n, name in nouns.items() if _is_same(phrase, n) or _is_same(phrase, name)), phrase)
+        bare = _without_article(phrase)
+        return next(
+            (n for n, name in nouns.items() if _is_same(bare, n) or _is_same(bare, _without_article(name))),
+            phrase,
+        )
 
     include, names = list(map(as_noun, request.include)), list(map(as_noun, names))
     calls = [
         Call(noun, name, any(has_phrase(each, noun) for each in (*include, *names)) or sees(noun))
         for noun, name in nouns.items()
     ]
-    # A trigger word or a heading means nothing to the model, and would only lead it astray.
-    is_read = request.prefix[-1:].isalnum() and UNKNOWN not in codec.ids_of(request.prefix)
+    is_read = _can_be_continued(request.prefix, codec)
     return Wording(
         include=tuple(phrase for phrase in include if phrase not in nouns),
         avoid=tuple(_avoided(request)),
@@ -119,6 +123,15 @@ def check_phrases(request: CaptionRequest, checkpoint: Checkpoint, limits: Limit
             f"The words that are asked for take {fewest_words(wording)} words and {len(needed)} characters."
         )
         raise RequestError("size", problem, "Ask for fewer of them, or allow a longer caption.")
+
+
+def _can_be_continued(prefix: str, codec: Codec) -> bool:
+    """Whether a prefix opens a sentence. A heading or a trigger word would only lead the model astray."""
+    if not prefix[-1:].isalnum() or UNKNOWN in codec.ids_of(prefix):
+        return False
+    last = TERM.findall(prefix)[-1]
+    has_vocabulary = codec.word_counts is None
+    return has_vocabulary or last.istitle() or last.isdigit() or is_english_word(last.lower())
 
 
 def _written(wording: Wording) -> Iterator[str]:

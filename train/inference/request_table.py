@@ -16,6 +16,7 @@ from capsteer.train.inference.request import WORD_PARTS, CaptionRequest, parse_c
 
 COLUMNS = (*WORD_PARTS, "region", "tense", "words", "max_chars")
 ALIASES = [dict.fromkeys(("photo", "file", "file_name", "filename", "path", "image_id"), "image")]
+EMPTY = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")  # as programs write a missing value
 BETWEEN_PHRASES = re.compile(r"[;|\n]")
 
 
@@ -69,7 +70,7 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
     if any(unread):
         say(f"note: {path}: these columns are not read: {some_of(filter(None, unread))}.")
     for place, cells in table.rows(header):
-        row = {name: unescaped(cell) for name, cell in zip(columns, cells, strict=False) if cell}
+        row = {name: unescaped(cell) for name, cell in zip(columns, cells, strict=False) if cell not in EMPTY}
         if "image" not in row:
             raise UserError(f"{place}: the row names no photo. Fill in its image, or delete it.")
         yield place, row

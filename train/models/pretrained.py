@@ -17,6 +17,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from capsteer.annotate.chunks.chunker import count_of
+from capsteer.annotate.text.tokenizers import words
 from capsteer.annotate.text.vocabulary import END, PAD, START
 from capsteer.train.data.codec import FIRST_PIECE, PieceCodec
 from capsteer.train.models.base import Captioner, ScheduledSampler
@@ -35,7 +37,7 @@ COUNTDOWN_GAIN = 5.0
 STOP_GAIN = 0.1
 INNER_STOP_BIAS = -3.0  # at first, a full stop is the caption's last
 ALL_OPEN, EACH_OPEN = 0.3, 0.15  # the probabilities with which training leaves levels open
-LEAST_ODDS = 0.0  # the base model's log-odds of a thing that it sees
+LEAST_ODDS = 1.5  # the base model's log-odds of a thing that it sees, chosen on COCO validation photos
 UNWRITTEN_LOGIT = -30.0  # of the special tokens that are never written
 
 
@@ -80,7 +82,10 @@ class PretrainedCaptioner(Captioner):
 
     def sees(self, features: np.ndarray, noun: str) -> bool:
         tokens = torch.tensor(features[None, : self.base.cells, : self.base.width], device=self.folded.device)
-        return self.base.odds_of_yes(tokens, f"Is there a {noun} in the image?") > LEAST_ODDS
+        question = (
+            "Is there a {} in the image?" if count_of(words(noun)) == 1 else "Are there {} in the image?"
+        )
+        return self.base.odds_of_yes(tokens, question.format(noun)) > LEAST_ODDS
 
     def reference_requests(self, requests: Requests) -> Requests:
         """The requests with some of their levels left open, if the model learns to choose those."""

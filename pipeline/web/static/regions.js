@@ -3,6 +3,8 @@ import { PAGE, abandon, ask, pictureOf } from "./api.js";
 import { $, element, problem, refill } from "./dom.js";
 import { HELP, Stage, colourOf } from "./stage.js";
 
+const JOINED = " + "; // between the names of regions that have been joined
+
 export class Regions {
   #areAutomatic = false; // whether the model has chosen those that are shown
   #detected = [];
@@ -34,9 +36,11 @@ export class Regions {
 
   /** The user's regions as a request has them. For a model that takes none they stay, but are left out. */
   get asked() {
-    return this.#areAutomatic || this.#model.lacks.regions
-      ? []
-      : this.stage.regions.map(({ boxes }) => boxes);
+    if (this.#areAutomatic || this.#model.lacks.regions) return [];
+    const isOneName = (name) => name && !name.includes(JOINED);
+    return this.stage.regions.map(({ boxes, name }) =>
+      this.#model.takes_words && isOneName(name) ? { boxes, name } : boxes,
+    );
   }
 
   /** Go on with this photo, if any, and this model. */
@@ -141,7 +145,7 @@ export class Regions {
     };
     const moveTo = (other) => (regions) => regions.splice(other, 0, ...regions.splice(place, 1));
     const join = (regions) => {
-      const names = [regions[place - 1].name, name].filter(Boolean).join(" + ");
+      const names = [regions[place - 1].name, name].filter(Boolean).join(JOINED);
       regions.splice(place - 1, 2, { name: names, boxes: [...regions[place - 1].boxes, ...boxes] });
     };
     const split = (regions) => regions.splice(place, 1, ...boxes.map((box) => ({ boxes: [box] })));

@@ -418,7 +418,7 @@ def test_a_file_is_not_continued_with_other_words(caption):
     assert ["park" in row["caption"] for row in rows_of("out.csv")] == [True] * 3
 
 
-REQUESTS = "image,include,call,words,note\n0.png,park; bench,,,x\nphotos/1.png,,cat=Tom,,\n0.png,,,7,\n"
+REQUESTS = "image,include,call,words,note\n0.png,park; bench,,,x\nphotos/1.png,NA,the cat=Tom,,\n0.png,,,7,\n"
 
 
 def test_a_table_gives_each_photo_its_own_words(caption):

@@ -47,6 +47,7 @@ def test_recipes_and_doctor(cli):
         "coco-ablation",
         "coco-bottom-up",
         "coco-lengths",
+        "coco-pretrained",
         "coco-transformer",
         "coco-updown",
         "custom",

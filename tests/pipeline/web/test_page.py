@@ -2,9 +2,12 @@
 
 import re
 import shlex
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from capsteer.pipeline.web import steering
 
 LONG = "a dog sitting on a bench in the park"
 MARKUP = '<img src=x onerror="alert(1)">'
@@ -117,6 +120,20 @@ def test_steering_by_size_and_tense(cli, project, serve, visit):
     expect(page.locator("#photo-problem")).to_contain_text("notes.png cannot be read as a photo")
     expect(caption).to_have_text(copied[0])
     assert "422" in page.problems.pop()  # the browser logs every refusal
+
+
+def test_a_typed_name_reaches_a_model_that_takes_words(cli, project, owl, serve, visit, monkeypatch):
+    describe = steering._describe
+    monkeypatch.setattr(steering, "_describe", lambda *each: replace(describe(*each), takes_words=True))
+    cli("train-pointer", *project.options)
+    api = serve("train-pointer")
+    page = visit(api)
+    page.set_input_files("#file", {"name": "a.png", "mimeType": "image/png", "buffer": api.png()})
+    expect(page.locator("#regions")).to_contain_text("the model's choice")
+    page.get_by_label("Name of a thing").fill("the bench")
+    page.keyboard.press("Enter")
+    expect(page.locator("#command")).to_contain_text("=the bench")
+    expect(page.locator("#caption mark")).to_contain_text("bench")
 
 
 def test_steering_by_regions(cli, project, owl, serve, visit):

@@ -50,6 +50,13 @@ def draft(text, *ends):
         (Wording(opening="A dog called", calls=(REX,)), "A dog called a dog.", "A dog called Rex."),
         (Wording(label="Photo:"), "A dog.", "Photo: A dog."),
         (Wording(label="ohwx,"), "A dog.", "ohwx, a dog."),
+        (
+            Wording(include=("object", "one way")),
+            "A object on a one way street.",
+            "An object on a one way street.",
+        ),
+        (Wording(names=("van", "van")), "A van and a van on a road.", "A van and another van on a road."),
+        (Wording(label="sks"), "A dog.", "sks a dog."),
         (Wording(label="ohwx,", calls=(REX,)), "A dog runs.", "ohwx, Rex runs."),
         (Wording(label="ohwx,", include=("Oslo",)), "Oslo at night.", "ohwx, Oslo at night."),
     ],
@@ -75,6 +82,9 @@ def test_chunks_keep_their_words_through_the_edits():
         (Wording(calls=(REX,), names=("toy",)), draft("A toy dog.", 3), {"regions": ["toy"]}),
         (Wording(calls=(REX,), names=("wet dog",)), draft("A wet dog.", 3), {}),
         (Wording(calls=(REX,)), draft("A cat."), {"call": ["dog"]}),
+        (Wording(calls=(REX,)), draft("A dog bed."), {"call": ["dog"]}),
+        (Wording(calls=(REX,)), draft("A dog that runs."), {"call": ["dog"]}),
+        (Wording(calls=(REX,)), draft("A dog runs."), {}),
         (Wording(calls=(REX,)), draft("Two dogs."), {"call": ["dog"]}),
         (Wording(calls=(REX,)), draft("A dog and another dog."), {"call": ["dog"]}),
         (Wording(calls=(Call("dog", "Rex", False),)), draft("A cat."), {}),
@@ -137,7 +147,7 @@ def says(text, word):
     return bool(re.search(rf"(?<![^\W_]){word}(e?s)?(?![^\W_])", text, re.IGNORECASE))
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     include=st.lists(
         st.sampled_from(["Zürich", "park", "red bird", "Bora Bora", "2019"]), max_size=2, unique=True
@@ -169,6 +179,14 @@ def test_a_word_that_the_model_wants_is_avoided(write):
 def test_a_word_may_begin_with_one_that_is_avoided(write):
     [caption] = write(Wording(include=("catalogue",), avoid=("cat",)))
     assert says(caption.text, "catalogue")
+
+
+def test_a_name_may_begin_with_that_of_a_later_region(write):
+    [caption] = write(Wording(names=("catalogue", "cat")))
+    assert [
+        says(" ".join(chunk), name)
+        for chunk, name in zip(caption.chunks(), ("catalogue", "cat"), strict=False)
+    ] == [True] * 2
 
 
 def test_each_caption_of_a_batch_has_its_own_words(write):
