@@ -36,7 +36,7 @@ MARGIN = 0.1  # of a crop, as a share of its box's sides
 OTHER_REGION = 0.01  # the weight of the patches that a smaller region covers
 SCENE_WEIGHT = 0.3  # of a noun's logit on the whole photo, which is taken off
 COUNT_WEIGHT = 0.15  # of the logarithm of a family's count in the corpus
-CORPUS_HANDICAP = 1.5  # taken off a noun that only the corpus has: many of those are vague, or scenes
+CORPUS_HANDICAP = 3.0  # taken off a noun that only the corpus has: many of those are vague, or scenes
 SURE = 0.6  # the share of its family's probability from which a special noun is used, and not the general one
 KEPT_PICTURES = 32  # whose patches are kept, since a page asks about the same boxes again and again
 

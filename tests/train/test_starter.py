@@ -87,8 +87,7 @@ def test_it_finds_things_by_name_and_refuses_what_is_not_there(captioner):
 def test_a_box_is_named_from_its_crop_unless_it_has_a_name(captioner):
     cup, spoon = [(170, 18, 412, 305)], [(322, 62, 425, 328)]
     chunks = captioner.caption(PHOTOS / "coffee.png", regions=[cup, (spoon, "teaspoon")]).chunks[:2]
-    assert chunks[0].name in ("cup", "coffee")  # it is full
-    assert chunks[1].name == "teaspoon"
+    assert [chunk.name for chunk in chunks] == ["cup", "teaspoon"]
     assert all(chunk.name in chunk.text for chunk in chunks)
     nouns = captioner.finder.namer.families(captioner.checkpoint.config.nouns)
     assert {noun for family in nouns for noun in family} == load_file(naming.EMBEDDINGS).keys()

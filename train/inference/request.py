@@ -95,11 +95,13 @@ def _as_region(region: Any) -> Region:
     return NamedBoxes(region[0], _tidy(region[1])) if region and isinstance(region[-1], str) else region
 
 
-def parse_words(text: str, place: str) -> tuple[int, int]:
+def parse_words(text: str, option: str, place: str = "") -> tuple[int, int]:
     """The fewest and the most words, which are written as 15 or as 8-12."""
     match = re.fullmatch(r"\s*([0-9]{1,6})\s*(?:[-–]\s*([0-9]{1,6})\s*)?", text)
     if not match:
-        raise UserError(f"{place} {text[:60]} is no number and no range. Write 15 or 8-12.")
+        raise UserError(
+            f"{place}{option} {text[:60]} is no number and no range. Write {option} 15 or {option} 8-12."
+        )
     return int(match[1]), int(match[2] or match[1])
 
 

@@ -102,6 +102,6 @@ def _with_row(request: CaptionRequest, row: Mapping[str, str], place: str) -> Ca
         call={**request.call, **calls},
         regions=[*request.regions, *phrases("region")],
         levels={**request.levels, **({"tense": row["tense"].lower()} if "tense" in row else {})},
-        words=parse_words(words, f"{place}: words") if words else request.words,
+        words=parse_words(words, "words", f"{place}: ") if words else request.words,
         max_chars=int(float(limit)) if limit else request.max_chars,
     )

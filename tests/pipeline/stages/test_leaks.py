@@ -87,7 +87,8 @@ def test_copies_that_stay_are_a_caveat(cli, project):
 
 def test_only_the_papers_recipes_keep_their_splits_whole():
     keeping = {name for name in built_in_recipes() if load_recipe(name).corpus.keep_copies}
-    assert keeping == {name for name in built_in_recipes() if name.startswith(("coco", "flickr30k"))}
+    papers = {name for name in built_in_recipes() if name.startswith(("coco", "flickr30k"))}
+    assert keeping == papers - {"coco-pretrained"}
 
 
 def test_markers_are_no_words(write, read_corpus):
