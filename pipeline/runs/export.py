@@ -38,6 +38,8 @@ def export_model(model: Path, out: Path, overwrite: bool = False) -> None:
         check_new(out, may_be_empty_folder=True)
     elif store.read_manifest(out):
         raise UserError(f"{out} is a result in a work folder. Export to another folder.")
+    elif ((pointer := out / "pointer") / WEIGHTS).is_file() and len(weight_files(pointer)) > 1:
+        raise UserError(f"{pointer} needs the weights that this would replace. Export to another folder.")
     history = history_of(model)
     recorded = history.manifests.get(model, {}).get("files", {}).get(WEIGHTS)
     config = ModelConfig.load(model)

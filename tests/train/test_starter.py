@@ -108,3 +108,7 @@ def test_the_pointer_in_a_copy_of_an_earlier_starter_has_the_weights_that_the_tw
     export_model(tmp_path / "pointer", tmp_path / "whole")
     assert read_weights(tmp_path / "pointer") == read_weights(tmp_path / "whole") == shared | own
     assert json.loads((tmp_path / "whole/model.json").read_text())["format_version"] == 1
+
+    with pytest.raises(UserError, match="pointer needs the weights that this would replace"):
+        export_model(model_folder("starter"), tmp_path, overwrite=True)
+    assert read_weights(tmp_path) == shared
