@@ -78,9 +78,8 @@ class ModelConfig(Settings):
     trained_on: str = ""  # the data behind a published model that it is or comes from, and their terms
     model_labelled: bool = False  # whether it has learned from regions that a detector labelled
     untrained_levels: list[str] = []  # SIGNAL=LEVEL of columns, where no training caption had that level
-    nouns: dict[
-        str, int
-    ] = {}  # how often its training captions named each thing; boxes are named by them too
+    # How often its training captions named each thing. Boxes are named by these nouns too.
+    nouns: dict[str, int] = {}
 
     @classmethod
     def load(cls, folder: Path) -> "ModelConfig":

@@ -84,10 +84,8 @@ def stems(word: str) -> frozenset[str]:
 @lru_cache(maxsize=1 << 16)
 def can_be_verb(word: str) -> bool:
     """Whether the word, less a final s, has an -ing form: "rides" has "riding"."""
-    from textblob.en import lexicon
-
     forms = (form for stem in stems(word) for form in (stem, stem.removesuffix("e"), stem + stem[-1:]))
-    return any(len(form) > 1 and lexicon.get(form + "ing") for form in forms)
+    return any(len(form) > 1 and is_english_word(form + "ing") for form in forms)
 
 
 def is_english_word(word: str) -> bool:

@@ -142,6 +142,11 @@ def join_words(tokens: Sequence[str]) -> str:
     return _JOINS_LEFT.sub("", " ".join(tokens))
 
 
+def capitalised(text: str) -> str:
+    """The text with a capital first letter. Unlike `str.capitalize`, it leaves the others as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def plain_letters(*parts: str) -> int:
     """The number of plain letters and digits in the parts."""
     return len(_PLAIN_LETTER.findall("".join(parts)))

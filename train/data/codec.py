@@ -19,7 +19,7 @@ from torch import Tensor
 from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.annotate.languages import ENGLISH, join_segments, segment
 from capsteer.annotate.text.fluency import UNFINISHED
-from capsteer.annotate.text.tokenizers import join_words, plain_letters, words
+from capsteer.annotate.text.tokenizers import capitalised, join_words, plain_letters, words
 from capsteer.annotate.text.vocabulary import END, NEXT, SPECIAL_WORDS, Chunked, Sentence, Vocabulary
 
 # Data sets such as Flickr8k are stored with spaces around their punctuation.
@@ -201,7 +201,7 @@ def _as_sentence(text: str) -> str:
 
 def _with_full_stop(text: str) -> str:
     """The text with a capital first letter, and a full stop unless it closes with another mark."""
-    text = text[:1].upper() + text[1:]
+    text = capitalised(text)
     return text if not text or CLOSED.search(text) else f"{text}."
 
 

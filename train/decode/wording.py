@@ -14,7 +14,7 @@ from capsteer.annotate.chunks.chunker import PEOPLE, phrase_start
 from capsteer.annotate.text.lexicon import stems
 from capsteer.annotate.text.phrases import TERM, Terms, has_phrase, places_of, terms
 from capsteer.annotate.text.taggers import load_tagger
-from capsteer.annotate.text.tokenizers import words
+from capsteer.annotate.text.tokenizers import capitalised, words
 from capsteer.annotate.text.vocabulary import END, Chunked, Sentence
 from capsteer.train.data.codec import Codec
 from capsteer.train.decode.constraints import HOPELESS, Hypothesis, TextConstraint
@@ -22,9 +22,8 @@ from capsteer.train.decode.constraints import HOPELESS, Hypothesis, TextConstrai
 MISSED_WORDS = 1e5  # the penalty, which is beyond those of all other faults
 RUNS_ON = re.compile(r"[\w,;]$")  # a label after which a sentence has no capital
 RELATIVE_PRONOUNS = ("that", "who", "which")  # "a dog that runs" would become "Rex that runs"
-BEGINS_WITH_VOWEL = re.compile(
-    r"(?!one\b|eu|ewe)[aeio]|um", re.IGNORECASE
-)  # where the spelling leaves no doubt
+# Only where the spelling leaves no doubt.
+BEGINS_WITH_VOWEL = re.compile(r"(?!one\b|eu|ewe)[aeio]|um", re.IGNORECASE)
 NEXT_WORD = re.compile(r" ([a-z]+)")
 PART_OF_A_PHRASE = 0.9  # the progress of a phrase of which nearly all is written
 
@@ -86,7 +85,7 @@ class Wording:
                 first, lost = len(words(text[:start])), len(words(text[start:end])) - len(words(call.name))
                 ends = [place if place <= first else max(first, place - lost) for place in ends]
                 opens = not start and text[0].isupper()
-                text = text[:start] + (_capitalised(call.name) if opens else call.name) + text[end:]
+                text = text[:start] + (capitalised(call.name) if opens else call.name) + text[end:]
         text = f"{self.label} {text}".strip()
         caption = Sentence(words(text), [place + len(words(self.label)) for place in ends])
         caption.text = text
@@ -145,10 +144,6 @@ class Wording:
             return False
         word = following[1]
         return word in RELATIVE_PRONOUNS or (_tags((word,)) == ["NN"] and not word.endswith("ing"))
-
-
-def _capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def _opens_with(text: str, opening: str) -> bool:
@@ -256,7 +251,7 @@ class Words(TextConstraint):
 
     def _ids(self, phrase: str, is_first: bool = False) -> tuple[int, ...]:
         """The ids of a phrase, with a capital if it opens the draft."""
-        text = " " + (_capitalised(phrase) if is_first else phrase)
+        text = " " + (capitalised(phrase) if is_first else phrase)
         if text not in self._spellings:
             self._spellings[text] = tuple(self.codec.ids_of(text))
         return self._spellings[text]

@@ -352,12 +352,10 @@ class PhotoCaptioner:
     def _drafts(self, photos: Sequence[_Inputs]) -> list[Chunked]:
         """The first search's draft for each. Those that have one kind of search are searched together."""
         kinds = [(photo.resolved.search, photo.wording.guides) for photo in photos]
-        drafts = {
-            kind: iter(
-                self._generate([p for p, own in zip(photos, kinds, strict=True) if own == kind], kind[0])
-            )
-            for kind in dict.fromkeys(kinds)
-        }
+        alike: dict[tuple[Search, bool], list[_Inputs]] = {}
+        for kind, photo in zip(kinds, photos, strict=True):
+            alike.setdefault(kind, []).append(photo)
+        drafts = {kind: iter(self._generate(group, kind[0])) for kind, group in alike.items()}
         return [next(drafts[kind]) for kind in kinds]
 
     @torch.inference_mode()

@@ -101,8 +101,9 @@ def check_phrases(request: CaptionRequest, checkpoint: Checkpoint, limits: Limit
         ):
             problem = f"{phrase[:60]!r} is no word or phrase for {part}."
             raise RequestError(part, problem, f"Give letters or digits, at most {LONGEST_PHRASE} characters.")
+    avoided = _avoided(request)
     for part, phrase in written:
-        if clash := next((each for each in _avoided(request) if has_phrase(phrase, each)), ""):
+        if clash := next((each for each in avoided if has_phrase(phrase, each)), ""):
             problem = f"{phrase!r} is asked for, and {clash!r} is to be avoided."
             raise RequestError(part, problem, "Leave one of them out.")
 
