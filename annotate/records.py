@@ -84,6 +84,7 @@ class Caption:
     imgid: str = ""  # the photo's number in Karpathy's JSON
     left_out: str = ""  # the reason, if the reader has one; the caption then only keeps its number
     labels: tuple[str, ...] = ()  # its cells in the signal columns
+    is_generated: bool = False  # whether it is still as `capsteer caption` wrote it
 
     def __post_init__(self) -> None:
         if not self.image_id:

@@ -193,3 +193,16 @@ def bytes_digest(content: bytes) -> str:
 def value_digest(value: Any) -> str:
     """The digest of anything that JSON can hold."""
     return bytes_digest(json.dumps(value, sort_keys=True).encode())
+
+
+def append(path: Path, lines: bytes) -> None:
+    """Add whole lines, and end the file's last one first if an editor has left it open."""
+    size = path.stat().st_size if path.exists() else 0
+    file = path.open("ab+")
+    try:
+        with file:
+            file.seek(max(0, size - 1))
+            file.write(lines if file.read(1) in b"\r\n" else b"\n" + lines)
+    except OSError as error:
+        os.truncate(path, size)
+        raise OSError(error.errno, error.strerror, str(path)) from None

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 Precision = Literal["auto", "float32", "bfloat16"]
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+FEWEST_IN_A_SPLIT = 2  # photos; of fewer, CIDEr-D has no document frequencies
 
 
 class Settings(BaseModel):

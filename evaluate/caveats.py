@@ -5,6 +5,7 @@ the models are shown together. Intervals and tests resample photos, since one ph
 independent.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -12,7 +13,8 @@ import numpy as np
 from capsteer.evaluate.artifacts import Metrics, is_scored_by_regions
 from capsteer.evaluate.metrics.registry import MAIN_METRIC, heading
 
-FEW_PHOTOS = 30
+FEW_PHOTOS = 100  # a score on fewer is never shown without its interval and the baseline
+FEWEST_RESAMPLED = 30  # photos; among fewer, the bootstrap gives too narrow an interval
 UNCHECKED = (
     "An earlier capsteer stored these scores, with no record of leaks or of the baseline. "
     "`capsteer evaluate` checks the model for both."
@@ -28,16 +30,25 @@ def own_caveats(metrics: Metrics, baseline: Metrics | None = None) -> Iterator[s
     if isinstance(ours, float) and isinstance(theirs, float) and ours < theirs:
         yield (
             f"{heading(MAIN_METRIC)} is below the {theirs:.1f} of copying a caption from the nearest "
-            "training photo. Train longer or on more photos, or start from a pretrained model."
+            "training photo. Read its captions beside the photos before you use it."
         )
     if metrics["photos"] < FEW_PHOTOS:
-        yield f"Only {metrics['photos']} photos were scored, so chance decides much of each score."
+        yield " ".join([f"Only {metrics['photos']} photos were scored.", *_uncertainty(metrics, baseline)])
     if uses := metrics.get("model_labelled", []):
         yield f"The {' and '.join(uses)} regions are model-labelled." + (
             " Scores on such regions cannot be compared with those on regions that people drew."
         ) * ("test" in uses)
     if names := " or ".join(metrics.get("unlabelled_signals", [])):
         yield f"Nothing can label a caption's {names}, so control precision does not measure that."
+
+
+def _uncertainty(metrics: Metrics, baseline: Metrics | None) -> Iterator[str]:
+    """The sentences that give the model's main score and the baseline's, each with its interval."""
+    subjects = heading(MAIN_METRIC) + " is", "Copying from the nearest training photo scores"
+    for subject, scores in zip(subjects, (metrics, baseline), strict=True):
+        if scores and (interval := scores.get("intervals", {}).get(MAIN_METRIC)):
+            low, high = interval
+            yield f"{subject} {scores.get(MAIN_METRIC):.1f} (95 % interval: {low:.1f} to {high:.1f})."
 
 
 def caveats_of(metrics: Metrics) -> list[str]:
@@ -77,9 +88,17 @@ def caveat_lines(caveats: Mapping[str, Sequence[str]]) -> list[str]:
     ]
 
 
-def bootstrap_interval(values: np.ndarray, image_ids: Sequence[str]) -> list[float]:
-    """The 95 % percentile interval of the mean of `values`, over photos drawn with replacement."""
+def mean_interval(
+    values: np.ndarray, image_ids: Sequence[str], limits: tuple[float, float] = (-math.inf, math.inf)
+) -> list[float]:
+    """The 95 % interval of the mean of `values`, which cannot lie beyond the limits.
+
+    It is the percentile interval over photos drawn with replacement, or among few photos Student's.
+    """
     sums, counts = _by_photo(values, image_ids)
+    if 1 < len(sums) < FEWEST_RESAMPLED:
+        _, margin = mean_and_margin((sums - counts * values.mean()) / counts.mean())
+        return np.clip([values.mean() - margin, values.mean() + margin], *limits).tolist()
     random = np.random.default_rng(SEED)
     draws = (random.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
     return np.percentile([sums[drawn].sum() / counts[drawn].sum() for drawn in draws], [2.5, 97.5]).tolist()
@@ -94,8 +113,8 @@ def paired_p_value(differences: np.ndarray, image_ids: Sequence[str]) -> float:
     return (1 + int(as_large.sum())) / (1 + RESAMPLES)
 
 
-def over_seeds(values: Sequence[float]) -> tuple[float, float]:
-    """The mean of two or more runs, and half the width of its 95 % interval by Student's t."""
+def mean_and_margin(values: Sequence[float] | np.ndarray) -> tuple[float, float]:
+    """The mean of two or more values, and half the width of its 95 % interval by Student's t."""
     from scipy.stats import sem, t
 
     return float(np.mean(values)), float(t.ppf(0.975, len(values) - 1) * sem(values))

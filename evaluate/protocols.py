@@ -28,7 +28,7 @@ from capsteer.evaluate.artifacts import (
     is_pointing,
     read_request,
 )
-from capsteer.evaluate.caveats import bootstrap_interval, own_caveats
+from capsteer.evaluate.caveats import mean_interval, own_caveats
 from capsteer.evaluate.metrics.registry import METRICS, Examples, example_scores, keys_with_intervals
 from capsteer.evaluate.metrics.steering import (
     control_scores,
@@ -88,7 +88,7 @@ def evaluate_predictions(
     metrics |= diversity_scores(main["tokens"].to_pylist(), _training_captions(annotations))
     scores = pa.table({"caption_id": main["caption_id"], "image_id": image_ids, **per_example})
     metrics["intervals"] = {
-        key: bootstrap_interval(values, image_ids)
+        key: mean_interval(values, image_ids, METRICS[key].limits)
         for key in keys_with_intervals()
         if (values := example_scores(key, [scores])) is not None
     }

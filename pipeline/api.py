@@ -19,7 +19,7 @@ from capsteer.pipeline.job import DEFAULT_WORK, JobOptions
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE, as_override
 from capsteer.pipeline.runs.comparison import compare
 from capsteer.pipeline.runs.jobs import job_for, model_feature_settings, name_result
-from capsteer.pipeline.stages.models import MODEL_STAGES, PER_MODEL_STAGES, per_model
+from capsteer.pipeline.stages.models import ADAPT, MODEL_STAGES, PER_MODEL_STAGES, per_model
 from capsteer.pipeline.stages.report import report_models
 from capsteer.pipeline.stages.showcase import SHOWCASE
 from capsteer.train.folders import model_folder
@@ -180,6 +180,9 @@ def _walk_stage(
 ) -> StageResults:
     if stage in PER_MODEL_STAGES:
         return _walk_per_model(options, stage, models or [options.job.recipe.predict.model], walk, force)
+    if stage == ADAPT:
+        steps = walk(options.job, [per_model("evaluate", "train-xe"), stage], force)
+        return StageResults(steps, {stage: options.job})
     if stage not in ("report", "demo"):
         build.check_stage(options.job, stage)
         return StageResults(walk(options.job, [stage], force), {stage: options.job})

@@ -22,7 +22,7 @@ from capsteer.annotate.readers.registry import reader_for
 from capsteer.annotate.records import CAPTIONS, IMAGES, PACKED
 from capsteer.annotate.settings import AnnotateSettings, CorpusSettings
 from capsteer.annotate.signals.length import Length
-from capsteer.annotate.stages.corpus import SPLIT_SOURCE, build_corpus
+from capsteer.annotate.stages.corpus import ACCEPTING, GENERATED, SPLIT_SOURCE, build_corpus
 from capsteer.common.console import silenced
 from capsteer.common.errors import UserError
 from capsteer.common.parquet import read_columns
@@ -36,7 +36,8 @@ from capsteer.train.settings import FEW_PHOTOS
 FEW_CAPTIONS = 2_000  # below this, most words would be too rare for the vocabulary
 MANY_PHOTOS = 20_000  # from so many, a GPU trains the papers' models; Flickr30k has 29,000
 MEASURED_CAPTIONS = 5_000  # whose words are counted
-SAMPLE_PHOTOS = 20  # a folder with fewer is a sample of a layout: a tenth of them is no split
+FEWEST_PHOTOS = 10  # to learn from; a folder with fewer is taken for a sample of a layout
+SCARCE_PHOTOS = 300  # among fewer, those that are held out are worth training a second time for
 EXAMPLES = 3  # photos that `init` shows with a caption
 
 Sections = dict[str, dict[str, Any]]
@@ -124,6 +125,10 @@ def check_trainable(trial: Trial) -> None:
             f"{len(missing):,} of {len(trial.files):,} photos are not found, such as {missing[0]}. {remedy}."
         )
     sizes = Counter(trial.splits.values())
+    is_made = trial.outcome.details[SPLIT_SOURCE].startswith(HASH) and COPIES not in trial.outcome.skipped
+    if is_made and len(trial.files) < FEWEST_PHOTOS:
+        remedy = ACCEPTING if GENERATED in trial.outcome.skipped else "Add photos."
+        raise UserError(f"Training needs {FEWEST_PHOTOS} captioned photos, not {len(trial.files)}. {remedy}")
     for split in SPLITS:  # an empty validation or test split has been filled already
         check_split_size(
             split, sizes[split], trial.outcome.skipped.get(COPIES, 0), is_settled=split != "train"
@@ -141,15 +146,20 @@ def check_trainable(trial: Trial) -> None:
 def is_for_annotation(trial: Trial, data: Path) -> bool:
     """Whether a folder is plainly not meant for training: it has no photos, or only a few."""
     if trial.places:
-        return len(trial.files) < SAMPLE_PHOTOS
+        return len(trial.files) < FEWEST_PHOTOS and GENERATED not in trial.outcome.skipped
     return not any(map(has_photo_suffix, walk(data)))
+
+
+def needs_every_photo(trial: Trial) -> bool:
+    """Whether the model for use should learn from the held-out photos too. The data's own stay held out."""
+    return len(trial.files) < SCARCE_PHOTOS and trial.outcome.details[SPLIT_SOURCE].startswith(HASH)
 
 
 def recipe_text(corpus: dict[str, Any], trial: Trial) -> str:
     """The recipe as TOML.
 
-    It extends `pretrained`, unless a GPU and many photos allow the papers' settings. Only the papers' models
-    learn another language, and `custom` sizes them for a CPU.
+    It extends `pretrained`, or with thousands of photos `pretrained-sat`, unless a GPU and many more allow
+    the papers' settings. Only the papers' models learn another language, and `custom` sizes them for a CPU.
     """
     sections: Sections = {"corpus": corpus, "annotate": {}, "model": {}}
     if trial.outcome.counts["train photos"] >= MANY_PHOTOS and has_gpu():
@@ -157,7 +167,8 @@ def recipe_text(corpus: dict[str, Any], trial: Trial) -> str:
         sections["annotate"]["tagger"] = "textblob"
         _fit_new_model(sections, trial)
     elif trial.language == ENGLISH:
-        lines = ['extends = "pretrained"']
+        is_large = trial.outcome.counts["train photos"] >= FEW_PHOTOS
+        lines = ['extends = "pretrained-sat"' if is_large else 'extends = "pretrained"']
     else:
         lines = ['extends = "custom"']
         sections |= _small_pointer() if reader_for(corpus["format"]).has_boxes else {}

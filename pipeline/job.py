@@ -27,6 +27,7 @@ from capsteer.pipeline.recipes.schema import Recipe
 from capsteer.train.folders import MODEL_CONFIG, WEIGHTS
 
 DEFAULT_WORK = Path("work")
+OWN_RECIPE = "recipe.toml"  # where `init` writes it: in the data folder, which then need not be named
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,8 @@ class JobOptions:
         recipe = self._recipe_of(values, origin)
         recipe = recipe.model_copy(update={"features": as_keyed(recipe.features, work, not is_pinned)})
         data = expand_home(self.data) if self.data else Path(origin.data) if origin.data else None
+        if not (data or recipe.scenes) and Path(origin.recipe).name == OWN_RECIPE:
+            data = Path(origin.recipe).parent
         job = Job(recipe, data, work, self.device, self.cluster, self.devices, origin.recipe)
         return job if is_pinned else job.with_own_corrections()
 

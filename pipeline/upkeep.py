@@ -22,7 +22,7 @@ from capsteer.pipeline.cache.store import FEATURE_CACHE, UNKNOWN, drop_claims, o
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.stages.features import BOX_FEATURES, can_pool_boxes
 from capsteer.pipeline.stages.ground import MATCH, grounding_detector
-from capsteer.pipeline.stages.models import MODEL_STAGES
+from capsteer.pipeline.stages.models import MODEL_STAGES, STAGES_WITH_MODELS
 from capsteer.pipeline.stages.registry import STAGE_NAMES, stage_graph
 from capsteer.train.folders import model_folder
 
@@ -178,7 +178,7 @@ def _protection(garbage: Garbage, job: Job, scope: GcScope, has_features: bool) 
         return f"{others[0]} has used it (--other-recipes takes it)"
     if UNKNOWN in origins and not scope.unknown_origin:
         return "its origin is unknown (--unknown-origin takes it)"
-    if garbage.owner.parent.name in MODEL_STAGES and not scope.models:
+    if garbage.owner.parent.name in STAGES_WITH_MODELS and not scope.models:
         return "it is a trained model (--models takes it)"
     if garbage.owner.parent.name in ("features", FEATURE_CACHE) and not has_features:
         return "the recipe's own features are not up to date, so its photos may be missing"
@@ -189,9 +189,9 @@ def _needed_by_models(history: History) -> dict[Path, str]:
     """The trained models' inputs and scores, each with its protection."""
     return {
         folder: f"the model {model.parent.name}/{model.name} needs it (--models takes it)"
-        for model in history.of_stage(*MODEL_STAGES)
+        for model in history.of_stage(*STAGES_WITH_MODELS)
         for folder in _inputs_and_scores(history, model)
-        if folder.parent.name not in MODEL_STAGES
+        if folder.parent.name not in STAGES_WITH_MODELS
     }
 
 
@@ -290,7 +290,7 @@ def _may_use(stage: Stage, manifest: store.Manifest) -> bool:
     wanted = stage.setting_values()
     stored = manifest["settings"]
     epochs = f"{stage.name}.epochs"
-    if stage.resumes and stored.get(epochs, 0) in range(wanted[epochs]):
+    if stage.resumes and stored.get(epochs, 0) in range(wanted.get(epochs, 0)):
         del wanted[epochs]
     return stage.name == manifest["stage"] and all(stored.get(key, own) == own for key, own in wanted.items())
 

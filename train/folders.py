@@ -9,6 +9,7 @@ WEIGHTS = "model.safetensors"
 
 STARTER = "starter"  # the name of the model that comes with the package
 STARTER_POINTER = "starter-pointer"  # the same model, to be trained and tested on regions
+STARTER_IF_IT_FITS = "auto"  # as a `start`: the starter, or a new model on another base
 STARTERS = (STARTER, STARTER_POINTER)
 
 

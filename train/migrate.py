@@ -19,6 +19,8 @@ LATER_FIELDS: dict[str, Any] = {
     "model_labelled": False,
     "untrained_levels": [],
     "nouns": {},
+    "style": {},
+    "learned_held_out": [],
 }
 
 

@@ -23,6 +23,7 @@ from capsteer.train import migrate
 from capsteer.train.folders import MODEL_CONFIG, STARTER_POINTER, WEIGHTS
 from capsteer.train.models.registry import CAPTIONERS
 from capsteer.train.settings import CaptionerSettings, ModelSettings, PointerSettings
+from capsteer.train.style import Style
 
 # The keys of format version 1, in their order. Never change them.
 # A model stores those that its own settings have.
@@ -80,6 +81,9 @@ class ModelConfig(Settings):
     untrained_levels: list[str] = []  # SIGNAL=LEVEL of columns, where no training caption had that level
     # How often its training captions named each thing. Boxes are named by these nouns too.
     nouns: dict[str, int] = {}
+    style: Style = Style()  # that of its training captions, which is put on each of its drafts
+    # A digest of each validation and test photo that it has learned from, and must not be scored on.
+    learned_held_out: list[str] = []
 
     @classmethod
     def load(cls, folder: Path) -> "ModelConfig":
@@ -115,7 +119,8 @@ class ModelConfig(Settings):
             "commonest_levels": self.commonest_levels,
             "words": self.words,
         }
-        stored |= {name: value for name in migrate.LATER_FIELDS if (value := getattr(self, name))}
+        later = self.model_dump(include=set(migrate.LATER_FIELDS), exclude_defaults=True)
+        stored |= {name: later[name] for name in migrate.LATER_FIELDS if name in later}
         copy_code([self.model.architecture, *self.annotate.extra_signals], folder)
         write_document(folder / MODEL_CONFIG, stored)
 

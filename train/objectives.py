@@ -53,12 +53,14 @@ class CrossEntropy:
     """
 
     settings: CrossEntropySettings
+    opens_levels: bool = True  # whether the model may withhold levels, or the batches have chosen which
 
     def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepMetrics]:
-        context = model.condition(
-            model.encode(batch.features, batch.mask), model.reference_requests(batch.requests)
-        )
+        memory = model.encode(batch.features, batch.mask)
+        requests = model.reference_requests(batch.requests) if self.opens_levels else batch.requests
+        context = model.condition(memory, requests)
         context = model.for_references(context, batch.tokens)
+        context = replace(context, attention_dropout=self.settings.attention_dropout)
         outputs = teacher_force(model, context, batch.tokens, scheduled_sampling_share(self.settings, epoch))
         real = batch.tokens != PAD
         log_p = model.log_probabilities(outputs_at(outputs, real))

@@ -36,8 +36,13 @@ class Updater:
         self.settings = settings
         self.world = World.current()
         betas = 0.9, settings.adam_beta2
+        by_gain: dict[float, list[Tensor]] = {}
+        for name, weight in model.named_parameters():
+            by_gain.setdefault(settings.adapter_gain if "lora_" in name else 1.0, []).append(weight)
+        self._gains = list(by_gain)
+        groups = [{"params": weights} for weights in by_gain.values()]
         self.optimiser = torch.optim.Adam(
-            model.parameters(), settings.learning_rate, betas, settings.adam_epsilon, fused=True
+            groups, settings.learning_rate, betas, settings.adam_epsilon, fused=True
         )
         self._loss = self.world.averaging(_Loss(model, objective))
 
@@ -60,7 +65,8 @@ class Updater:
         (loss * (share * self.world.size)).backward()
         if self.settings.clip:
             nn.utils.clip_grad_value_(self.model.parameters(), self.settings.clip)
-        self.optimiser.param_groups[0]["lr"] = rate
+        for group, gain in zip(self.optimiser.param_groups, self._gains, strict=True):
+            group["lr"] = gain * rate
         self.optimiser.step()
         return {name: value * share for name, value in {"loss": loss.detach(), **metrics}.items()}
 
@@ -70,6 +76,8 @@ def learning_rate(settings: LoopSettings, scores: Sequence[float], step: int) ->
     rate = settings.learning_rate * settings.decay ** (len(scores) // settings.decay_every)
     if warmup := settings.warmup_steps:
         rate *= min(step / warmup, math.sqrt(warmup / step))  # Noam's schedule, given by its peak
+    if step > settings.steps > 0:  # a large corpus goes on beyond the budget
+        rate *= math.sqrt(settings.steps / step)
     return rate * 0.5 ** _plateaus(scores, settings.patience) if settings.patience else rate
 
 

@@ -115,6 +115,11 @@ class LoopSettings(Settings):
     start_stages: ClassVar[tuple[str, ...]] = ("",)
 
     epochs: int = Field(default=30, ge=1, le=MOST_EPOCHS)
+    # A budget, which ends the run with the epoch that uses it up, but not with the first; 0 sets none.
+    steps: int = Field(default=0, ge=0)
+    stop_after: int = Field(default=0, ge=0)  # steps without a new best end the run; 0 turns it off
+    # The model is the moving average of the weights over about so many steps; 0 turns it off.
+    average_steps: int = Field(default=0, ge=0)
     save_seconds: float = Field(default=300, ge=0)
     batch_photos: int = Field(default=10, ge=1)
     learning_rate: float = Field(default=2e-4, gt=0, le=10)
@@ -124,6 +129,7 @@ class LoopSettings(Settings):
     warmup_steps: int = Field(default=0, ge=0)  # of Noam's schedule; 0 turns it off
     # The epochs without a new best after which the rate is halved; 0 turns it off.
     patience: int = Field(default=0, ge=0)
+    adapter_gain: float = Field(default=1.0, gt=0, le=100)  # LoRA adapters learn at so many times the rate
     adam_beta2: float = Field(default=0.999, gt=0, lt=1)
     adam_epsilon: float = Field(default=1e-8, gt=0)
     clip: float = Field(default=0.1, ge=0)  # the largest magnitude of a gradient's element; 0 turns it off
@@ -151,9 +157,18 @@ class LoopSettings(Settings):
 class CrossEntropySettings(LoopSettings):
     """The [train-xe] table of a recipe: training on the reference captions."""
 
+    start_stages = ("", folders.STARTER_IF_IT_FITS)  # a recipe replaces the latter
+
     start: str = ""  # empty means a new model
     fewest_photos: int = Field(default=FEW_PHOTOS, ge=0)  # on which a model may start from nothing
     frozen: list[str] = []  # weights whose names contain one of these, such as lora_A, are not trained
+    # What picks the best epoch: CIDEr-D, or the share of the references' tokens that are predicted.
+    criterion: Literal["cider", "accuracy"] = "cider"
+    # The share of a photo's vision tokens that each step of a pretrained captioner is kept from attending to.
+    attention_dropout: float = Field(default=0.0, ge=0, lt=1)
+    # If `start` takes words and has all the signals, its controls stay as they are, and are only rehearsed.
+    keep_controls: bool = False
+    style: bool = True  # whether a model that takes words gets the captions' trigger word, case and names
     frequency_bias: bool = False  # start the output bias at the tokens' log-frequencies
     label_smoothing: float = Field(default=0.2, ge=0, lt=1)
     scheduled_sampling: float = Field(default=0.5, ge=0, le=1)

@@ -1,36 +1,36 @@
 """The training stages: each gives the loop a model, an objective, a validation and a criterion."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
-import numpy as np
 import torch
 
 from capsteer.annotate.annotations import FREQUENCIES, read_vocabulary
 from capsteer.annotate.grounding.statistics import is_model_labelled
 from capsteer.annotate.text.ngrams import DocumentFrequencies
+from capsteer.common.console import say
 from capsteer.common.devices import pick_device, threads_for
 from capsteer.common.errors import UserError
 from capsteer.common.settings import Outcome
-from capsteer.evaluate.metrics.overlap import corpus_cider_d
-from capsteer.evaluate.metrics.steering import control_precision
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import (
     SplitPhotos,
+    add_tags,
     add_texts,
     load_photos,
     log_frequencies,
-    request_of,
-    with_keywords,
+    photo_digest,
 )
-from capsteer.train.data.keywords import commonest_nouns
+from capsteer.train.data.keywords import KeywordSampler, commonest_nouns
 from capsteer.train.data.preflight import check_trainable
-from capsteer.train.decode.search import Search, generate_for_photos
-from capsteer.train.distributed import World
+from capsteer.train.data.rehearsal import Rehearsal
+from capsteer.train.decode.search import Search
 from capsteer.train.model_config import ModelConfig, continued_settings
 from capsteer.train.objectives import CrossEntropy, Objective, Reinforce, SelfAnnotated
 from capsteer.train.rewards import SampleScorer, rewards_for
@@ -43,10 +43,21 @@ from capsteer.train.settings import (
     PolicySettings,
     SelfAnnotatedSettings,
 )
-from capsteer.train.starts import freeze, new_config, take_weights
-from capsteer.train.trainer import Criterion, fit
+from capsteer.train.starts import freeze, has_levels_of, keep_controls, new_config, take_weights
+from capsteer.train.style import Style
+from capsteer.train.styling import find_style, in_plain_style
+from capsteer.train.trainer import fit
+from capsteer.train.validation import (
+    BEST_ACCURACY,
+    BEST_CIDER,
+    LAST_EPOCH,
+    Criterion,
+    EpochMetrics,
+    validate_captions,
+    validate_tokens,
+)
 
-BEST_CIDER = Criterion("val_cider", "validation CIDEr-D")
+FEWEST_SCORED = 30  # validation photos; the score on fewer picks an epoch, but is no figure to show
 
 
 def train_cross_entropy(
@@ -57,25 +68,35 @@ def train_cross_entropy(
     out: Path,
     device: str = "auto",
     corpus: Path | None = None,
+    epochs_on_all: int | None = None,
 ) -> Outcome:
     """Train a model on the reference captions, and write its folder to `out`.
 
     The model is new, unless `settings.start` names one. A pretrained captioner learns its capitals and
-    punctuation from the captions in `corpus`.
+    punctuation from the captions in `corpus`. With `epochs_on_all`, it learns from all splits for so many
+    epochs, and is not validated.
     """
     start = settings.start_folder
     store = FeatureStore(features)
-    inherited = {}
-    if start:
-        trained = ModelConfig.load(start)
+    inherited: dict[str, Any] = {}
+    trained = ModelConfig.load(start) if start else None
+    if start and trained:
         trained.check_reads(start, store)
         model = continued_settings(model, start)
         # Its data's terms may reach to what is made from it.
-        inherited = trained.model_dump(include={"trained_on", "model_labelled", "nouns"})
+        inherited = trained.model_dump(include={"trained_on", "model_labelled", "nouns", "learned_held_out"})
     check_trainable(model, annotations)
-    photos = load_photos(annotations, "train", model, store)
+    photos, held_out = (load_photos(annotations, split, model, store) for split in ("train", "val"))
+    criterion = BEST_ACCURACY if settings.criterion == "accuracy" else BEST_CIDER
+    if epochs_on_all is not None:
+        further = [*held_out.annotated, *load_photos(annotations, "test", model, store).annotated]
+        inherited["learned_held_out"] = [*inherited.get("learned_held_out", ()), *map(photo_digest, further)]
+        photos = replace(photos, annotated=photos.annotated + further)
+        held_out = replace(photos, annotated=[])
+        settings = settings.model_copy(update={"epochs": epochs_on_all, "stop_after": 0, "patience": 0})
+        criterion = LAST_EPOCH
     if corpus and model.entry.writes_pieces:
-        add_texts(photos, corpus)
+        add_texts([*photos.annotated, *held_out.annotated], corpus)
     config = new_config(model, annotations, store, photos).model_copy(update=inherited)
     torch.manual_seed(settings.seed)
     checkpoint = Checkpoint.untrained(config, pick_device(device))
@@ -84,12 +105,34 @@ def train_cross_entropy(
     if start:
         take_weights(checkpoint, Checkpoint.load(start, checkpoint.device))
     freeze(checkpoint, settings.frozen)
+    is_skilled = trained is not None and trained.model.reads_keywords and has_levels_of(trained, config)
+    rehearses = is_skilled and settings.keep_controls and not model.points
+    if rehearses:
+        keep_controls(checkpoint)
     if model.reads_keywords:
-        photos = with_keywords(photos, annotations, checkpoint.codec, model.max_words)
-    if model.reads_keywords and model.takes_regions:
+        add_tags(photos.annotated, annotations)
+        checkpoint, photos = _for_taking_words(checkpoint, photos, settings, rehearses)
+    objective = CrossEntropy(settings, opens_levels=not rehearses)
+    may_stay = is_skilled and bool(criterion.error)
+    return _train(checkpoint, objective, criterion, settings, photos, annotations, held_out, out, may_stay)
+
+
+def _for_taking_words(
+    checkpoint: Checkpoint, photos: SplitPhotos, settings: CrossEntropySettings, rehearses: bool
+) -> tuple[Checkpoint, SplitPhotos]:
+    """The model with its captions' style and nouns, and the photos without that style and with keywords."""
+    style = find_style(checkpoint, photos) if settings.style else Style()
+    if habits := style.describe():
+        say(f"  Like yours, its captions will {'; '.join(habits)}.")
+    checkpoint = _with(checkpoint, style=style)
+    config, photos = checkpoint.config, in_plain_style(checkpoint, photos)
+    if config.model.takes_regions:
         nouns = commonest_nouns(photos.annotated, config.annotate.tagger)
-        checkpoint = replace(checkpoint, config=config.model_copy(update={"nouns": config.nouns | nouns}))
-    return _train(checkpoint, CrossEntropy(settings), BEST_CIDER, settings, photos, annotations, store, out)
+        checkpoint = _with(checkpoint, nouns=config.nouns | nouns)
+    keywords = KeywordSampler.of(checkpoint.codec, config.model.max_words, photos.annotated)
+    return checkpoint, replace(
+        photos, augment=Rehearsal(keywords, checkpoint.controls) if rehearses else keywords
+    )
 
 
 def train_on_samples(
@@ -105,9 +148,9 @@ def train_on_samples(
     store = FeatureStore(features)
     checkpoint.config.check_fits(start, annotations, store)
     if checkpoint.model.codec:  # it writes any word, and its rewards are computed on this corpus's
-        words = read_vocabulary(annotations).words
-        checkpoint = replace(checkpoint, config=checkpoint.config.model_copy(update={"words": words}))
-    photos = load_photos(annotations, "train", checkpoint.config.model, store)
+        checkpoint = _with(checkpoint, words=read_vocabulary(annotations).words)
+    photos, held_out = (load_photos(annotations, split, config.model, store) for split in ("train", "val"))
+    photos = in_plain_style(checkpoint, photos)  # as its samples are
     sizes = [len(group) for photo in photos.annotated for group in photo.reference_groups()]
     samples = max(settings.samples, math.ceil(settings.fewest_samples / median(sizes)))
     if samples == 1 and max(sizes) == 1:
@@ -124,7 +167,7 @@ def train_on_samples(
     else:
         alignment = settings.alignment_weight if isinstance(settings, FinetuneSettings) else 0.0
         objective = Reinforce(*sampling, alignment_weight=alignment)
-    return _train(checkpoint, objective, BEST_CIDER, settings, photos, annotations, store, out)
+    return _train(checkpoint, objective, BEST_CIDER, settings, photos, annotations, held_out, out)
 
 
 def _train(
@@ -134,44 +177,36 @@ def _train(
     settings: LoopSettings,
     photos: SplitPhotos,
     annotations: Path,
-    store: FeatureStore,
+    held_out: SplitPhotos,
     out: Path,
+    may_stay: bool = False,
 ) -> Outcome:
     """Run the loop on the photos that have a caption within the word limit, and summarise the result."""
     model = checkpoint.config.model
     if model.points and is_model_labelled(annotations):
-        checkpoint = replace(checkpoint, config=checkpoint.config.model_copy(update={"model_labelled": True}))
+        checkpoint = _with(checkpoint, model_labelled=True)
     limit = model.max_words
     too_long = sum(len(tokens) > limit for photo in photos.annotated for tokens in photo.tokens)
     photos = replace(photos, annotated=[p for p in photos.annotated if min(map(len, p.tokens)) <= limit])
     if not photos.annotated:
         raise UserError(f"Every training caption has over {limit} words. Raise {model.section}.max_words.")
-    held_out = load_photos(annotations, "val", model, store)
-    validation = partial(validate, checkpoint, held_out, Search(settings.validation_beam, settings.precision))
+    checkpoint.model.expect_photos(len(photos.annotated) + len(held_out.annotated))
+    search = Search(settings.validation_beam, settings.precision)
+    validation: Callable[[], EpochMetrics] = partial(validate_captions, checkpoint, held_out, search)
+    if criterion is BEST_ACCURACY:
+        validation = partial(validate_tokens, checkpoint, in_plain_style(checkpoint, held_out))
+    elif criterion is LAST_EPOCH:
+        validation = dict
     with threads_for(checkpoint.model):
-        best = fit(checkpoint, objective, settings, photos, validation, criterion, out)
-    return Outcome(
-        {"best epoch": best["epoch"], criterion.title: round(best[criterion.metric], 1)},
-        {f"captions over {limit} words": too_long} if too_long else {},
-    )
+        best = fit(checkpoint, objective, settings, photos, validation, criterion, out, may_stay)
+    if may_stay and not best["epoch"]:
+        say("  No epoch clearly beats the model that it started from, so that model's weights are kept.")
+    counts = {"best epoch": best["epoch"]}
+    if len(held_out.annotated) >= FEWEST_SCORED:
+        counts[criterion.title] = round(best[criterion.metric], 1)
+    return Outcome(counts, {f"captions over {limit} words": too_long} if too_long else {})
 
 
-def validate(checkpoint: Checkpoint, photos: SplitPhotos, search: Search) -> dict[str, float]:
-    """The model's metrics on held-out photos. Each rank captions its share, and all score the whole."""
-    world = World.current()
-    requests = [[request_of(photo, caption) for caption in photo.examples()] for photo in photos.annotated]
-    own = SplitPhotos(list(world.share(photos.annotated)), photos.features)
-    parts = world.gather(generate_for_photos(checkpoint, own, world.share(requests), search))
-    captions = [written.words for part in parts for written in part]
-    references = []
-    for photo in photos.annotated:
-        peers = photo.among_peers(photo.tokens)
-        references += [peers[caption] for caption in photo.examples()]
-    produced = checkpoint.controls.inspect(captions)
-    metrics = {BEST_CIDER.metric: 100 * float(corpus_cider_d(captions, references).mean())}
-    if labelled := checkpoint.controls.labelled:
-        asked = np.array([request.levels for of_photo in requests for request in of_photo])
-        metrics["val_control"] = control_precision((produced.levels == asked)[:, labelled])
-    if checkpoint.controls.is_english:
-        metrics["val_bad_endings"] = 100 * float(produced.bad_endings.mean())
-    return metrics
+def _with(checkpoint: Checkpoint, **fields: object) -> Checkpoint:
+    """The checkpoint with other values in its config."""
+    return replace(checkpoint, config=checkpoint.config.model_copy(update=fields))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from capsteer.annotate.annotations import read_scheme, read_vocabulary
 from capsteer.annotate.signals.controls import ColumnSignal, Controls
+from capsteer.annotate.signals.length import Length
 from capsteer.common.errors import UserError, suggest
 from capsteer.common.files import read_document
 from capsteer.extract.detectors import hub
@@ -76,11 +77,31 @@ def take_weights(checkpoint: Checkpoint, trained: Checkpoint) -> None:
     by_word = _weights_by_word(checkpoint)
     for name, weight in trained.model.state_dict().items():
         if name == LEVEL_TABLE:
-            _copy_rows(own[name], _level_names(checkpoint), weight, _level_names(trained))
+            names = _level_names(checkpoint)
+            if checkpoint.config.model.reads_keywords:
+                names = _with_nearest_lengths(names, trained)
+            _copy_rows(own[name], names, weight, _level_names(trained))
         elif name in by_word:
             _copy_rows(own[name], checkpoint.config.words, weight, trained.config.words)
         else:
             own[name].copy_(weight)
+
+
+def has_levels_of(trained: ModelConfig, new: ModelConfig) -> bool:
+    """Whether the trained model knows all that steers the new one. Other lengths go by the nearest."""
+    own, needed = (Controls.from_settings(c.annotate, c.model.controls).level_names for c in (trained, new))
+    is_same_task = trained.model.takes_regions or not new.model.points
+    return is_same_task and all(
+        name in own and (name == Length.name or set(levels) <= set(own[name]))
+        for name, levels in needed.items()
+    )
+
+
+def keep_controls(checkpoint: Checkpoint) -> None:
+    """Train nothing of a pretrained captioner but its adapters, and where it ends a caption."""
+    for name, weight in checkpoint.model.named_parameters():
+        if not ("lora_" in name or name.startswith("output.")):
+            weight.requires_grad_(False)
 
 
 def freeze(checkpoint: Checkpoint, parts: list[str]) -> None:
@@ -111,6 +132,20 @@ def _weights_by_word(checkpoint: Checkpoint) -> set[str]:
 
 def _level_names(checkpoint: Checkpoint) -> list[str]:
     return [f"{signal.name}={level}" for signal in checkpoint.controls.signals for level in signal.levels]
+
+
+def _with_nearest_lengths(names: list[str], trained: Checkpoint) -> list[str]:
+    """The levels' names, with each length replaced by the trained model's level for its most words.
+
+    A few captions could not teach those levels anew.
+    """
+    length = Length(trained.config.annotate.edges)
+
+    def nearest(name: str) -> str:
+        words = int(name.removesuffix("+").replace("=", "-").rpartition("-")[2])
+        return f"{Length.name}={length.levels[length.level_of_count(words)]}"
+
+    return [nearest(name) if name.startswith(f"{Length.name}=") else name for name in names]
 
 
 def _copy_rows(target: Tensor, names: list[str], source: Tensor, source_names: list[str]) -> None:

@@ -9,7 +9,8 @@ import math
 import shutil
 import time
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
@@ -33,12 +34,13 @@ from capsteer.train.distributed import World
 from capsteer.train.objectives import Objective
 from capsteer.train.optimizer import Updater, learning_rate
 from capsteer.train.settings import LoopSettings
+from capsteer.train.validation import Criterion, EpochMetrics
 
 RESUME = "resume.pt"
 
-EpochMetrics = dict[str, float]
-
 EVENTS = Path("tensorboard", "events.out.tfevents.capsteer")
+FEWEST_EPOCHS = 2  # under a budget of steps, which a large corpus would use up in a part of one
+PATIENCE_AT_START = 0.25  # the share of `stop_after` in which a run must pass the model that it starts from
 PREFETCHED_BATCHES = 2
 STEPS_BETWEEN_CHECKS = 50  # a look at the loss waits for the GPU
 COPIES_IN_A_SAVE = 4  # of the model's size: its weights, its best weights and Adam's two moments
@@ -55,6 +57,8 @@ class TrainingState:
     best: dict[str, Any] = field(default_factory=dict)  # the weights of the best of them
     step: int = 0  # steps taken in the next epoch
     totals: EpochMetrics = field(default_factory=dict)  # of those steps' metrics, and their seconds
+    start: EpochMetrics = field(default_factory=dict)  # of the model before training, if it may stay
+    average: dict[str, Any] = field(default_factory=dict)  # of the recent weights, if that is the model
 
     @property
     def epoch(self) -> int:
@@ -109,24 +113,6 @@ def _is_intact(path: Path) -> bool:
     return False
 
 
-@dataclass(frozen=True)
-class Criterion:
-    """The validation metric that decides which epoch is the best, and when the rate has met a plateau."""
-
-    metric: str  # its name in the log
-    title: str  # and in the stage's summary
-    higher_is_better: bool = True
-
-    def scores(self, log: Sequence[EpochMetrics]) -> list[float]:
-        """Each epoch's metric, with the sign that makes a higher one better."""
-        return [epoch[self.metric] if self.higher_is_better else -epoch[self.metric] for epoch in log]
-
-    def best(self, log: Sequence[EpochMetrics]) -> EpochMetrics:
-        """The metrics of the best epoch. Of equally good ones, that is the first."""
-        scores = self.scores(log)
-        return log[scores.index(max(scores))]
-
-
 def fit(
     checkpoint: Checkpoint,
     objective: Objective,
@@ -135,8 +121,12 @@ def fit(
     validate: Callable[[], EpochMetrics],
     criterion: Criterion,
     out: Path,
+    may_stay: bool = False,
 ) -> EpochMetrics:
-    """Train, save in `out` the model of the best epoch by `criterion`, and return that epoch's metrics."""
+    """Train, save in `out` the model of the best epoch by `criterion`, and return that epoch's metrics.
+
+    A model that `may_stay` as it is competes as epoch 0.
+    """
     model = checkpoint.model
     world = World.current()
     if world.size > settings.batch_photos:
@@ -152,27 +142,34 @@ def fit(
     world.gather(None)  # all have read the save before one replaces or moves it
     run = _Run(checkpoint, update, photos, criterion, state, out)
     first_epoch = state.epoch
+    if (may_stay or not settings.epochs) and not state.start:
+        state.start, state.best = {"epoch": 0, **validate()}, _copied(model)
 
-    while state.epoch <= settings.epochs:
+    while not run.is_over():
         run.train_epoch(estimate=state.epoch == first_epoch)
         started = time.monotonic()
-        validated = validate()
+        with run.averaged():
+            validated = {"epoch": state.epoch, **validate()}
+            if criterion.best([*state.log, validated], state.start) is validated:
+                state.best = _copied(model)
         seconds = round(state.totals.pop("seconds") + time.monotonic() - started, 1)
         means = {name: total / state.step for name, total in state.totals.items()}
         state.log.append({"epoch": state.epoch, **means, **validated, "seconds": seconds})
-        if criterion.best(state.log) is state.log[-1]:
-            state.best = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
         state.step = 0
         state.totals = {}
         run.save()
-        _announce(state.log[-1], settings.epochs)
+        _announce(state.log[-1], run.epochs, may_stop=bool(settings.stop_after))
         if world.writes:
             write_logs(state.log, out)
 
     if world.writes:
         write_logs(state.log, out)
         checkpoint.save(out, state.best)
-    return criterion.best(state.log)
+    return criterion.best(state.log, state.start)
+
+
+def _copied(model: nn.Module) -> dict[str, Any]:
+    return {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
 
 
 @dataclass(frozen=True)
@@ -185,6 +182,48 @@ class _Run:
     criterion: Criterion
     state: TrainingState
     out: Path
+
+    @property
+    def steps_an_epoch(self) -> int:
+        return len(self._groups())
+
+    @property
+    def epochs(self) -> int:
+        """The most epochs that the run may take."""
+        settings = self.update.settings
+        if not settings.steps:
+            return settings.epochs
+        return min(settings.epochs, max(FEWEST_EPOCHS, math.ceil(settings.steps / self.steps_an_epoch)))
+
+    def is_over(self) -> bool:
+        """Whether the last epoch is done, or validation has not improved for as long as is allowed."""
+        log, start, allowed = self.state.log, self.state.start, self.update.settings.stop_after
+        if len(log) >= self.epochs:
+            return True
+        if not (log and allowed):
+            return False
+        peak = self.criterion.peak([start, *log] if start else log)["epoch"]
+        idle = (len(log) - peak) * self.steps_an_epoch
+        return idle >= allowed * (1 if peak else PATIENCE_AT_START)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """A block in which the model has the average of its recent weights, if the run keeps one."""
+        model, average = self.checkpoint.model, self.state.average
+        own = _copied(model) if average else {}
+        model.load_state_dict(average, strict=False)
+        try:
+            yield
+        finally:
+            model.load_state_dict(own, strict=False)
+
+    def _add_to_average(self, step: int) -> None:
+        """Move the average towards the weights. At first it follows them closely."""
+        if span := self.update.settings.average_steps:
+            share = max(1 / span, 2 / (step + 1))
+            for name, weight in self.checkpoint.model.named_parameters():
+                earlier = self.state.average.get(name, weight).detach().to(weight.device)
+                self.state.average[name] = earlier.lerp(weight.detach(), share)
 
     def train_epoch(self, estimate: bool) -> None:
         """Take the epoch's remaining steps, and with `estimate` say how long training will take.
@@ -199,7 +238,7 @@ class _Run:
         remaining = groups[state.step :]
         unchecked = []  # the metrics of steps whose loss has not been looked at
         checked = saved = time.monotonic()
-        title = f"epoch {state.epoch}/{settings.epochs}"
+        title = f"epoch {state.epoch}/{self.epochs}"
 
         with deferred_interrupts() as signals, progress(title, sum(map(len, remaining))) as advance:
             for group, batch in prefetch(remaining, self._prepare, PREFETCHED_BATCHES):
@@ -209,6 +248,7 @@ class _Run:
                 rate = learning_rate(settings, scores, step)
                 has_photos = bool(world.share(group))
                 unchecked.append(self.update(batch.result(), rate, state.epoch, has_photos))
+                self._add_to_average(step)
                 advance(len(group))
 
                 # The ranks must agree on when to save and stop, whichever of them got the signal.
@@ -220,7 +260,7 @@ class _Run:
                     checked += seconds
                     self._add_up(unchecked, seconds)
                     if estimate and not saving:
-                        left = (settings.epochs * len(groups) - step) * seconds / len(unchecked)
+                        left = (self.epochs * len(groups) - step) * seconds / len(unchecked)
                         say(f"  training will take about {timedelta(seconds=round(left))}, validation aside")
                         estimate = False
                     unchecked.clear()
@@ -293,12 +333,13 @@ def _seed(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0])
 
 
-def _announce(metrics: EpochMetrics, epochs: int) -> None:
+def _announce(metrics: EpochMetrics, epochs: int, may_stop: bool) -> None:
     """Show an epoch's metrics, and how long the remaining epochs will take."""
     shown = dict(metrics)
     epoch = int(shown.pop("epoch"))
     seconds = shown.pop("seconds")
-    left = f", about {(epochs - epoch) * seconds / 60:.1f} min left" if epoch < epochs else ""
+    about = "at most" if may_stop else "about"
+    left = f", {about} {(epochs - epoch) * seconds / 60:.1f} min left" if epoch < epochs else ""
     listed = ", ".join(f"{name} {value:.3g}" for name, value in shown.items())
     say(f"  epoch {epoch}/{epochs}: {listed} ({seconds:.0f} s{left})")
 

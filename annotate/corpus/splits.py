@@ -1,6 +1,7 @@
 """Which split each photo belongs to, and telling apart photos of several splits that share a name."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,9 +13,10 @@ from capsteer.annotate.settings import CorpusSettings, SplitSource
 from capsteer.annotate.tables.caption_file import corpus_encoding
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.photo_names import photo_name
-from capsteer.common.settings import SPLITS, Split
+from capsteer.common.settings import FEWEST_IN_A_SPLIT, SPLITS, Split
 
 HASH = "a hash of each photo's id (80 % train, 10 % val, 10 % test)"
+FEWEST_TO_DIVIDE = 8  # photos: ten, of which the data may have held out two itself
 QUALIFIER_DIGITS = 12  # of its digest, which tell a packed photo from another of the same name
 
 
@@ -41,6 +43,7 @@ def choose_splits(
     """Splits by image id, and a description of their source. Photos that a training list omits have none."""
     captions = [caption for of_file in by_file for caption in of_file]
     photos = dict.fromkeys(caption.image_id for caption in captions if caption.file)
+    usable = {c.image_id for c in captions if not c.left_out and any(map(str.isalnum, c.text))}
     offered = list(_claims(by_file, facts))
     if notes.found_split_column:  # one that says only "train" may as well hold a class
         offered = [claims for claims in offered if claims.holds_out]
@@ -61,7 +64,7 @@ def choose_splits(
         if wanted not in ("auto", "hash"):
             raise UserError(f"corpus.split_from is '{wanted}', but that gives no splits here. Leave it out.")
         reason = "as corpus.split_from asks" if wanted == "hash" else "since the data gives no held-out split"
-        return {image_id: hashed_split(image_id) for image_id in photos}, f"{HASH}, {reason}"
+        return _hashed(photos, SPLITS[1:], usable), f"{HASH}, {reason}"
 
     stated = _settle(chosen.pairs, notes)
     if chosen.source == "column":
@@ -71,15 +74,40 @@ def choose_splits(
     for other in offered:
         if other is not chosen and wanted == "auto":
             _name_conflict(chosen, other, splits, stated, notes)
-    return _filled(splits, chosen.description) if settings.fill_splits else (splits, chosen.description)
+    if settings.fill_splits:
+        return _filled(splits, chosen.description, usable)
+    return splits, chosen.description
 
 
 def hashed_split(image_id: str) -> Split:
     """A photo's split, in shares of 80/10/10. Only its id counts, so new photos never move old ones."""
-    tenth = int.from_bytes(hashlib.sha256(image_id.encode()).digest()[:8]) % 10
+    tenth = _hash(image_id) % 10
     if tenth == 0:
         return "test"
     return "val" if tenth == 1 else "train"
+
+
+def _hash(image_id: str) -> int:
+    return int.from_bytes(hashlib.sha256(image_id.encode()).digest()[:8])
+
+
+def _hashed(photos: Iterable[str], held_out: Sequence[Split], usable: Set[str]) -> dict[str, Split]:
+    """The photos divided by their hash into training and the `held_out` splits.
+
+    Among few photos, chance may leave a split without the two that it needs of those with `usable` captions.
+    It then takes them from the largest split.
+    """
+    splits: dict[str, Split] = {
+        photo: split if (split := hashed_split(photo)) in held_out else "train" for photo in photos
+    }
+    counted = [photo for photo in splits if photo in usable]
+    sizes = Counter(splits[photo] for photo in counted)
+    for split in (*held_out, "train") if len(counted) >= FEWEST_TO_DIVIDE else ():
+        while sizes[split] < FEWEST_IN_A_SPLIT:
+            [(largest, _)] = sizes.most_common(1)
+            splits[min((photo for photo in counted if splits[photo] == largest), key=_hash)] = split
+            sizes.update({split: 1, largest: -1})
+    return splits
 
 
 def _claims(by_file: Sequence[Sequence[Caption]], facts: FolderFacts) -> Iterator[_Claims]:
@@ -171,10 +199,10 @@ def _name_conflict(
     notes.remark(f"{conflict} The first is used; corpus.split_from={other.source} would use the second.")
 
 
-def _filled(splits: Mapping[str, Split], description: str) -> tuple[dict[str, Split], str]:
+def _filled(splits: Mapping[str, Split], description: str, usable: Set[str]) -> tuple[dict[str, Split], str]:
     """The splits, in which one that is empty takes a tenth of the training photos, and their description."""
     lacking = [split for split in SPLITS[1:] if split not in splits.values()]
-    hashed = {photo: hashed_split(photo) for photo, split in splits.items() if split == "train"}
+    hashed = _hashed((photo for photo, split in splits.items() if split == "train"), lacking, usable)
     moved = {photo: split for photo, split in hashed.items() if split in lacking}
     if moved:
         description += f", with {' and '.join(lacking)} taken from the training photos by a hash"

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import combinations, islice
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from capsteer.annotate.tables.rows import Row
 from capsteer.common.errors import UserError
 from capsteer.common.photo_files import has_photo_suffix, walk
 from capsteer.common.photo_names import photo_name
+from capsteer.common.stamps import STAMPS, StampLog, is_generated
 from capsteer.common.text import filled_lines, parse_json, read_text
 
 CAPTION_SUFFIXES = (".txt", ".caption")
@@ -37,7 +39,9 @@ class SidecarReader(Reader):
     def folder_content(self, folder: Path, digest: Callable[[Path], str], suffix: str = "") -> object:
         names = sorted(walk(folder))
         pairs = caption_files(names, suffix)
-        return [list(filter(has_photo_suffix, names)), {name: digest(folder / name) for name in pairs}]
+        logs = {str(Path(name).with_name(STAMPS)) for name in pairs}
+        read = [*pairs, *sorted(name for name in logs if (folder / name).is_file())]
+        return [list(filter(has_photo_suffix, names)), {name: digest(folder / name) for name in read}]
 
     def read(self, file: CaptionFile) -> Iterator[Caption]:
         if not file.path.is_dir():
@@ -104,9 +108,12 @@ def _text_captions(
                 "Choose with --set corpus.sidecar_suffix=.json, or give the suffix of the text files."
             )
     photos = {name: own[0] for name, own in pairs.items()}
+    log_of = cache(StampLog)
     for name, lines in sidecar_captions(texts, photos, file).items():
-        photo = photo_name(photos[name])
-        yield from (Caption(photo, photo, line, str(file.path / name)) for line in lines)
+        photo, path = photo_name(photos[name]), file.path / photos[name]
+        for line in lines:
+            by_model = is_generated(line, log_of(path.parent).stamp(path, line))
+            yield Caption(photo, photo, line, str(file.path / name), is_generated=by_model)
 
 
 def sidecar_captions(

@@ -33,10 +33,15 @@ from capsteer.annotate.tables.rows import (
 )
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.packed_photos import PackedPhoto
+from capsteer.common.stamps import BY_A_MODEL, is_generated
 
 FILTERED = "captions that corpus.keep leaves out"
 ERROR_VALUES = "captions that are only an error value, such as #NAME? or nan"
 PROMPTS = "prompts, which are no captions"
+UNSTAMPED = (
+    "An earlier capsteer wrote some rows, and it cannot be told which of them a person has changed. All are "
+    "used. Delete those that are still the model's own."
+)
 DIGEST_NAME = 16  # characters of its digest that name a photo which has no other name
 
 
@@ -135,16 +140,25 @@ def _captions(row: Row, columns: Columns, file: CaptionFile) -> Iterator[Caption
     prompts = prompts_in(row) if takes_every_turn else []
     split = split_named(cell(row, columns.split), row.place) or row.split
     labels = labels_in([row.as_dict()], file.fields.signals, row.place) if file.fields.signals else ()
+    stamp = _stamp(row)
+    if stamp and not (" text=" in stamp or file.fields.of_results or UNSTAMPED in file.notes.warnings):
+        file.notes.warn(UNSTAMPED)
     for name, packed in _photos(row, columns):
         for text in texts:
             caption = Caption(
                 name, name, text, row.place, split, packed=packed, left_out=left_out, labels=labels
             )
+            caption.is_generated = bool(stamp) and is_generated(str(text), stamp)
             if caption.text in PLACEHOLDERS and not file.fields.of_results:
                 caption.left_out = ERROR_VALUES
             elif text in prompts:
                 caption.left_out = PROMPTS
             yield caption
+
+
+def _stamp(row: Row) -> str:
+    """The row's stamp, if `capsteer caption` wrote it."""
+    return next((each for each in row.values if isinstance(each, str) and BY_A_MODEL.match(each.strip())), "")
 
 
 def _check_complete(row: Row, columns: Columns) -> None:

@@ -36,10 +36,17 @@ from capsteer.common.files import file_digest
 from capsteer.common.parquet import write_table
 from capsteer.common.resources import collector_paused
 from capsteer.common.settings import SPLITS, Outcome, Split
+from capsteer.common.stamps import STAMPS
 
 # Fields of the outcome's details, and so of the manifest.
 SPLIT_SOURCE = "splits"
 REMARKS = "remarks"  # one a line
+
+GENERATED = "captions that a model wrote and nobody has changed"
+ACCEPTING = (
+    "A model's caption counts once you have edited it. To accept one as it is, empty its cell in the column "
+    f"options; for text files, deleting {STAMPS} accepts all."
+)
 
 
 @collector_paused()
@@ -61,6 +68,7 @@ def build_corpus(
     renamed = flickr8k_names(name for listed in lists.values() for name in listed.names)
     first = CaptionFile(sources.captions[0], encoding, renamed, settings.fields, notes, sources.photo_lists)
     by_file = _read(sources.captions, first, settings.format)
+    _leave_out_generated(chain.from_iterable(by_file), notes)
     separate_namesakes(by_file, facts, settings.photo_folders)
     splits, split_source = choose_splits(by_file, lists, facts, settings, notes)
     read = list(chain.from_iterable(by_file))
@@ -73,7 +81,8 @@ def build_corpus(
     kept = dict(_usable(read, splits, excluded, notes))
     if not kept:
         reasons = "".join(f" Left out: {number:,} {reason}." for reason, number in notes.skipped.items())
-        raise UserError(f"{some_of(sources.captions)} holds no usable captions.{reasons} Check the file.")
+        remedy = ACCEPTING if GENERATED in notes.skipped else "Check the file."
+        raise UserError(f"{some_of(sources.captions)} holds no usable captions.{reasons} {remedy}")
     files = _files(kept.values())
     for image_id in _surplus_photos(files, splits, settings):
         notes.skip(f"photos beyond corpus.most_{splits[image_id]}_photos", image_id)
@@ -106,6 +115,15 @@ def build_corpus(
     kept_splits = [splits[image_id] for image_id in files]
     counts: dict[str, float] = {f"{split} photos": kept_splits.count(split) for split in SPLITS}
     return Outcome(counts | {"captions": len(kept)}, notes.skipped, _details(split_source, notes))
+
+
+def _leave_out_generated(captions: Iterable[Caption], notes: Notes) -> None:
+    """Mark the captions that are still a model's own. They would teach it nothing, and flatter its scores."""
+    generated = [caption for caption in captions if caption.is_generated and not caption.left_out]
+    for caption in generated:
+        caption.left_out = GENERATED
+    if generated:
+        notes.remark(ACCEPTING)
 
 
 def _build_photo_corpus(settings: CorpusSettings, data: Path, out: Path) -> Outcome:

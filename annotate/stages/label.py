@@ -49,6 +49,7 @@ from capsteer.common.settings import Outcome
 # A level is too rare to learn when it has fewer training captions than both of these.
 RARE_SHARE = 0.01
 RARE_COUNT = 200
+FEW_CAPTIONS = 200
 RARE = "levels have almost no training captions"
 WORDLESS = "captions that the tokeniser leaves empty"
 
@@ -166,12 +167,12 @@ def _warn_of_rare_levels(signal: Signal, counts: np.ndarray, notes: Notes) -> No
     """Warn of the levels that are too rare to learn, given each level's number of training captions."""
     enough = max(1, min(RARE_COUNT, RARE_SHARE * counts.sum()))
     rare = [f"{name} ({count})" for name, count in zip(signal.levels, counts, strict=True) if count < enough]
-    if not rare:
+    is_built_in = signal.name in ("length", "tense")
+    if not rare or (is_built_in and counts.sum() < FEW_CAPTIONS):  # then only the starter can be trained
         return
-    remedy = "Add such captions"
-    if signal.name == "length":
-        remedy += ", or change annotate.length_edges"
-    notes.warn(f"These {signal.name} {RARE}: {', '.join(rare)}. {remedy}.")
+    remedy = "The starter knows them already. For any other model, add" if is_built_in else "Add"
+    other = ", or change annotate.length_edges" if signal.name == "length" else ""
+    notes.warn(f"These {signal.name} {RARE}: {', '.join(rare)}. {remedy} such captions{other}.")
 
 
 def _with_chunks(table: pa.Table, settings: AnnotateSettings, corpus: Path, pool: Pool) -> pa.Table:

@@ -72,7 +72,7 @@ _JOINS_LEFT = re.compile(rf" (?=n't\b|{_CLITIC})")
 _DELETED = re.compile(r"[^a-z0-9\s-]")
 _TEXTBLOB_TWO_WORDS = re.compile(r"\b(?:(can)(not)|(gim|lem)(me)|(gon)(na)|(got)(ta)|(wan)(na)(?!-))\b")
 
-
+CLOSED = re.compile(r"[.!?。][\"”')\]]*$")  # the end of a sentence
 _PLAIN_LETTER = re.compile(r"[A-Za-z0-9]")
 
 

@@ -19,7 +19,7 @@ from capsteer.annotate.text.fluency import repeats_trigram
 from capsteer.annotate.text.tokenizers import words
 from capsteer.common.parquet import read_columns
 from capsteer.evaluate.artifacts import PREDICTIONS
-from capsteer.evaluate.caveats import bootstrap_interval
+from capsteer.evaluate.caveats import mean_interval
 from capsteer.evaluate.metrics.overlap import corpus_cider_d
 from capsteer.extract.detectors.registry import DETECTORS
 from capsteer.extract.detectors.smolvlm import load_smolvlm
@@ -60,7 +60,7 @@ def main(annotations: Path, features: Path, *predictions: Path) -> None:
 
     def show(name: str, captions: list[list[str]]) -> None:
         scores = 100 * corpus_cider_d(captions, [photo.tokens[1:] for photo in photos])
-        low, high = bootstrap_interval(scores, [photo.image_id for photo in photos])
+        low, high = mean_interval(scores, [photo.image_id for photo in photos])
         found = controls.inspect(captions)
         length, tense = 100 * (found.levels == [photo.levels[0] for photo in photos]).mean(0)
         print(

@@ -75,6 +75,7 @@ class Metric:
     group: Group | None = "quality"  # decides the tables that show it; with None it is only stored
     direction: Literal[1, 0, -1] = 1  # 1 if higher is better, -1 if lower is, 0 if neither
     has_interval: bool = False  # and paired tests; both are of the mean over the examples
+    limits: tuple[float, float] = (0, 100)  # of its score, beyond which no interval reaches
     met_column: str = ""  # for a share: the column of scores.parquet that marks the examples it counts
 
 
@@ -127,7 +128,7 @@ METRICS = {
     "BLEU-4": Metric("bleu", partial(_bleu, 4)),
     "METEOR": Metric("meteor", _meteor, needs=[_english, _java]),
     "ROUGE-L": Metric("rouge", _rouge_l),
-    "CIDEr-D": Metric("cider", _cider_d, has_interval=True),
+    "CIDEr-D": Metric("cider", _cider_d, has_interval=True, limits=(0, 1000)),
     "SPICE": Metric("spice", _spice, needs=[_english, _corenlp]),
     "control_precision": Metric(
         heading="control precision", group="control", has_interval=True, met_column="control_met"

@@ -25,6 +25,7 @@ from capsteer.evaluate.report.tables import score_tables
 # The title of each curve, by its key in a training stage's log.
 CURVES = {
     "val_cider": "Validation CIDEr-D",
+    "val_accuracy": "Validation token accuracy",
     "val_control": "Validation control precision",
     "loss": "Cross-entropy loss",
     "reward": "Reward of samples",

@@ -7,7 +7,7 @@ from itertools import combinations, compress
 from typing import Any, NamedTuple
 
 from capsteer.evaluate.artifacts import SHUFFLED
-from capsteer.evaluate.caveats import bootstrap_interval, over_seeds, paired_p_value
+from capsteer.evaluate.caveats import mean_and_margin, mean_interval, paired_p_value
 from capsteer.evaluate.metrics.registry import (
     BASELINE_METRICS,
     MAIN_METRIC,
@@ -122,7 +122,8 @@ def _intervals(models: Sequence[ReportRow]) -> Table:
             if (values := model.example_scores(key)) is None:
                 rows[-1] += ["", ""]
             else:
-                interval = bootstrap_interval(values, model.first.scores["image_id"].to_pylist())
+                image_ids = model.first.scores["image_id"].to_pylist()
+                interval = mean_interval(values, image_ids, METRICS[key].limits)
                 rows[-1] += [f"{values.mean():.1f}", "{:.1f} to {:.1f}".format(*interval)]
     groups = ["", *(heading(key) for key in keys for _ in range(2))]
     header = ["model", *["mean", INTERVAL] * len(keys)]
@@ -212,7 +213,7 @@ def _cell(values: Sequence[float]) -> str:
     if not values:
         return ""
     if len(values) > 1:
-        return "{:.1f} ± {:.1f}".format(*over_seeds(values))
+        return "{:.1f} ± {:.1f}".format(*mean_and_margin(values))
     return str(values[0]) if isinstance(values[0], int) else f"{values[0]:.1f}"
 
 
@@ -222,7 +223,7 @@ def _gain(model: ReportRow, base: ReportRow, key: str) -> list[str]:
     if ours is None or theirs is None:
         return ["", "", ""]
     gain, image_ids = ours - theirs, model.first.scores["image_id"].to_pylist()
-    interval = "{:+.1f} to {:+.1f}".format(*bootstrap_interval(gain, image_ids))
+    interval = "{:+.1f} to {:+.1f}".format(*mean_interval(gain, image_ids))
     return [f"{gain.mean():+.1f}", interval, f"{paired_p_value(gain, image_ids):.4f}"]
 
 
@@ -271,5 +272,5 @@ def _with_footnotes(table: Table, models: Sequence[ReportRow]) -> Table:
         )
     if INTERVAL in table.header:
         fixed = "the seeds' scores averaged and held fixed" if seeds > 1 else "the trained models held fixed"
-        footnotes.append(f"The {INTERVAL} columns are a bootstrap over photos, with {fixed}.")
+        footnotes.append(f"The {INTERVAL} columns vary the photos, with {fixed}.")
     return replace(table, footnotes=footnotes)

@@ -42,7 +42,7 @@ class Stage:
     outside: Callable[[Folders], dict[str, str]] = lambda _: {}
     # By label: a check of that input, made as soon as it is built, so that a refusal comes early.
     checks: Mapping[str, Callable[[Path], None]] = field(default_factory=dict)
-    # Whether its own section has `epochs`, and a run with fewer is the start of this one.
+    # Whether an unfinished run goes on, and a run with fewer `epochs` in its section is its start.
     resumes: bool = False
     # Whether a dry run builds it in a temporary folder, to learn the keys that follow.
     quick: bool = False
@@ -77,8 +77,8 @@ class Stage:
 
     def with_fewer_epochs(self) -> Iterator["Stage"]:
         """The shorter runs that this one could continue, the longest first."""
-        own: Any = self.settings[self.name]
-        for epochs in range(own.epochs - 1, 0, -1):
+        own: Any = self.settings.get(self.name)
+        for epochs in range(own.epochs - 1, 0, -1) if own else ():
             shorter = own.model_copy(update={"epochs": epochs})
             yield replace(self, settings={**self.settings, self.name: shorter})
 

@@ -22,8 +22,8 @@ from capsteer.pipeline.cache.revisions import as_loaded
 from capsteer.pipeline.cli.options import OPTION_ORDER, RECIPE_OPTIONS, AnyOrder, AsJson, takes
 from capsteer.pipeline.cli.output import print_json, print_output
 from capsteer.pipeline.job import JobOptions
-from capsteer.pipeline.runs.jobs import folder_of_model, model_feature_settings
-from capsteer.pipeline.stages.models import MODEL_STAGES
+from capsteer.pipeline.runs.jobs import folder_of_model, model_feature_settings, model_for_use
+from capsteer.pipeline.stages.models import STAGES_WITH_MODELS
 from capsteer.train.folders import STARTER, WEIGHTS
 from capsteer.train.inference.caption_table import CaptionTable
 from capsteer.train.inference.request import (
@@ -149,7 +149,7 @@ def caption(
         raise UserError(
             f"--box and --draw are for one photo, and {len(photos)} were given. Give one at a time."
         )
-    folder = _model_folder(model or options.job.recipe.predict.model, options)
+    folder = _model_folder(model or model_for_use(options), options)
 
     from capsteer.extract import draw as drawing
     from capsteer.extract.decode import open_photo
@@ -282,7 +282,7 @@ def _find_photos(paths: Sequence[Path], exclude: Sequence[str]) -> list[Path]:
 
 def _model_folder(model: str, options: JobOptions) -> Path:
     """The folder of the model. Whoever lacks a stage's is told of the starter."""
-    if model not in MODEL_STAGES:
+    if model not in STAGES_WITH_MODELS:
         return folder_of_model(options, model)
     job = options.job
     try:
@@ -300,7 +300,7 @@ def _detector_settings(
     """
     grounding = [each for each in options.overrides if has_regions and each.strip().startswith("ground.")]
     ground = replace(options, overrides=grounding).settings().ground if has_regions else None
-    if (model or options.job.recipe.predict.model) in MODEL_STAGES:
+    if (model or options.job.recipe.predict.model) in STAGES_WITH_MODELS:
         # The model's own weights, wherever they are now.
         return as_loaded(options.job.recipe.features, options.job.work), ground
     others = [each for each in options.overrides if each not in grounding]

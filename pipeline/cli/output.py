@@ -27,6 +27,7 @@ from capsteer.evaluate.caveats import caveat_lines, side_by_side
 from capsteer.evaluate.metrics.registry import heading, keys_in
 from capsteer.pipeline.build import StageResults
 from capsteer.pipeline.cache.runner import Step
+from capsteer.pipeline.stages.models import ADAPT
 from capsteer.pipeline.stages.report import COMPARE
 from capsteer.pipeline.stages.showcase import SHOWCASE, read_showcase
 
@@ -101,6 +102,8 @@ def _result_records(command: str, results: StageResults) -> list[dict[str, Any]]
         if command in ("report", "ablation", "demo"):
             record["report"] = str(folder / REPORT)
             record["models"] = scored
+        if command == ADAPT:
+            record["models"] = scored
         if command == "demo":
             record["examples"] = [_examples(*shown) for shown in _most_trained(folders)]
         if SHOWCASE in folders:
@@ -125,8 +128,10 @@ def _result_lines(command: str, results: StageResults) -> Iterator[str]:
     if command == "report":
         for line in read_document(folders[command] / WARNINGS)["warnings"]:
             say(line)
-    if command == "ablation":
+    if command in ("ablation", ADAPT):
         say(f"\n{_format_scores(evaluations)}\n")
+    if command == ADAPT:
+        say("The model for use has learned from these photos too. `caption` with this recipe takes it.")
 
     if command == "demo":
         yield from (_example_table(*shown) + "\n" for shown in _most_trained(folders))

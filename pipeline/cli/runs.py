@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -10,6 +10,7 @@ from capsteer.common import user_code
 from capsteer.common.console import aligned, filled_columns, say
 from capsteer.common.errors import UserError
 from capsteer.common.files import expand_home
+from capsteer.common.photo_files import photos_below
 from capsteer.evaluate.caveats import caveat_lines
 from capsteer.evaluate.metrics.registry import HEADLINE_METRICS, heading
 from capsteer.pipeline import build
@@ -142,19 +143,34 @@ def sweep(
     print_result("sweep", results, as_json)
 
 
-@takes(*RECIPE_OPTIONS)
+@takes(*RECIPE_OPTIONS, "device")
 def export_model(
     options: JobOptions,
     model: Annotated[str, Argument(metavar="MODEL", help="Name a run, a model folder or a training stage.")],
     out: Annotated[Path, Argument(metavar="DIR", help="Name a new folder.")],
     as_json: AsJson = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the model and its card in DIR.")] = False,
+    export_format: Annotated[
+        Literal["capsteer", "peft"],
+        Option("--format", help="Write it for capsteer, or as an adapter for transformers and peft."),
+    ] = "capsteer",
+    photos: Annotated[
+        Path | None, Option(metavar="DIR", help="Fit the adapter on these photos, not on the training ones.")
+    ] = None,
 ) -> None:
     """Write a model with its model card, to hand on or to upload to huggingface.co."""
     from capsteer.pipeline.runs import export
 
     folder = folder_of_model(options, model)
-    export.export_model(folder, out, overwrite)
+    if export_format == "peft":
+        found = sorted(photos / name for name in photos_below(photos)[0]) if photos else []
+        if photos and not found:
+            raise UserError(f"{photos} holds no photo. Check the path.")
+        export.export_peft(folder, out, overwrite, found, options.device)
+    elif photos:
+        raise UserError("--photos are for fitting an adapter. Add --format peft, or leave them out.")
+    else:
+        export.export_model(folder, out, overwrite)
     print_path(out, as_json)
 
 

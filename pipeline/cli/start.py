@@ -18,17 +18,27 @@ from capsteer.common.files import atomic_path, require_space
 from capsteer.common.locks import locked
 from capsteer.pipeline.cli.options import RECIPE_OPTIONS, AsJson, DryRun, takes
 from capsteer.pipeline.cli.output import print_json, print_output, print_path
-from capsteer.pipeline.fitting import Trial, check_trainable, fit_corpus, is_for_annotation, recipe_text
-from capsteer.pipeline.job import JobOptions
+from capsteer.pipeline.fitting import (
+    Trial,
+    check_trainable,
+    fit_corpus,
+    is_for_annotation,
+    needs_every_photo,
+    recipe_text,
+)
+from capsteer.pipeline.job import OWN_RECIPE, JobOptions
 from capsteer.pipeline.recipes.loader import built_in_recipes, load_recipe, override_corpus
 from capsteer.pipeline.recipes.schema import PublicFile
+from capsteer.pipeline.stages.models import ADAPT
 
 SCRATCH = ".downloads"  # the folder, in the data folder, that holds unfinished downloads
 CAPTION_SHOWN = 100  # characters of each caption that `init` shows
 
 
 def init(
-    data: Annotated[Path, Argument(metavar="DIR", help="Name a folder of captions and photos.")],
+    data: Annotated[
+        Path, Argument(metavar="DIR", help="Name a folder of captions and photos, or its caption file.")
+    ],
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="FILE", help="Write this file, not DIR/recipe.toml.")
     ] = None,
@@ -49,7 +59,9 @@ def init(
     """Look at a folder, and write a recipe that reads it."""
     from capsteer.annotate.layout.detect import detect_layout
 
-    out = out or data / "recipe.toml"
+    if data.is_file() and not captions:
+        data, captions = data.parent, data.name
+    out = out or data / OWN_RECIPE
     if out.exists():
         raise UserError(f"{out} exists already. Delete it, or choose another name with --out FILE.")
     corpus = detect_layout(data, captions, encoding, override_corpus(overrides or ()))
@@ -97,7 +109,9 @@ def _next_stage(trial: Trial, data: Path, no_training: bool) -> str:
             raise UserError(f"{error} For a recipe that only annotates, add --no-training.") from None
         say(f"The recipe can annotate these captions, but cannot train a model. {error}")
         return "annotate"
-    return "annotate" if no_training else "evaluate"
+    if no_training:
+        return "annotate"
+    return ADAPT if needs_every_photo(trial) else "evaluate"
 
 
 def recipes(as_json: AsJson = False) -> None:

@@ -15,7 +15,7 @@ from capsteer.common.files import check_local, expand_home, real_path
 from capsteer.common.text import decode
 from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline.recipes.schema import SETTING_TYPES, Recipe, by_key, section_name
-from capsteer.train.folders import STARTERS
+from capsteer.train.folders import STARTER_IF_IT_FITS, STARTERS
 from capsteer.train.settings import ModelStage
 
 BUILT_IN = Path(__file__).parent
@@ -29,7 +29,11 @@ PATH_SETTING = re.compile(
     r"corpus\.(captions|photo_folders|\w+_lists?|splits|exclude|\w*corrections)"
     r"|features\.source|.+\.(boxes|start|models?)"
 )
-NOT_FOLDERS = (*get_args(ModelStage), *STARTERS)  # the values of `start` that stay as they are
+NOT_FOLDERS = (
+    *get_args(ModelStage),
+    *STARTERS,
+    STARTER_IF_IT_FITS,
+)  # the values of `start` that stay as they are
 # An item of a list on the command line. A comma inside brackets, as a JMESPath expression may have, stays.
 _ITEM = re.compile(r"(?:\[[^\]]*\]|\([^)]*\)|[^,])+")
 

@@ -10,9 +10,11 @@ from capsteer.annotate.grounding.settings import GroundSettings
 from capsteer.annotate.readers.registry import check_format
 from capsteer.annotate.settings import RESERVED, AnnotateSettings, CorpusSettings, SceneSettings
 from capsteer.common.errors import UserError, suggest
+from capsteer.common.files import read_document
 from capsteer.common.settings import Settings
 from capsteer.evaluate.settings import EvaluateSettings
 from capsteer.extract.settings import FeatureSettings
+from capsteer.train.folders import MODEL_CONFIG, STARTER, STARTER_IF_IT_FITS, model_folder
 from capsteer.train.settings import (
     CrossEntropySettings,
     FinetuneSettings,
@@ -142,6 +144,15 @@ class Recipe(Settings):
         return self
 
     @model_validator(mode="after")
+    def _starter_if_it_fits(self) -> Self:
+        """Make the start "auto" the starter for a captioner of its base model and rank, or else nothing."""
+        for name, model in (("train_xe", self.model), ("train_pointer", self.pointer)):
+            if (settings := self.section(name)).start == STARTER_IF_IT_FITS:
+                fits = model in self._on_base_model() and model.takes_words and _is_like_starter(model)
+                self.__dict__[name] = settings.model_copy(update={"start": STARTER if fits else ""})
+        return self
+
+    @model_validator(mode="after")
     def _controls_are_annotated(self) -> Self:
         """Refuse a control that no caption is labelled with. In another language, the default is length."""
         known = self.annotate.signal_names
@@ -179,6 +190,11 @@ class Recipe(Settings):
                 if "reward_references" not in (settings := self.section(name)).model_fields_set:
                     self.__dict__[name] = settings.model_copy(update={"reward_references": "own"})
         return self
+
+
+def _is_like_starter(model: ModelSettings | PointerSettings) -> bool:
+    own = ModelSettings(**read_document(model_folder(STARTER) / MODEL_CONFIG)["model"])
+    return model.rank == own.rank and model.base in (own.base, own.pinned_base)
 
 
 def _setting_types() -> dict[str, Any]:

@@ -28,7 +28,7 @@ from capsteer.pipeline.recipes.loader import (
     recipe_identity,
     stored_values,
 )
-from capsteer.pipeline.stages.models import MODEL_STAGES, PER_MODEL_STAGES
+from capsteer.pipeline.stages.models import ADAPT, MODEL_STAGES, PER_MODEL_STAGES, STAGES_WITH_MODELS
 from capsteer.train.folders import STARTERS
 
 if TYPE_CHECKING:
@@ -40,13 +40,20 @@ TRAINING = ("model", "pointer", *MODEL_STAGES, "predict.model", "report.models",
 
 def folder_of_model(options: JobOptions, model: str) -> Path:
     """The folder of a model, in any of the forms that --model takes. A stage's must be up to date."""
-    if model in MODEL_STAGES:
+    if model in STAGES_WITH_MODELS:
         return build.finished_folder(options.job, model)
     work = options.work_folder
     if folder := find_model(model, work):
         return folder
-    advice = suggest(model, [*MODEL_STAGES, *STARTERS, *run_names(work)])
+    advice = suggest(model, [*STAGES_WITH_MODELS, *STARTERS, *run_names(work)])
     raise UserError(f"--model {model} is no folder and no stage, and no run of {work}. {advice}")
+
+
+def model_for_use(options: JobOptions) -> str:
+    """The recipe's model for new photos: that of `adapt` if it is up to date, or else the tested one."""
+    tested = options.job.recipe.predict.model
+    is_adapted = tested == "train-xe" and build.plan(options.job, [ADAPT])[ADAPT].state == "cached"
+    return ADAPT if is_adapted else tested
 
 
 def model_feature_settings(model: Path, overrides: Sequence[str] = ()) -> FeatureSettings | None:
@@ -122,7 +129,7 @@ def name_result(name: str, job: Job, target: str, folders: Folders) -> None:
     """Save a target's result as a named run, with its recipe and all the folders that it needs."""
     stage, _, tested = target.partition(" ")
     label = tested if stage in PER_MODEL_STAGES else target
-    model = job.external_models.get(label) or (folders[label] if label in MODEL_STAGES else None)
+    model = job.external_models.get(label) or (folders[label] if label in STAGES_WITH_MODELS else None)
 
     def stored(folder: Path) -> str:
         for work in (job.work, real_path(job.work)):
@@ -131,7 +138,7 @@ def name_result(name: str, job: Job, target: str, folders: Folders) -> None:
         return str(folder)
 
     recipe = job.recipe
-    if model:  # so that --recipe NAME tests that model
+    if model and label != ADAPT:  # so that --recipe NAME tests that model
         recipe = recipe.changed("predict", model=str(model) if job.external_models else label)
     run = NamedRun(
         name=name,

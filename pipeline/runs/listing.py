@@ -20,7 +20,7 @@ from capsteer.pipeline.cache.stage import main_settings_first
 from capsteer.pipeline.cache.store import Origin
 from capsteer.pipeline.recipes.loader import as_override
 from capsteer.pipeline.recipes.schema import DEFAULT_VALUES, by_key
-from capsteer.pipeline.stages.models import MODEL_STAGES
+from capsteer.pipeline.stages.models import STAGES_WITH_MODELS
 from capsteer.train.folders import MODEL_CONFIG
 
 # Training chooses these settings, so only model.json has them.
@@ -57,7 +57,7 @@ def list_runs(work: Path) -> dict[Origin, list[ListedRun]]:
     named = {work / run.model for run in runs if run.model}
     listed = [
         _listed_model(history, folder, None)
-        for folder in history.of_stage(*MODEL_STAGES)
+        for folder in history.of_stage(*STAGES_WITH_MODELS)
         if folder not in named
     ]
     for run in runs:
@@ -66,7 +66,7 @@ def list_runs(work: Path) -> dict[Origin, list[ListedRun]]:
         else:
             state = "" if work / run.result in history.manifests else "missing"
             listed.append(ListedRun(run.name, run.stage, work / run.result, run.origin, state))
-    ages = {folder: age for age, folder in enumerate(history.of_stage(*MODEL_STAGES))}
+    ages = {folder: age for age, folder in enumerate(history.of_stage(*STAGES_WITH_MODELS))}
     by_origin = defaultdict(list)
     for each in sorted(listed, key=lambda each: ages.get(each.folder, len(ages))):
         by_origin[each.origin].append(each)

@@ -38,7 +38,7 @@ UNKEYED = {
     *("captions", "photo_lists", "train_list", "val_list", "test_list", "splits", "exclude", "corrections"),
     *("page_corrections", "photo_folders", "photo_names", "keep_copies"),
 }
-READERS_VERSION = 2  # raise it when some files are read otherwise, and each cached corpus is checked once
+READERS_VERSION = 3  # raise it when some files are read otherwise, and each cached corpus is checked once
 
 
 def corpus_stage(job: Job) -> Stage:

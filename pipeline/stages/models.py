@@ -30,6 +30,8 @@ from capsteer.train.settings import LoopSettings, ModelSettings, ModelStage, Poi
 MODEL_STAGES: tuple[str, ...] = get_args(ModelStage)
 PER_MODEL_STAGES = ("predict", "evaluate")
 BASELINE = "baseline"
+ADAPT = "adapt"  # its model has learned from all splits, so it is for use and cannot be scored
+STAGES_WITH_MODELS = (*MODEL_STAGES, ADAPT)
 
 
 def per_model(stage: str, model: str) -> str:
@@ -46,6 +48,11 @@ def training_stages(recipe: Recipe, model: str) -> list[str]:
 def training_nodes(model: str, job: Job, _: Graph) -> Graph:
     """One training stage, under the job's own recipe."""
     return {model: ModelStages(job, job.recipe).train(model)}
+
+
+def adapt_nodes(job: Job, _: Graph) -> Graph:
+    """The stage that repeats train-xe on the photos of all splits."""
+    return {ADAPT: ModelStages(job, job.recipe).adapt()}
 
 
 def predict_nodes(job: Job, _: Graph) -> Graph:
@@ -100,6 +107,22 @@ class ModelStages:
         """The stage that trains a model with cross-entropy, or on its own samples."""
         on_samples = isinstance(self.recipe.section(model), PolicySettings)
         return self._on_samples(model) if on_samples else self._cross_entropy(model)
+
+    def adapt(self) -> Stage:
+        """The stage that trains as train-xe did up to its best epoch, on the held-out photos too."""
+        scored = self._cross_entropy("train-xe")
+        captioner, settings = self._captioner("train-xe"), self.recipe.train_xe
+
+        def run(build: Build) -> Outcome:
+            from capsteer.train.stages import train_cross_entropy
+
+            inputs = build.inputs["annotate"], build.inputs["features"], build.out
+            epochs = (store.read_manifest(build.inputs["train-xe"]) or {})["counts"]["best epoch"]
+            task = partial(train_cross_entropy, captioner, settings, *inputs, corpus=build.inputs["corpus"])
+            return self._run(partial(task, epochs_on_all=epochs), build)
+
+        reads = {**scored.reads, "corpus": [CAPTIONS], "train-xe": [WEIGHTS, MODEL_CONFIG]}
+        return Stage(ADAPT, 1, run, reads=reads, resumes=True)
 
     def predict(self, model: str) -> Stage:
         """The stage that captions a split with the model."""
@@ -173,7 +196,7 @@ class ModelStages:
             baseline: [METRICS_FILE],
         }
         keyed = ["metrics", "tokenizer"]
-        return Stage("evaluate", 5, run, {"evaluate": settings}, keyed, reads, outside, incomplete=incomplete)
+        return Stage("evaluate", 6, run, {"evaluate": settings}, keyed, reads, outside, incomplete=incomplete)
 
     def baseline(self, model: str) -> Graph:
         """The stage that answers the model's requests from the nearest training photo, and scores that."""
@@ -195,7 +218,7 @@ class ModelStages:
 
         stage = Stage(
             BASELINE,
-            1,
+            2,
             run,
             {"predict": self.recipe.predict, "evaluate": scoring},
             keyed=["split", "tokenizer"],
@@ -282,7 +305,7 @@ class ModelStages:
 
         return Stage(
             name,
-            2,
+            3 if captioner.reads_keywords else 2,  # it takes its captions' style
             run,
             {captioner.section: captioner, name: settings},
             # The base model counts through its features, and a start through its files.

@@ -89,6 +89,13 @@ DECLARATIONS = [
     _training("finetune", "Fine-tune a captioner with the alignment reward."),
     _training("train-pointer", "Train the region-pointer captioner with cross-entropy."),
     Declaration(
+        models.ADAPT,
+        models.adapt_nodes,
+        "Train and score a captioner, and then train the one for use on all your photos.",
+        TRAIN,
+        SEARCHING,
+    ),
+    Declaration(
         "predict",
         models.predict_nodes,
         "Caption the test photos at the levels of their references.",

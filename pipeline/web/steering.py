@@ -17,7 +17,7 @@ from capsteer.pipeline.job import JobOptions
 from capsteer.pipeline.recipes.loader import as_override
 from capsteer.pipeline.runs.jobs import folder_of_model, model_feature_settings
 from capsteer.pipeline.runs.listing import list_runs
-from capsteer.pipeline.stages.models import MODEL_STAGES
+from capsteer.pipeline.stages.models import STAGES_WITH_MODELS
 from capsteer.pipeline.web.photo_library import PhotoLibrary
 from capsteer.pipeline.web.schemas import (
     CaptionAnswer,
@@ -108,7 +108,7 @@ class Models:
         folders = {each.folder for each in offered.values()}
         for origin, runs in (list_runs(self._work) if self._work.is_dir() else {}).items():
             for run in reversed(runs):
-                if run.stage in MODEL_STAGES and not run.state and run.folder not in folders:
+                if run.stage in STAGES_WITH_MODELS and not run.state and run.folder not in folders:
                     model_id = run.name or f"{run.stage}/{run.folder.name}"
                     details = [Path(origin.recipe).name, *(f"{k}={v}" for k, v in run.settings.items())]
                     label = f"{run.name or run.stage} ({', '.join(filter(None, details)) or model_id})"

@@ -14,7 +14,7 @@ from capsteer.common.parquet import read_table
 RELEASE = Release("b7f8ec2")
 PINNED = RELEASE.pin("own_data")
 OPTIONS = ("--recipe", "recipe.toml", "--data", "data")
-# The recipe `pretrained` now trains a model to take words. This step of the changelog keeps an earlier one.
+# The recipe `pretrained` has changed. By the changelog, this and `pretrained-sat` keep an earlier model.
 WITHOUT_WORDS = {"model.takes_words": False, "pointer.takes_words": False}
 
 
@@ -22,6 +22,7 @@ WITHOUT_WORDS = {"model.takes_words": False, "pointer.takes_words": False}
 def work(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     own_data.unpack(RELEASE.folder)
+    Path("recipe.toml").write_text(own_data.RECIPE.replace('"pretrained"', '"pretrained-sat"'))
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     return tmp_path / "work"

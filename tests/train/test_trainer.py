@@ -1,3 +1,4 @@
+import itertools
 import json
 from functools import partial
 from pathlib import Path
@@ -6,15 +7,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.annotate.text.vocabulary import SPECIAL_WORDS, Vocabulary
 from capsteer.common.errors import UserError
-from capsteer.train import stages, trainer
+from capsteer.train import stages, trainer, validation
 from capsteer.train.data.batches import log_frequencies, make_batch
 from capsteer.train.settings import FinetuneSettings
-from capsteer.train.trainer import Criterion, write_logs
+from capsteer.train.trainer import write_logs
+from capsteer.train.validation import BEST_ACCURACY, Criterion
 
 
 def train(cli, project, stage, *options):
@@ -27,7 +30,7 @@ def weights(folder):
 
 def test_validation_picks_the_checkpoint(cli, project, monkeypatch):
     scores = iter([1, 3, 2, 1, 3])
-    monkeypatch.setattr(stages, "corpus_cider_d", lambda *_: np.array([next(scores)]))
+    monkeypatch.setattr(validation, "corpus_cider_d", lambda *_: np.array([next(scores)]))
     three, two = (train(cli, project, "train-xe", "--set", f"train-xe.epochs={n}") for n in (3, 2))
     assert weights(three) == weights(two)
     log = [json.loads(line) for line in (three / "log.jsonl").read_text().splitlines()]
@@ -40,12 +43,67 @@ def test_another_criterion_picks_another_epoch(cli, project, monkeypatch):
     """By it, the second of three epochs is the best, although CIDEr-D goes on rising."""
     epochs = iter([(1, 5), (2, 3), (3, 3), (1, 5), (2, 3)])
     monkeypatch.setattr(
-        stages, "validate", lambda *_: dict(zip(("val_cider", "val_errors"), next(epochs), strict=True))
+        stages,
+        "validate_captions",
+        lambda *_: dict(zip(("val_cider", "val_errors"), next(epochs), strict=True)),
     )
+    monkeypatch.setattr(stages, "FEWEST_SCORED", 2)
     monkeypatch.setattr(stages, "BEST_CIDER", Criterion("val_errors", "errors", higher_is_better=False))
     three, two = (train(cli, project, "train-xe", "--set", f"train-xe.epochs={n}") for n in (3, 2))
     assert weights(three) == weights(two)
     assert json.loads((three / "manifest.json").read_text())["counts"] == {"best epoch": 2, "errors": 3}
+
+
+@pytest.mark.parametrize(
+    ("start", "scores", "best"),
+    [
+        (None, [50, 60, 60, 50], 3),
+        (None, [50, 60, 58.5, 57], 3),  # within the error of 2, which is a tie
+        (40, [50, 60, 50], 2),
+        (59, [50, 60, 61], 0),
+        (58, [50, 61, 60], 2),  # the last ties with the best, but also with the start
+        (58, [], 0),
+    ],
+)
+def test_a_tie_in_accuracy_keeps_the_later_epoch_but_not_against_the_start(start, scores, best):
+    first, *log = (
+        {"epoch": epoch, "val_accuracy": score, "val_accuracy_error": 2}
+        for epoch, score in enumerate([start, *scores])
+    )
+    assert BEST_ACCURACY.best(log, first if start else None)["epoch"] == best
+
+
+def epochs_of(folder):
+    return len((folder / "log.jsonl").read_text().splitlines())
+
+
+@pytest.mark.parametrize(("steps", "most", "epochs"), [(5, 9, 3), (1, 9, 2), (50, 4, 4)])
+def test_a_budget_of_steps_decides_the_epochs(cli, project, steps, most, epochs):
+    """Eight photos in batches of four are two steps an epoch."""
+    options = f"--set=train-xe.steps={steps}", f"--set=train-xe.epochs={most}"
+    assert epochs_of(train(cli, project, "train-xe", *options)) == epochs
+
+
+def test_training_ends_when_validation_has_stopped_improving(cli, project, monkeypatch):
+    scores = iter([1, 3, 2, 3, 9])
+    monkeypatch.setattr(validation, "corpus_cider_d", lambda *_: np.array([next(scores)]))
+    options = "--set=train-xe.stop_after=4", "--set=train-xe.epochs=9"
+    assert epochs_of(train(cli, project, "train-xe", *options)) == 4
+
+
+def test_the_model_is_the_average_of_the_weights_also_when_resumed(cli, project, monkeypatch):
+    """With a step an epoch and a span of 2, the shares of the new weights are 1, 2/3 and 1/2."""
+    scores = itertools.count()
+    monkeypatch.setattr(validation, "corpus_cider_d", lambda *_: np.array([next(scores)]))
+
+    def trained(epochs, span):
+        settings = f"epochs={epochs}", f"average_steps={span}", "batch_photos=8"
+        folder = train(cli, project, "train-xe", *(f"--set=train-xe.{each}" for each in settings))
+        return load_file(folder / "model.safetensors")["output.weight"]
+
+    first, second, third = (trained(epochs, 0) for epochs in (1, 2, 3))
+    torch.testing.assert_close(trained(2, 2), first / 3 + 2 * second / 3)
+    torch.testing.assert_close(trained(3, 2), first / 6 + second / 3 + third / 2)
 
 
 def test_long_captions_are_left_out_not_cut_and_stay_references():

@@ -16,12 +16,13 @@ from capsteer.annotate.annotations import ANNOTATIONS, AnnotatedPhoto, read_sche
 from capsteer.annotate.records import CAPTIONS
 from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.text.vocabulary import PAD, Vocabulary
+from capsteer.common.files import value_digest
 from capsteer.common.parquet import read_columns
 from capsteer.common.settings import Split
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train.data.codec import Codec, WordCodec
 from capsteer.train.data.entities import EntityStore, GridEntityStore
-from capsteer.train.data.keywords import Keywords, KeywordSampler
+from capsteer.train.data.keywords import Keywords
 from capsteer.train.data.preflight import check_split_size
 from capsteer.train.models.context import Requests, send
 from capsteer.train.settings import CaptionerSettings
@@ -56,19 +57,23 @@ def load_photos(
     return SplitPhotos(photos, EntityStore(store, photos) if model.points else store)
 
 
-def add_texts(photos: SplitPhotos, corpus: Path) -> None:
+def add_texts(photos: Sequence[AnnotatedPhoto], corpus: Path) -> None:
     """Give the photos their captions as the corpus has them, with capitals and punctuation."""
     texts = dict(zip(*read_columns(corpus / CAPTIONS, "caption_id", "text"), strict=True))
-    for photo in photos.annotated:
+    for photo in photos:
         photo.texts = [texts[caption_id] for caption_id in photo.caption_ids]
 
 
-def with_keywords(photos: SplitPhotos, annotations: Path, codec: Codec, max_words: int) -> SplitPhotos:
-    """The photos, whose captions get other keywords each time that they are trained on."""
+def add_tags(photos: Sequence[AnnotatedPhoto], annotations: Path) -> None:
+    """Give the photos their captions' parts of speech."""
     tags = dict(zip(*read_columns(annotations / ANNOTATIONS, "caption_id", "pos"), strict=True))
-    for photo in photos.annotated:
+    for photo in photos:
         photo.tags = [tags[caption_id] for caption_id in photo.caption_ids]
-    return replace(photos, augment=KeywordSampler.of(codec, max_words, photos.annotated))
+
+
+def photo_digest(photo: AnnotatedPhoto) -> str:
+    """A short digest of a photo's id and first caption, by which it is known again in any corpus."""
+    return value_digest([photo.image_id, photo.tokens[0]])[:12]
 
 
 class Request(NamedTuple):

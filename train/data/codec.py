@@ -19,14 +19,13 @@ from torch import Tensor
 from capsteer.annotate.annotations import AnnotatedPhoto
 from capsteer.annotate.languages import ENGLISH, join_segments, segment
 from capsteer.annotate.text.fluency import UNFINISHED
-from capsteer.annotate.text.tokenizers import capitalised, join_words, plain_letters, words
+from capsteer.annotate.text.tokenizers import CLOSED, capitalised, join_words, plain_letters, words
 from capsteer.annotate.text.vocabulary import END, NEXT, SPECIAL_WORDS, Chunked, Sentence, Vocabulary
 
 # Data sets such as Flickr8k are stored with spaces around their punctuation.
 SPACE_BEFORE = re.compile(r" (?=[.,;:!?)\]]+(?: |$)|n't\b|'(?:[smd]|re|ve|ll)\b)")
 SPACE_AFTER = re.compile(r"(?<=[(\[]) ")
 SPACED_QUOTATION = re.compile(r'(?<!\S)" ([^"]+) "(?!\w)')
-CLOSED = re.compile(r"[.!?。][\"”')\]]*$")
 
 FIRST_PIECE = len(SPECIAL_WORDS)  # the id of a tokeniser's piece 0
 CLITIC = re.compile(r"n't|['’](?:[stmd]|re|ve|ll)")

@@ -31,6 +31,7 @@ WITH_PROPER_NAME = 0.15  # as a generated variant
 WITH_OTHERS = 0.35  # with words to include beside its regions or its proper name
 WHOLE_PHRASE = 0.3  # "brown dog" for a keyword, and not "dog"
 WITH_PREPOSITION = 0.3  # "on the beach" for a phrase to include
+ALL_OPEN, EACH_OPEN = 0.3, 0.15  # the probabilities with which training leaves levels open
 REGION_COUNTS = (1, 2, 2, 2, 3, 100)  # one is drawn, and a caption keeps at most so many of its regions
 WORD_COUNTS = (1, 1, 2, 2, 3)
 MOST_NOUNS = 300  # that a model keeps of its corpus

@@ -8,6 +8,7 @@ from capsteer.annotate.corpus.leaks import COPIES
 from capsteer.annotate.grounding.statistics import is_model_labelled
 from capsteer.annotate.statistics import read_statistics
 from capsteer.common.errors import UserError
+from capsteer.common.settings import FEWEST_IN_A_SPLIT
 from capsteer.train.settings import FEW_PHOTOS, CaptionerSettings, CrossEntropySettings
 
 
@@ -46,7 +47,7 @@ def check_learnable(
     photos = read_statistics(annotations)["splits"]["train"]["photos"]
     is_new = not (model.entry.adapts_base or settings.start)
     if is_new and photos < settings.fewest_photos and not is_generated:
-        remedy = 'Use the recipe pretrained (extends = "pretrained" in a recipe file), which learns from 200'
+        remedy = 'Use the recipe pretrained (extends = "pretrained" in a recipe file), which learns from ten'
         raise UserError(
             f"{photos:,} training photos are too few for a model that starts from nothing. It needs "
             f"{settings.fewest_photos:,} (the setting fewest_photos), or it writes nonsense. "
@@ -58,11 +59,11 @@ def check_learnable(
 
 
 def check_split_size(split: str, photos: int, copies: int = 0, is_settled: bool = False) -> None:
-    """Refuse a split of fewer than two photos, for which CIDEr-D has no document frequencies.
+    """Refuse a split of too few photos to score.
 
     `copies` were left out of training. A split that `is_settled` is beyond the help of any setting.
     """
-    if photos >= 2:
+    if photos >= FEWEST_IN_A_SPLIT:
         return
     remedy = "Add photos, or assign some to it with a 'split' column or a split list."
     if copies and split == "train":

@@ -11,7 +11,7 @@ Shapes: N captions, S control signals, T steps.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import repeat
 from typing import Self
 
@@ -283,7 +283,9 @@ def _rules(task: Task, context: Context) -> Rules:
 def _for_drafts(bounds: Tensor, task: Task) -> Tensor:
     """The fewest and the most words (N, 2) of the drafts whose captions have these bounds."""
     spare = bounds.new_tensor([wording.spare_words for wording in task.wordings])[:, None]
-    return (bounds + spare * (bounds > 1)).clamp(1, task.checkpoint.config.model.max_words)
+    max_words = task.checkpoint.config.model.max_words
+    is_open = (bounds[:, :1] == 1) & (bounds[:, 1:] == max_words)
+    return (bounds + spare * ((bounds > 1) & ~is_open)).clamp(1, max_words)
 
 
 def _penalties(constraints: Sequence[Constraint], captions: Sequence[int], tokens: Tensor) -> np.ndarray:
@@ -326,12 +328,17 @@ def generate(
 def generate_for_photos(
     checkpoint: Checkpoint, photos: SplitPhotos, requests: Sequence[Sequence[Request]], search: Search
 ) -> list[Chunked]:
-    """A caption for every request of every photo of a split, generated in batches."""
+    """A caption in the model's style for every request of every photo of a split, generated in batches."""
     size = max(1, checkpoint.model.beams_per_batch // search.beam)
-    captions = []
+    captions: list[Chunked] = []
     with progress("writing captions", len(requests)) as advance:
         for start in range(0, len(requests), size):
             features = [photos.features[photo.image_id] for photo in photos.annotated[start : start + size]]
-            captions += generate(checkpoint, features, requests[start : start + size], search)
+            asked = requests[start : start + size]
+            wordings = []
+            for own, of_photo in zip(features, asked, strict=True):
+                sees = partial(checkpoint.model.sees, own, surely=True)
+                wordings += [Wording.in_style(checkpoint.config.style, sees)] * len(of_photo)
+            captions += map(Wording.edit, wordings, generate(checkpoint, features, asked, search, wordings))
             advance(len(features))
     return captions

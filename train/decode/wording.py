@@ -1,14 +1,15 @@
 """The words that are asked of one caption, and the constraint that makes a search meet them.
 
 The model writes a draft, which `Wording.edit` turns into the caption: a name takes the place of its noun's
-whole phrase, and a label goes in front. So the model never has to know who Rex is.
+whole phrase, and a label goes in front. So the model never has to know who Rex is. Its own style is put on
+in the same way.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from capsteer.annotate.chunks.chunker import PEOPLE, phrase_start
 from capsteer.annotate.text.lexicon import stems
@@ -18,6 +19,7 @@ from capsteer.annotate.text.tokenizers import capitalised, words
 from capsteer.annotate.text.vocabulary import END, Chunked, Sentence
 from capsteer.train.data.codec import Codec
 from capsteer.train.decode.constraints import HOPELESS, Hypothesis, TextConstraint
+from capsteer.train.style import Style
 
 MISSED_WORDS = 1e5  # the penalty, which is beyond those of all other faults
 RUNS_ON = re.compile(r"[\w,;]$")  # a label after which a sentence has no capital
@@ -46,9 +48,23 @@ class Wording:
     label: str = ""  # a prefix that stands before a sentence of the model's own
     calls: tuple[Call, ...] = ()
     names: tuple[str, ...] = ()  # what each region's chunk must say; empty for one that has no name
+    capital: bool | None = None  # whether the sentence keeps its first one; None leaves that to the label
+    proper_nouns: tuple[str, ...] = ()  # which keep theirs in any case
+    full_stop: bool = True
+
+    @classmethod
+    def in_style(cls, style: Style, sees: Callable[[str], bool]) -> Self:
+        """The wording that asks for a model's style alone, in a photo in which it `sees` some nouns."""
+        return cls(
+            label=style.label,
+            calls=tuple(Call(noun, name, True) for noun, name in style.names.items() if sees(noun)),
+            capital=style.capital if style.label or not style.capital else None,
+            proper_nouns=tuple(style.proper_nouns),
+            full_stop=style.full_stop,
+        )
 
     def __bool__(self) -> bool:
-        return self.guides or bool(self.label)
+        return self.guides or bool(self.label) or self.capital is False or not self.full_stop
 
     @property
     def guides(self) -> bool:
@@ -76,8 +92,10 @@ class Wording:
         text = text[: len(self.opening)] + self._with_articles(text[len(self.opening) :])
         if text[: len(self.opening)].casefold() == self.opening.casefold():
             text = self.opening + text[len(self.opening) :]
-        if RUNS_ON.search(self.label) and text[1:2] == text[1:2].lower():
-            is_typed = any(each and text.startswith(each) for each in (*self.include, *self.names))
+        has_capital = not RUNS_ON.search(self.label) if self.capital is None else self.capital
+        if not has_capital and text[1:2] == text[1:2].lower():
+            typed = self.opening, *self.include, *self.names, *self.proper_nouns
+            is_typed = any(each and text.startswith(each) for each in typed)
             text = text if is_typed else text[:1].lower() + text[1:]
         for call in self.calls:
             start, end = _phrase_of(call.noun, text, len(self.opening))
@@ -86,7 +104,7 @@ class Wording:
                 ends = [place if place <= first else max(first, place - lost) for place in ends]
                 opens = not start and text[0].isupper()
                 text = text[:start] + (capitalised(call.name) if opens else call.name) + text[end:]
-        text = f"{self.label} {text}".strip()
+        text = f"{self.label} {text if self.full_stop else text.removesuffix('.')}".strip()
         caption = Sentence(words(text), [place + len(words(self.label)) for place in ends])
         caption.text = text
         return caption

@@ -16,10 +16,10 @@ from unicodedata import normalize
 
 from capsteer.common.delimited import DELIMITERS, FORMULA_STARTS, LINES_SEARCHED_FOR_HEADER, as_text_cell
 from capsteer.common.errors import UserError
-from capsteer.common.files import real_path, replace_content
+from capsteer.common.files import append, real_path, replace_content
 from capsteer.common.locks import locked
 from capsteer.train.inference.request import PhotoCaption
-from capsteer.train.inference.stamps import STAMP, Stamps, append
+from capsteer.train.inference.stamps import STAMP, Stamps
 
 COLUMNS = ["image", "caption", "options"]
 OVERWRITE = "Choose another name, or replace the file with --overwrite."

@@ -333,7 +333,7 @@ class PhotoCaptioner:
         if config.model.reads_keywords and not all(region.name for region in regions):
             regions = with_names(regions, photo, request, self.finder.namer, config)
         sees = partial(self.checkpoint.model.sees, features)
-        wording = wording_of(request, [region.name for region in regions], self.checkpoint.codec, sees)
+        wording = wording_of(request, [region.name for region in regions], self.checkpoint, sees)
         return _Inputs(photo.name, features, regions, wording, resolved)
 
     def _write(self, photos: Sequence[_Inputs]) -> list[PhotoCaption | UserError]:
@@ -388,6 +388,8 @@ class PhotoCaptioner:
         missed = [name for name in request.levels if (learned | produced).get(name) != aimed_at[name]]
         chunks = _chunks(written, photo.regions) if photo.regions else []
         phrases = wording.missed(draft)
+        if not request.call:  # a name of the model's style is no demand
+            phrases.pop("call", None)
         if "regions" not in phrases and request.regions and not all(chunk.text for chunk in chunks):
             missed.append("regions")
         missed += phrases

@@ -1,6 +1,8 @@
 """From the words of a request to one photo's wording, and the refusal of words that cannot go together."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 from capsteer.annotate.text.lexicon import is_english_word
 from capsteer.annotate.text.phrases import TERM, has_phrase, plural, terms
@@ -46,10 +48,15 @@ def choose_name(families: Sequence[Sequence[str]], boxes: int, request: CaptionR
 
 
 def wording_of(
-    request: CaptionRequest, names: Sequence[str], codec: Codec, sees: Callable[[str], bool]
+    request: CaptionRequest, names: Sequence[str], checkpoint: Checkpoint, sees: Callable[..., bool]
 ) -> Wording:
-    """The wording for a photo whose regions have these names, and in which the model `sees` some nouns."""
-    nouns = {_without_article(noun): name for noun, name in request.call.items()}
+    """The wording for a photo whose regions have these names, and in which the model `sees` some nouns.
+
+    It is in the model's style, except where the request contradicts that.
+    """
+    styled = Wording.in_style(checkpoint.config.style, partial(sees, surely=True))
+    own = {call.noun: call.name for call in styled.calls if _leaves_free(call, request, names)}
+    nouns = own | {_without_article(noun): name for noun, name in request.call.items()}
 
     def as_noun(phrase: str) -> str:
         """The noun for which the phrase is the noun or its name, or else the phrase."""
@@ -61,17 +68,34 @@ def wording_of(
 
     include, names = list(map(as_noun, request.include)), list(map(as_noun, names))
     calls = [
-        Call(noun, name, any(has_phrase(each, noun) for each in (*include, *names)) or sees(noun))
+        Call(
+            noun,
+            name,
+            noun in own or any(has_phrase(each, noun) for each in (*include, *names)) or sees(noun),
+        )
         for noun, name in nouns.items()
     ]
-    is_read = _can_be_continued(request.prefix, codec)
-    return Wording(
-        include=tuple(phrase for phrase in include if phrase not in nouns),
-        avoid=tuple(_avoided(request)),
-        opening=request.prefix if is_read else "",
-        label="" if is_read else request.prefix,
-        calls=tuple(calls),
-        names=tuple(names),
+    avoided = _avoided(request)
+    if any(has_phrase(styled.label, each) for each in avoided):
+        styled = replace(styled, label="")
+    if request.prefix and request.prefix != styled.label:
+        is_read = _can_be_continued(request.prefix, checkpoint.codec)
+        opening, label = (request.prefix, "") if is_read else ("", request.prefix)
+        styled = replace(styled, opening=opening, label=label, capital=styled.capital and None)
+    include = [phrase for phrase in include if phrase not in nouns]
+    return replace(
+        styled, include=tuple(include), avoid=tuple(avoided), calls=tuple(calls), names=tuple(names)
+    )
+
+
+def _leaves_free(call: Call, request: CaptionRequest, names: Sequence[str]) -> bool:
+    """Whether a request leaves a noun to the name that the style has for it. One region may be that noun."""
+    regions = [name for name in names if has_phrase(name, call.noun)]
+    asked = [*request.include, *request.call, request.prefix]
+    return (
+        regions in ([], [call.noun])
+        and not any(has_phrase(each, call.noun) for each in asked)
+        and not any(has_phrase(f"{call.noun} {call.name}", each) for each in _avoided(request))
     )
 
 
@@ -107,7 +131,7 @@ def check_phrases(request: CaptionRequest, checkpoint: Checkpoint, limits: Limit
             problem = f"{phrase!r} is asked for, and {clash!r} is to be avoided."
             raise RequestError(part, problem, "Leave one of them out.")
 
-    wording = wording_of(request, names, checkpoint.codec, sees=lambda _: False)
+    wording = wording_of(request, names, checkpoint, sees=lambda *_, **__: False)
     for part, phrases in (("include", wording.keywords), ("regions", wording.names)):
         if unknown := [phrase for phrase in phrases if UNKNOWN in checkpoint.codec.ids_of(phrase)]:
             problem = f"This model's vocabulary lacks a word of {unknown[0]!r}."

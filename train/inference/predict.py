@@ -22,7 +22,14 @@ from capsteer.common.settings import Outcome, Precision
 from capsteer.evaluate.artifacts import PREDICTIONS, REQUEST, RESULTS, SHUFFLED, VARIATIONS
 from capsteer.extract.store.index import FeatureStore
 from capsteer.train.checkpoint import Checkpoint
-from capsteer.train.data.batches import Request, SplitPhotos, load_photos, make_batch, request_of
+from capsteer.train.data.batches import (
+    Request,
+    SplitPhotos,
+    load_photos,
+    make_batch,
+    photo_digest,
+    request_of,
+)
 from capsteer.train.data.entities import GEOMETRY
 from capsteer.train.decode.sample import teacher_force
 from capsteer.train.decode.search import Search, generate_for_photos
@@ -62,6 +69,11 @@ def predict_split(
     store = FeatureStore(features)
     checkpoint.config.check_reads(model, store)
     photos = load_photos(annotations, settings.split, checkpoint.config.model, store)
+    if not set(checkpoint.config.learned_held_out).isdisjoint(map(photo_digest, photos.annotated)):
+        raise UserError(
+            f"{name or model} has learned from these {settings.split} photos, so its scores on them would "
+            "mean nothing. Score train-xe, which has not, or give other photos with --data."
+        )
     if settings.open_levels and not checkpoint.model.takes_open_levels:
         raise UserError(f"{model} was not trained to choose its own levels. Unset predict.open_levels.")
     if settings.open_levels:

@@ -1,23 +1,18 @@
 """The text files of `caption --sidecar`. A hidden file in each folder has their stamps."""
 
-import json
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from capsteer.annotate.readers.sidecar import CAPTION_SUFFIXES
 from capsteer.common.files import real_path, replace_content
 from capsteer.common.locks import locked
+from capsteer.common.stamps import HUMAN_TEXT, MODEL_TEXT, STAMPS, StampLog, is_generated, is_unedited
 from capsteer.train.inference.request import PhotoCaption
-from capsteer.train.inference.stamps import Stamps, append, is_unedited
+from capsteer.train.inference.stamps import Stamps
 
-STAMPS = ".capsteer-captions.jsonl"
 BLANK = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"  # with the byte-order marks
-# Before --overwrite replaces any file, it stamps them all with one of these in place of the photo's digest,
-# by who wrote the text. So a later command can tell that it was stopped.
-MODEL_TEXT, HUMAN_TEXT = "outdated", "unknown"
 
 
 class Sidecars:
@@ -29,7 +24,7 @@ class Sidecars:
         self._owners: dict[Path, Path] = {}
         for photo in photos:
             self._owners.setdefault(real_path(photo.parent) / _sidecar(photo).name, photo)
-        self._log_of = cache(_StampLog)  # by folder
+        self._log_of = cache(StampLog)  # by folder
         self._marked: dict[Path, str] = {}  # the texts that this command overwrites, by photo
 
     def holds(self, photo: Path) -> bool:
@@ -79,12 +74,11 @@ class Sidecars:
 
     def _mark_all(self) -> None:
         """Stamp every text that is to be overwritten."""
-        marks: dict[_StampLog, dict[Path, str]] = {}
+        marks: dict[StampLog, dict[Path, str]] = {}
         for photo in self._owners.values():
             if text := _text(_sidecar(photo)):
                 log = self._log_of(photo.parent)
-                stamp = log.stamp(photo, text)
-                by_model = is_unedited(text, stamp) and f" photo={HUMAN_TEXT} " not in stamp
+                by_model = is_generated(text, log.stamp(photo, text))
                 marks.setdefault(log, {})[photo] = self._stamps.write(
                     MODEL_TEXT if by_model else HUMAN_TEXT, text
                 )
@@ -93,33 +87,6 @@ class Sidecars:
             with locked(log.path):
                 log.add(stamps)
         self._overwrite = False
-
-
-class _StampLog:
-    """The stamps of a folder's text files. Lines are only ever added, perhaps by several commands."""
-
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / STAMPS
-        self._stamps: dict[str, list[str]] = {}  # by the photo's name, the latest first
-        self._bytes_read = 0
-
-    def stamp(self, photo: Path, text: str) -> str:
-        """The photo's latest stamp for this text, or else its latest, if it has any."""
-        with suppress(OSError), self.path.open("rb") as file:
-            file.seek(self._bytes_read)
-            for line in file:
-                self._bytes_read += len(line) if line.endswith(b"\n") else 0
-                with suppress(ValueError, KeyError, TypeError):  # without its stamp, a text is kept
-                    row = json.loads(line)
-                    self._stamps.setdefault(row["image"], []).insert(0, str(row["options"]))
-        stamps = self._stamps.get(photo.name, [""])
-        return next((stamp for stamp in stamps if is_unedited(text, stamp)), stamps[0])
-
-    def add(self, stamps: Mapping[Path, str]) -> None:
-        lines = (
-            json.dumps({"image": photo.name, "options": stamp}) + "\n" for photo, stamp in stamps.items()
-        )
-        append(self.path, "".join(lines).encode())
 
 
 def _sidecar(photo: Path) -> Path:

@@ -1,21 +1,18 @@
 """Stamps, which say how a stored caption came about: by which model and options, and of which photo.
 
-A stamp reads `model=1a2b3c4d tense=ing beam=2 photo=… text=… format=2`. Its two digests tell a photo that was
-replaced from a caption that a person has changed. Format 1 has the options alone.
+`common.stamps` has their form.
 """
 
-import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from capsteer.common.errors import UserError
 from capsteer.common.files import file_digest, value_digest
+from capsteer.common.stamps import BY_A_MODEL, DIGITS, is_unedited, text_digest
 
 FORMAT = 2
-DIGITS = 12  # of a digest
 STAMP = re.compile(r"(?: missed=(?P<missed>[^=]+))? photo=(?P<photo>\w+) text=(?P<text>\w+) format=(\d{1,9})")
-BY_A_MODEL = re.compile(r"model=[0-9a-f]{8}\b")
 
 
 class Stamps:
@@ -38,7 +35,7 @@ class Stamps:
         """A caption's stamp, which claims no level that it has missed. A word may stand for the photo."""
         lacking = f" missed={'+'.join(missed)}" if missed else ""
         digest = self._digest(photo) if isinstance(photo, Path) else photo
-        return f"{self._met(missed)}{lacking} photo={digest} text={_text_digest(caption)} format={FORMAT}"
+        return f"{self._met(missed)}{lacking} photo={digest} text={text_digest(caption)} format={FORMAT}"
 
     def check(self, stamp: str, place: str, remedy: str) -> None:
         """Refuse the stamp of another model, of other options, or of a later format."""
@@ -77,26 +74,3 @@ class Stamps:
             row = self._rows.get(photo)
             self._digests[photo] = (value_digest([digest, row]) if row else digest)[:DIGITS]
         return self._digests[photo]
-
-
-def is_unedited(caption: str, stamp: str) -> bool:
-    """Whether this is the text that the stamp was written for."""
-    return f" text={_text_digest(caption)} " in stamp
-
-
-def _text_digest(caption: str) -> str:
-    # A spreadsheet may drop the apostrophe that keeps a cell from being a formula.
-    return value_digest(caption.strip().lstrip("'"))[:DIGITS]
-
-
-def append(path: Path, lines: bytes) -> None:
-    """Add whole lines, and end the file's last one first if an editor has left it open."""
-    size = path.stat().st_size if path.exists() else 0
-    file = path.open("ab+")
-    try:
-        with file:
-            file.seek(max(0, size - 1))
-            file.write(lines if file.read(1) in b"\r\n" else b"\n" + lines)
-    except OSError as error:
-        os.truncate(path, size)
-        raise OSError(error.errno, error.strerror, str(path)) from None

@@ -90,7 +90,10 @@ class Captioner(nn.Module, ABC):
         """The context in which the host's reference tokens (N, T) are learned, with any hints added."""
         return context
 
-    def sees(self, features: np.ndarray, noun: str) -> bool:
+    def expect_photos(self, count: int) -> None:
+        """Prepare to be shown so many photos again and again, by keeping what it computes of each."""
+
+    def sees(self, features: np.ndarray, noun: str, surely: bool = False) -> bool:
         """Whether it finds that thing in a photo's features (R, F), which its caption may leave out."""
         return False
 

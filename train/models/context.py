@@ -107,6 +107,7 @@ class Context:
     regions: Tensor  # (N, K), as in Requests
     bounds: Tensor | None = None  # (N, 2), the fewest and the most words, for a model that counts down
     keywords: Tensor | None = None  # (N, W, 2), as in Requests, for a model that takes words
+    attention_dropout: float = 0.0  # the share of the vision tokens that teacher forcing hides from each step
 
     def __len__(self) -> int:
         return len(self.slot)

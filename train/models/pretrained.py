@@ -21,6 +21,7 @@ from capsteer.annotate.chunks.chunker import count_of
 from capsteer.annotate.text.tokenizers import words
 from capsteer.annotate.text.vocabulary import END, PAD, START
 from capsteer.train.data.codec import FIRST_PIECE, PieceCodec
+from capsteer.train.data.keywords import ALL_OPEN, EACH_OPEN
 from capsteer.train.models.base import Captioner, ScheduledSampler
 from capsteer.train.models.context import OPEN, Context, Reading, Requests, Rows, send, spread
 from capsteer.train.models.layers import ControlEmbedding
@@ -36,8 +37,8 @@ LEVEL_GAIN = 0.1
 COUNTDOWN_GAIN = 5.0
 STOP_GAIN = 0.1
 INNER_STOP_BIAS = -3.0  # at first, a full stop is the caption's last
-ALL_OPEN, EACH_OPEN = 0.3, 0.15  # the probabilities with which training leaves levels open
 LEAST_ODDS = 1.5  # the base model's log-odds of a thing that it sees, chosen on COCO validation photos
+SURE_ODDS = 3.5  # some cats and bears among those photos reach 3 for a dog
 UNWRITTEN_LOGIT = -30.0  # of the special tokens that are never written
 
 
@@ -80,12 +81,21 @@ class PretrainedCaptioner(Captioner):
     def encode(self, features: Tensor, mask: Tensor) -> Rows:
         return self.base.read_prefix(features)[0]
 
-    def sees(self, features: np.ndarray, noun: str) -> bool:
+    def expect_photos(self, count: int) -> None:
+        self.base.keep_prefixes(count)
+
+    def drop_controls(self) -> None:
+        """Become the base model with the adapters alone, whenever no keyword and no region is given."""
+        for name, weight in self.named_parameters():
+            if "lora_" not in name:
+                weight.requires_grad_(False).zero_()
+
+    def sees(self, features: np.ndarray, noun: str, surely: bool = False) -> bool:
         tokens = torch.tensor(features[None, : self.base.cells, : self.base.width], device=self.folded.device)
         question = (
             "Is there a {} in the image?" if count_of(words(noun)) == 1 else "Are there {} in the image?"
         )
-        return self.base.odds_of_yes(tokens, question.format(noun)) > LEAST_ODDS
+        return self.base.odds_of_yes(tokens, question.format(noun)) > (SURE_ODDS if surely else LEAST_ODDS)
 
     def reference_requests(self, requests: Requests) -> Requests:
         """The requests with some of their levels left open, if the model learns to choose those."""
@@ -198,7 +208,12 @@ class PretrainedCaptioner(Captioner):
         def attend(layer: int, queries: Tensor, entries: Tensor) -> Tensor:
             queries, entries = (spread(values, places, *tokens.shape) for values in (queries, entries))
             own = torch.cat([state[layer], entries.permute(0, 2, 3, 1, 4)], 3)
-            biases = self.prefix_bias(layer, inputs), self._keyword_bias(layer, keywords, flags)
+            on_prefix = self.prefix_bias(layer, inputs)
+            if context.attention_dropout:
+                on_prefix = self._hiding(context.attention_dropout, inputs) + (
+                    0 if on_prefix is None else on_prefix
+                )
+            biases = on_prefix, self._keyword_bias(layer, keywords, flags)
             grids = (None if bias is None else spread(bias, places, *tokens.shape) for bias in biases)
             return (
                 attend_after_prefix(context, layer, queries, own, *grids)
@@ -217,6 +232,14 @@ class PretrainedCaptioner(Captioner):
         logits[..., END] = stop + last
         logits[..., FIRST_PIECE + self.base.stop_piece] = stop + inner + INNER_STOP_BIAS
         return logits
+
+    def _hiding(self, share: float, inputs: Tensor) -> Tensor:
+        """A bias (M, H, P) that hides a random share of the vision tokens.
+
+        Given few photos, the model would otherwise know each by a detail, and not by what it shows.
+        """
+        hidden = torch.rand(len(inputs), 1, self.base.cells, device=inputs.device) < share
+        return self.base.pad_grid(torch.where(hidden, -math.inf, 0.0)).expand(-1, self.base.heads, -1)
 
     def _keyword_bias(self, layer: int, keywords: Tensor, flags: Tensor) -> Tensor | None:
         """What is added (M, H, W) to a layer's attention scores on the keywords."""

@@ -16,20 +16,25 @@ from functools import partial
 from typing import Any
 
 import torch
+from cachetools import LRUCache
 from peft import LoraConfig, inject_adapter_in_model
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
 
 from capsteer.common.devices import Float32Attention
+from capsteer.common.files import bytes_digest
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.smolvlm import grid_side, load_smolvlm
 from capsteer.train.data.codec import FIRST_PIECE, PieceCodec
 from capsteer.train.models.context import Context, Rows, send
 
 BEFORE_PHOTO = "<|im_start|>User:<fake_token_around_image><global-img>"
-END_OF_PHOTO, END_OF_TURN = "<fake_token_around_image>", "<end_of_utterance>\nAssistant:"
-AFTER_PHOTO = f"{END_OF_PHOTO}Caption this image.{END_OF_TURN}"
+END_OF_PHOTO, END_OF_UTTERANCE = "<fake_token_around_image>", "<end_of_utterance>"
+END_OF_TURN = f"{END_OF_UTTERANCE}\nAssistant:"
+INSTRUCTION = f"Caption this image.{END_OF_TURN}"
+AFTER_PHOTO = END_OF_PHOTO + INSTRUCTION
+RECENT_PREFIXES, MOST_PREFIXES = 16, 300  # photos; each takes 4 MB of the default base model
 ADAPTED = ["q_proj", "v_proj", "o_proj", "down_proj"]
 ADAPTER = "default"  # PEFT's name for it. Its scale, alpha over the rank, is 1
 
@@ -50,6 +55,7 @@ class VisionLanguageModel:
         self.width: int = self.decoder.config.hidden_size
         self.depth = len(self.decoder.layers)
         self.heads: int = self.decoder.config.num_attention_heads
+        self.image_size: int = whole.config.vision_config.image_size
         self.cells = grid_side(whole.config) ** 2
 
         tokenizer = load_tokenizer(source)
@@ -58,9 +64,10 @@ class VisionLanguageModel:
         # The prompt's last piece is no part of the prefix. It is read as the caption's start token.
         *self._after, self.start_piece = encode(AFTER_PHOTO).ids
         self._around_question = encode(END_OF_PHOTO).ids, encode(END_OF_TURN).ids
+        self.end_piece = encode(END_OF_UTTERANCE).ids[0]
         [self.stop_piece] = encode(".").ids
         self.codec = PieceCodec(tokenizer, self.head.out_features)
-        self._last_prefix: tuple[Tensor, bool, tuple[Rows, Tensor]] | None = None
+        self._prefixes: LRUCache[object, Rows] = LRUCache(RECENT_PREFIXES)
 
     def add_adapters(self, rank: int) -> None:
         """Add LoRA adapters, which are then the only parameters."""
@@ -75,14 +82,24 @@ class VisionLanguageModel:
     def read_prefix(self, features: Tensor) -> tuple[Rows, Tensor]:
         """Each layer's keys and values (B, 2, J, P, E) of the prefix, and its last hidden states (B, P, D).
 
-        On a CPU the last ones are kept, since another caption of the same photos is often asked for next.
+        On a CPU those of recent photos are kept, for their next caption or their next epoch.
         """
-        if self.decoder.training or not features.is_cpu:
+        if not features.is_cpu:
             return self._run_prefix(features, self._after)
-        last, is_rounded = self._last_prefix, torch.is_autocast_enabled("cpu")
-        if not (last and last[1] == is_rounded and torch.equal(last[0], features)):
-            last = self._last_prefix = features.clone(), is_rounded, self._run_prefix(features, self._after)
-        return last[2]
+        is_rounded = torch.is_autocast_enabled("cpu")
+        keys = [(bytes_digest(photo.float().numpy().tobytes()), is_rounded) for photo in features]
+        found = {key: self._prefixes[key] for key in keys if key in self._prefixes}
+        if lacking := {key: row for row, key in enumerate(keys) if key not in found}:
+            memory, hidden = self._run_prefix(features[list(lacking.values())], self._after)
+            for row, key in enumerate(lacking):
+                found[key] = self._prefixes[key] = tuple(each[row].clone() for each in (*memory, hidden))
+        *layers, hidden = map(torch.stack, zip(*(found[key] for key in keys), strict=True))
+        return tuple(layers), hidden
+
+    def keep_prefixes(self, photos: int) -> None:
+        """Keep the prefixes of so many photos, unless they are too many for that."""
+        if RECENT_PREFIXES < photos <= MOST_PREFIXES:
+            self._prefixes = LRUCache(photos)
 
     @torch.no_grad()
     def odds_of_yes(self, features: Tensor, question: str) -> float:

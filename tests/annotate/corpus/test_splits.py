@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from capsteer.annotate.corpus.splits import hashed_split
 from capsteer.annotate.records import split_of_file
@@ -123,3 +125,16 @@ def test_a_list_of_another_folder_or_with_classes_moves_no_photo(write, read_cor
         "2": "train",
         "3.jpg": "test",
     }
+
+
+@given(st.sets(st.integers(0, 10**6), min_size=10, max_size=40), st.booleans())
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+def test_few_photos_are_divided_so_that_each_split_has_two(write, read_corpus, numbers, has_test):
+    names = [f"{number}.jpg" for number in sorted(numbers)]
+    given_splits = ["test"] * 2 * has_test + ["train"] * len(names)
+    rows = [f"{name},a thing,{split}" for name, split in zip(names, given_splits, strict=False)]
+    text = table(*rows, "empty.jpg,,train", header="image,caption,split")
+    split_from = "auto" if has_test else "hash"
+    splits = read_corpus(write({"captions.csv": text}), fill_splits=True, split_from=split_from).splits
+    assert min(list(splits.values()).count(split) for split in ("train", "val", "test")) >= 2
+    assert has_test or sum(splits[name] != hashed_split(name) for name in names) <= 4
