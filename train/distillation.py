@@ -29,9 +29,10 @@ from capsteer.train.models.pretrained import PretrainedCaptioner
 from capsteer.train.objectives import outputs_at
 
 BATCH_PHOTOS, LEARNING_RATE = 4, 1e-3
-ROUND_STEPS, MOST_ROUNDS = 80, 4  # the rate falls to zero in each round
+ROUND_STEPS, MOST_ROUNDS = 160, 3  # the rate falls to zero in each round
 # The shares of the teacher's tokens that the student finds likeliest: after which it is done, and at least.
 ENOUGH, LEAST = 0.95, 0.8
+COLLAGES = 150  # that are generated, and learned from beside the photos
 LIKELIEST = 32  # pieces whose probabilities are kept at each step
 # The weight of the caption itself, beside those. The teacher searches with a beam, and `peft` cannot.
 CAPTION_WEIGHT = 0.3
@@ -50,6 +51,8 @@ def distil(checkpoint: Checkpoint, photos: Sequence[np.ndarray]) -> dict[str, Te
     """The adapters' weights, after learning from these photos' features. The model is used up."""
     model = checkpoint.model.eval()
     assert isinstance(model, PretrainedCaptioner)
+    random = np.random.default_rng(0)
+    photos = [*photos, *(_collage(photos, random) for _ in range(COLLAGES))]
     model.expect_photos(len(photos))
     lessons = []
     with progress("captioning the photos", len(photos)) as advance:
@@ -60,7 +63,6 @@ def distil(checkpoint: Checkpoint, photos: Sequence[np.ndarray]) -> dict[str, Te
     model.drop_controls()
     adapters = {name: weight for name, weight in model.decoder.named_parameters() if "lora_" in name}
     optimiser = torch.optim.Adam(adapters.values(), LEARNING_RATE, fused=True)
-    random = np.random.default_rng(0)
     for _ in range(MOST_ROUNDS):
         agreed = []
         with progress("fitting the adapter", ROUND_STEPS) as advance:
@@ -82,6 +84,16 @@ def distil(checkpoint: Checkpoint, photos: Sequence[np.ndarray]) -> dict[str, Te
         )
     say(f"  On these photos the adapter predicts {share:.0%} of the model's own tokens.")
     return {name: weight.detach().cpu() for name, weight in adapters.items()}
+
+
+def _collage(photos: Sequence[np.ndarray], random: np.random.Generator) -> np.ndarray:
+    """Vision tokens that are drawn from three photos.
+
+    The teacher may know its training photos by heart. On a collage it shows what it does when it is in doubt.
+    """
+    chosen = np.stack([photos[place] for place in random.integers(len(photos), size=3)])
+    cells = np.arange(chosen.shape[1])
+    return chosen[random.choice(3, len(cells), p=random.dirichlet(np.ones(3))), cells]
 
 
 def _unsteered(checkpoint: Checkpoint, photos: Sequence[np.ndarray]) -> tuple[Context, Requests]:

@@ -34,7 +34,8 @@ model = PeftModel.from_pretrained(model, ".")  # this folder, or its repository 
 def caption(path):
     photo = ImageOps.exif_transpose(Image.open(path)).convert("RGB").resize(({side}, {side}), Image.LANCZOS)
     prompt = {prompt!r}
-    inputs = processor(text=prompt, images=[photo], do_image_splitting=False, return_tensors="pt")
+    as_it_is = {{"do_image_splitting": False, "do_resize": False}}
+    inputs = processor(text=prompt, images=[photo], return_tensors="pt", **as_it_is)
     ids = model.generate(**inputs, max_new_tokens={tokens}, no_repeat_ngram_size=4)
     text = processor.decode(ids[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True).strip()
 {edits}

@@ -117,7 +117,7 @@ class LoopSettings(Settings):
     epochs: int = Field(default=30, ge=1, le=MOST_EPOCHS)
     # A budget, which ends the run with the epoch that uses it up, but not with the first; 0 sets none.
     steps: int = Field(default=0, ge=0)
-    stop_after: int = Field(default=0, ge=0)  # steps without a new best end the run; 0 turns it off
+    stop_after: int = Field(default=0, ge=0)  # epochs without a new best end the run; 0 turns it off
     # The model is the moving average of the weights over about so many steps; 0 turns it off.
     average_steps: int = Field(default=0, ge=0)
     save_seconds: float = Field(default=300, ge=0)

@@ -40,7 +40,7 @@ RESUME = "resume.pt"
 
 EVENTS = Path("tensorboard", "events.out.tfevents.capsteer")
 FEWEST_EPOCHS = 2  # under a budget of steps, which a large corpus would use up in a part of one
-PATIENCE_AT_START = 0.25  # the share of `stop_after` in which a run must pass the model that it starts from
+PATIENCE_AT_START = 0.4  # the share of `stop_after` in which a run must pass the model that it starts from
 PREFETCHED_BATCHES = 2
 STEPS_BETWEEN_CHECKS = 50  # a look at the loss waits for the GPU
 COPIES_IN_A_SAVE = 4  # of the model's size: its weights, its best weights and Adam's two moments
@@ -184,16 +184,12 @@ class _Run:
     out: Path
 
     @property
-    def steps_an_epoch(self) -> int:
-        return len(self._groups())
-
-    @property
     def epochs(self) -> int:
         """The most epochs that the run may take."""
         settings = self.update.settings
         if not settings.steps:
             return settings.epochs
-        return min(settings.epochs, max(FEWEST_EPOCHS, math.ceil(settings.steps / self.steps_an_epoch)))
+        return min(settings.epochs, max(FEWEST_EPOCHS, math.ceil(settings.steps / len(self._groups()))))
 
     def is_over(self) -> bool:
         """Whether the last epoch is done, or validation has not improved for as long as is allowed."""
@@ -203,8 +199,7 @@ class _Run:
         if not (log and allowed):
             return False
         peak = self.criterion.peak([start, *log] if start else log)["epoch"]
-        idle = (len(log) - peak) * self.steps_an_epoch
-        return idle >= allowed * (1 if peak else PATIENCE_AT_START)
+        return len(log) - peak >= allowed * (1 if peak else PATIENCE_AT_START)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:

@@ -26,24 +26,22 @@ class Criterion:
     metric: str  # its name in the log
     title: str  # and in the stage's summary
     higher_is_better: bool = True
-    error: str = ""  # the metric that has its standard error, within which two epochs tie
+    prefers_later: bool = False  # of equally good epochs
+    error: str = ""  # the metric that has its standard error; with one, the starting model competes too
 
     def scores(self, log: Sequence[EpochMetrics]) -> list[float]:
         """Each epoch's metric, with the sign that makes a higher one better."""
         return [epoch[self.metric] if self.higher_is_better else -epoch[self.metric] for epoch in log]
 
     def best(self, log: Sequence[EpochMetrics], start: EpochMetrics | None = None) -> EpochMetrics:
-        """The metrics of the best epoch. Of equally good ones, that is the first.
-
-        With an error it is the last, and the model that training has `start`ed from wins every tie.
-        """
-        if not (self.error and log):
-            return self.peak(log) if log else start or {}
-        scores = self.scores(log)
-        least = max(scores) - self.peak(log)[self.error]
-        to_beat = self.scores([start])[0] + start[self.error] if start else -math.inf
-        tied = [epoch for epoch, score in zip(log, scores, strict=True) if score >= least and score > to_beat]
-        return tied[-1] if tied else start or {}
+        """The metrics of the best epoch, or of the `start` unless that is beaten by more than its error."""
+        if not log:
+            return start or {}
+        best = self.peak(log[::-1] if self.prefers_later else log)
+        if not start:
+            return best
+        ours, theirs = self.scores([best, start])
+        return best if ours > theirs + start[self.error] else start
 
     def peak(self, log: Sequence[EpochMetrics]) -> EpochMetrics:
         """The metrics of the first epoch with the highest score."""
@@ -53,7 +51,9 @@ class Criterion:
 
 BEST_CIDER = Criterion("val_cider", "validation CIDEr-D")
 # On few photos CIDEr-D swings widely, and the loss rises long before the captions stop getting better.
-BEST_ACCURACY = Criterion("val_accuracy", "validation token accuracy", error="val_accuracy_error")
+BEST_ACCURACY = Criterion(
+    "val_accuracy", "validation token accuracy", prefers_later=True, error="val_accuracy_error"
+)
 LAST_EPOCH = Criterion("epoch", "epoch")  # where no photo is held out
 
 

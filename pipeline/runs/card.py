@@ -65,7 +65,7 @@ def peft_card(name: str, config: ModelConfig, history: History, model: Path, cod
     )
     yield "## Use"
     yield "After `pip install torch torchvision transformers 'peft>=0.18' pillow`, in this folder:"
-    yield f"````python\n{code}\n````"
+    yield f"```python\n{code}\n```"
     yield (
         "The adapter is an activated LoRA: it acts only on the caption, after exactly that prompt. So it "
         "cannot be merged into the base model, and `peft` gives it no beam search."

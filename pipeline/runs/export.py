@@ -25,7 +25,7 @@ from capsteer.train.migrate import weight_files
 from capsteer.train.model_config import ModelConfig
 
 README = "README.md"
-MOST_PHOTOS = 200  # on which an adapter is fitted
+MOST_PHOTOS = 150  # on which an adapter is fitted
 
 Item = TypeVar("Item")
 

@@ -1,8 +1,11 @@
 """The starter, with its real base model."""
 
 import json
+import re
 import shutil
 from importlib.resources import files
+from itertools import islice
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +15,7 @@ from capsteer.annotate.grounding import naming
 from capsteer.common.errors import UserError
 from capsteer.pipeline.api import load_captioner
 from capsteer.pipeline.runs.export import export_model
+from capsteer.train import distillation
 from capsteer.train.checkpoint import read_weights, write_weights
 from capsteer.train.decode import search
 from capsteer.train.folders import model_folder
@@ -112,3 +116,32 @@ def test_the_pointer_in_a_copy_of_an_earlier_starter_has_the_weights_that_the_tw
     with pytest.raises(UserError, match="pointer needs the weights that this would replace"):
         export_model(model_folder("starter"), tmp_path, overwrite=True)
     assert read_weights(tmp_path) == shared
+
+
+def test_ten_captions_teach_it_a_name_and_its_adapter_runs(cli, real_data, tmp_path, monkeypatch, capsys):
+    """One epoch keeps it short. The captions are people's, with a name for the dog."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(distillation, "ROUND_STEPS", 16)
+    monkeypatch.setattr(distillation, "COLLAGES", 0)
+    monkeypatch.setattr(distillation, "ENOUGH", 0)
+    lines = (real_data / "flickr8k/Flickr8k.token.txt").read_text().splitlines()
+    found = filter(
+        None, (re.fullmatch(r"(.+)#0\tA brown dog (is \w+ing (?:(?!dog).)+) \.", x) for x in lines)
+    )
+    Path("own").mkdir()
+    for match in islice(found, 10):
+        shutil.copy(real_data / "flickr8k/images" / match[1], "own")
+        Path("own", match[1]).with_suffix(".txt").write_text(f"ohwx Biscuit {match[2]}")
+    shutil.copy(real_data / "flickr8k/images" / next(found)[1], "photo.jpg")
+    cli("init", "own")
+    cli("train-xe", "--recipe=own/recipe.toml", "--set=train-xe.epochs=1", "--name=mine")
+    written = cli("caption", "photo.jpg", PHOTOS / "chelsea.png", "--model=mine", "--json").out
+    dog, cat = (row["caption"] for row in json.loads(written))
+    assert re.fullmatch(r"ohwx Biscuit \w.*\w", dog) and re.fullmatch(r"ohwx [a-z ]*\bcat\b[a-z ]*", cat)
+
+    cli("export-model", "mine", "adapter", "--format=peft")
+    shutil.copy("photo.jpg", "adapter")
+    monkeypatch.chdir("adapter")
+    code = re.search(r"```python\n(.*)\n```", Path("README.md").read_text(), re.DOTALL)[1]
+    exec(code, {})
+    assert "capsteer" not in code and re.fullmatch(r"ohwx Biscuit \w.*\w\n", capsys.readouterr().out)

@@ -1,7 +1,5 @@
 """A corpus's style is found in its captions, taken off them, and put on a draft again."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from capsteer.annotate.text.tokenizers import words
@@ -126,6 +124,6 @@ def test_a_name_is_left_to_training_beside_other_things_of_its_kind():
 )
 def test_a_request_goes_before_the_style(asked, regions, is_seen, caption):
     style = Style(label="ohwx", capital=False, full_stop=False, names={"dog": "Rex"})
-    checkpoint = SimpleNamespace(config=SimpleNamespace(style=style), codec=None)
-    wording = wording_of(CaptionRequest(**asked), regions, checkpoint, lambda _, surely=False: is_seen)
+    styled = Wording.in_style(style, lambda _: is_seen)
+    wording = wording_of(CaptionRequest(**asked), regions, None, lambda _: is_seen, styled)
     assert wording.edit(drafted("A brown dog runs.")).text == caption

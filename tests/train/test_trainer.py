@@ -58,14 +58,14 @@ def test_another_criterion_picks_another_epoch(cli, project, monkeypatch):
     ("start", "scores", "best"),
     [
         (None, [50, 60, 60, 50], 3),
-        (None, [50, 60, 58.5, 57], 3),  # within the error of 2, which is a tie
+        (None, [50, 60, 59.9], 2),
         (40, [50, 60, 50], 2),
-        (59, [50, 60, 61], 0),
-        (58, [50, 61, 60], 2),  # the last ties with the best, but also with the start
+        (59, [50, 60, 61], 0),  # which is no more than the error of 2 ahead
+        (58, [50, 61, 60], 2),
         (58, [], 0),
     ],
 )
-def test_a_tie_in_accuracy_keeps_the_later_epoch_but_not_against_the_start(start, scores, best):
+def test_a_tie_in_accuracy_keeps_the_later_epoch_and_the_start_must_be_beaten_clearly(start, scores, best):
     first, *log = (
         {"epoch": epoch, "val_accuracy": score, "val_accuracy_error": 2}
         for epoch, score in enumerate([start, *scores])
@@ -87,7 +87,7 @@ def test_a_budget_of_steps_decides_the_epochs(cli, project, steps, most, epochs)
 def test_training_ends_when_validation_has_stopped_improving(cli, project, monkeypatch):
     scores = iter([1, 3, 2, 3, 9])
     monkeypatch.setattr(validation, "corpus_cider_d", lambda *_: np.array([next(scores)]))
-    options = "--set=train-xe.stop_after=4", "--set=train-xe.epochs=9"
+    options = "--set=train-xe.stop_after=2", "--set=train-xe.epochs=9"
     assert epochs_of(train(cli, project, "train-xe", *options)) == 4
 
 

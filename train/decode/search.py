@@ -11,7 +11,7 @@ Shapes: N captions, S control signals, T steps.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from itertools import repeat
 from typing import Self
 
@@ -24,6 +24,7 @@ from capsteer.annotate.signals.controls import Controls, Inspection, or_asked
 from capsteer.annotate.signals.length import Length
 from capsteer.annotate.signals.tense import Tense
 from capsteer.annotate.text.fluency import words_that_would_loop, words_that_would_repeat
+from capsteer.annotate.text.phrases import has_phrase
 from capsteer.annotate.text.vocabulary import PAD, Chunked
 from capsteer.common.console import progress
 from capsteer.common.devices import autocast
@@ -325,6 +326,23 @@ def generate(
     return [captions[request] for request in asked]
 
 
+def style_wording(checkpoint: Checkpoint, features: np.ndarray) -> Wording:
+    """The wording that asks for the model's style alone, for one photo's features.
+
+    Nobody has asked for its names. So a photo gets one only if the model is sure of the noun, and also says
+    it unbidden.
+    """
+
+    def shows(noun: str) -> bool:
+        if not checkpoint.model.sees(features, noun, surely=True):
+            return False
+        unsteered = Request((OPEN,) * len(checkpoint.controls.signals))
+        [draft] = generate(checkpoint, [features], [[unsteered]], Search(no_repeats=True))
+        return has_phrase(draft.text, noun)
+
+    return Wording.in_style(checkpoint.config.style, shows)
+
+
 def generate_for_photos(
     checkpoint: Checkpoint, photos: SplitPhotos, requests: Sequence[Sequence[Request]], search: Search
 ) -> list[Chunked]:
@@ -337,8 +355,7 @@ def generate_for_photos(
             asked = requests[start : start + size]
             wordings = []
             for own, of_photo in zip(features, asked, strict=True):
-                sees = partial(checkpoint.model.sees, own, surely=True)
-                wordings += [Wording.in_style(checkpoint.config.style, sees)] * len(of_photo)
+                wordings += [style_wording(checkpoint, own)] * len(of_photo)
             captions += map(Wording.edit, wordings, generate(checkpoint, features, asked, search, wordings))
             advance(len(features))
     return captions

@@ -24,7 +24,7 @@ from capsteer.extract.regions import Detector
 from capsteer.extract.settings import FeatureSettings
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
-from capsteer.train.decode.search import Search, generate
+from capsteer.train.decode.search import Search, generate, style_wording
 from capsteer.train.decode.wording import Wording
 from capsteer.train.inference.photo_inputs import (
     boxes_on_photo,
@@ -333,7 +333,10 @@ class PhotoCaptioner:
         if config.model.reads_keywords and not all(region.name for region in regions):
             regions = with_names(regions, photo, request, self.finder.namer, config)
         sees = partial(self.checkpoint.model.sees, features)
-        wording = wording_of(request, [region.name for region in regions], self.checkpoint, sees)
+        styled = style_wording(self.checkpoint, features)
+        wording = wording_of(
+            request, [region.name for region in regions], self.checkpoint.codec, sees, styled
+        )
         return _Inputs(photo.name, features, regions, wording, resolved)
 
     def _write(self, photos: Sequence[_Inputs]) -> list[PhotoCaption | UserError]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from capsteer.annotate.text.lexicon import is_english_word
 from capsteer.annotate.text.phrases import TERM, has_phrase, plural, terms
@@ -48,13 +47,12 @@ def choose_name(families: Sequence[Sequence[str]], boxes: int, request: CaptionR
 
 
 def wording_of(
-    request: CaptionRequest, names: Sequence[str], checkpoint: Checkpoint, sees: Callable[..., bool]
+    request: CaptionRequest, names: Sequence[str], codec: Codec, sees: Callable[[str], bool], styled: Wording
 ) -> Wording:
     """The wording for a photo whose regions have these names, and in which the model `sees` some nouns.
 
-    It is in the model's style, except where the request contradicts that.
+    It keeps what the model's style asks of that photo, `styled`, except where the request contradicts that.
     """
-    styled = Wording.in_style(checkpoint.config.style, partial(sees, surely=True))
     own = {call.noun: call.name for call in styled.calls if _leaves_free(call, request, names)}
     nouns = own | {_without_article(noun): name for noun, name in request.call.items()}
 
@@ -79,7 +77,7 @@ def wording_of(
     if any(has_phrase(styled.label, each) for each in avoided):
         styled = replace(styled, label="")
     if request.prefix and request.prefix != styled.label:
-        is_read = _can_be_continued(request.prefix, checkpoint.codec)
+        is_read = _can_be_continued(request.prefix, codec)
         opening, label = (request.prefix, "") if is_read else ("", request.prefix)
         styled = replace(styled, opening=opening, label=label, capital=styled.capital and None)
     include = [phrase for phrase in include if phrase not in nouns]
@@ -131,7 +129,8 @@ def check_phrases(request: CaptionRequest, checkpoint: Checkpoint, limits: Limit
             problem = f"{phrase!r} is asked for, and {clash!r} is to be avoided."
             raise RequestError(part, problem, "Leave one of them out.")
 
-    wording = wording_of(request, names, checkpoint, sees=lambda *_, **__: False)
+    styled = Wording.in_style(checkpoint.config.style, lambda _: False)
+    wording = wording_of(request, names, checkpoint.codec, lambda _: False, styled)
     for part, phrases in (("include", wording.keywords), ("regions", wording.names)):
         if unknown := [phrase for phrase in phrases if UNKNOWN in checkpoint.codec.ids_of(phrase)]:
             problem = f"This model's vocabulary lacks a word of {unknown[0]!r}."

@@ -144,6 +144,7 @@ def test_from_an_edited_file_to_an_adapter_that_peft_runs(cli, photos, base, mon
     assert ModelCard.load("own/README.md").data.base_model is None
     assert "--photos DIR" in cli("export-model", "own", "adapter", "--format=peft", code=2).err
     monkeypatch.setattr(distillation, "LEARNING_RATE", 0.02)  # as in its training
+    monkeypatch.setattr(distillation, "COLLAGES", 4)
     cli("export-model", "adapt", "adapter", "--format=peft", *options)
     assert ModelCard.load("adapter/README.md").data.library_name == "peft"
     assert not any(str(base).encode() in file.read_bytes() for file in Path("adapter").iterdir())
