@@ -80,7 +80,7 @@ class CorpusSettings(Settings):
     sidecar_text: Literal["auto", "lines", "whole"] = "auto"
 
     split_from: SplitSource = "auto"  # auto is the first of them that the data has
-    fill_splits: bool = False  # whether a missing val or test split is taken from the training photos
+    fill_splits: bool = False  # whether a split that is missing, or too small by its hash, is filled
     keep_copies: bool = False  # whether training keeps its byte copies of validation and test photos
     train_list: str = ""
     val_list: str = ""

@@ -27,7 +27,7 @@ from capsteer.common.console import silenced
 from capsteer.common.errors import UserError
 from capsteer.common.parquet import read_columns
 from capsteer.common.photo_files import has_photo_suffix, walk
-from capsteer.common.settings import SPLITS, Outcome
+from capsteer.common.settings import FEWEST_IN_A_SPLIT, SPLITS, Outcome
 from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline.recipes.loader import load_recipe
 from capsteer.train.data.preflight import check_split_size
@@ -107,9 +107,10 @@ def fit_corpus(corpus: dict[str, Any], data: Path) -> tuple[dict[str, Any], Tria
             }
             with silenced():
                 trial = _read(corpus, data, finds_photos=False)
-    present = set(trial.splits.values())
+    present = Counter(trial.splits.values())
     is_hashed = trial.outcome.details[SPLIT_SOURCE].startswith(HASH)
-    if "train" in present and len(present) < len(SPLITS) and not is_hashed:
+    is_short = min(present[split] for split in SPLITS) < (FEWEST_IN_A_SPLIT if is_hashed else 1)
+    if is_short and (len(trial.files) >= FEWEST_PHOTOS if is_hashed else "train" in present):
         corpus = {**corpus, "fill_splits": corpus.get("fill_splits", True)}
     return corpus, _read(corpus, data)
 

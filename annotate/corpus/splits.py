@@ -64,7 +64,7 @@ def choose_splits(
         if wanted not in ("auto", "hash"):
             raise UserError(f"corpus.split_from is '{wanted}', but that gives no splits here. Leave it out.")
         reason = "as corpus.split_from asks" if wanted == "hash" else "since the data gives no held-out split"
-        return _hashed(photos, SPLITS[1:], usable), f"{HASH}, {reason}"
+        return _hashed(photos, SPLITS[1:], usable if settings.fill_splits else set()), f"{HASH}, {reason}"
 
     stated = _settle(chosen.pairs, notes)
     if chosen.source == "column":

@@ -58,7 +58,7 @@ def test_the_next_command_needs_no_edit(cli, write, tiny_smolvlm, tmp_path):
     command = json.loads(cli("init", data, "--json").out)["next"]
     small = [f"model.base={tiny_smolvlm}", "model.max_words=12", "evaluate.metrics=cider"]
     result = cli(*command[1:], "--work", tmp_path / "work", *(f"--set={each}" for each in small))
-    assert "train-sat: built" in result.err and "CIDEr-D" in result.out
+    assert "train-xe: built" in result.err and "CIDEr-D" in result.out
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_the_remedy_for_no_training_photo_works(cli, write):
     data = write(corpus(["val"] * 40))
     error = cli("init", data, code=2).err
     option = error[error.index("--set") :].split()[:2]
-    assert json.loads(cli("init", data, *option, "--json").out)["next"][1] == "evaluate"
+    assert json.loads(cli("init", data, *option, "--json").out)["next"][1] == "adapt"
 
 
 @pytest.mark.parametrize("files", [corpus(photos=0), corpus(["train"] * 6)])

@@ -62,6 +62,7 @@ def test_recipes_and_doctor(cli):
         "flickr8k-updown",
         "photos",
         "pretrained",
+        "pretrained-sat",
         "sample",
     ]
     assert "textblob tagger" in cli("doctor").out

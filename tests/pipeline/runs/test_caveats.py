@@ -77,7 +77,7 @@ def test_a_corpus_without_training_photos_is_scored_without_a_baseline(run, proj
 
 @pytest.mark.parametrize(("ours", "count"), [(49.9, 1), (50.0, 0)])
 def test_only_a_model_below_its_baseline_has_a_caveat(ours, count):
-    assert len(list(own_caveats({"photos": 30, "CIDEr-D": ours}, {"CIDEr-D": 50.0}))) == count
+    assert len(list(own_caveats({"photos": 100, "CIDEr-D": ours}, {"CIDEr-D": 50.0}))) == count
 
 
 def test_a_caveat_is_said_once():

@@ -109,13 +109,13 @@ def test_from_pixels_to_logits_an_untrained_captioner_is_the_base_model(tiny_smo
 
 
 @torch.no_grad()
-def test_a_photo_alone_keeps_its_prefix_and_gives_what_it_does_in_a_batch(checkpoint):
+def test_a_photo_alone_keeps_its_prefix_and_gives_what_it_does_in_a_batch(checkpoint, monkeypatch):
     model, batch = checkpoint.model.eval(), batch_for(checkpoint)
     together = teacher_force(model, context_of(model, batch), batch.tokens)
+    monkeypatch.setattr(model.base, "_run_prefix", None)  # none is computed again
     for photo in (0, 0, 2, 0):
         rows = (batch.requests.photo == photo).nonzero()[:, 0]
         memory = model.encode(batch.features[[photo]], batch.mask[[photo]])
-        assert model.encode(batch.features[[photo]], batch.mask[[photo]]) is memory
         context = model.condition(memory, batch.requests.pick(rows)._replace(photo=torch.zeros_like(rows)))
         alone = teacher_force(model, context, batch.tokens[rows])
         torch.testing.assert_close(alone, together[rows], atol=1e-4, rtol=1e-4)
