@@ -14,6 +14,7 @@ from capsteer.common.files import append, value_digest
 
 DIGITS = 12  # of a digest
 BY_A_MODEL = re.compile(r"model=[0-9a-f]{8}\b")
+STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 STAMPS = ".capsteer-captions.jsonl"  # in a folder of text files beside photos
 # Before --overwrite replaces any text file, it stamps them all with one of these in place of the photo's
 # digest, by who wrote the text. So a later command can tell that it was stopped.
@@ -32,8 +33,9 @@ def is_unedited(caption: str, stamp: str) -> bool:
 
 
 def is_generated(caption: str, stamp: str) -> bool:
-    """Whether the caption is still as a model wrote it."""
-    return is_unedited(caption, stamp) and f" photo={HUMAN_TEXT} " not in stamp
+    """Whether the caption is still as a model wrote it, but for what an editor does to spaces and quotes."""
+    spellings = caption, " ".join(caption.translate(STRAIGHT_QUOTES).split())
+    return any(is_unedited(each, stamp) for each in spellings) and f" photo={HUMAN_TEXT} " not in stamp
 
 
 class StampLog:

@@ -13,6 +13,7 @@ from PIL import Image
 from tokenizers import Tokenizer
 
 from capsteer.annotate.stages.corpus import GENERATED
+from capsteer.common.stamps import is_generated
 from capsteer.extract.detectors.smolvlm import load_smolvlm
 from capsteer.pipeline import api
 from capsteer.pipeline.recipes.loader import load_recipe
@@ -89,6 +90,11 @@ def test_a_models_caption_is_accepted_by_deleting_its_stamp(photos, read_corpus)
         counts.append(json.loads(manifest.read_text())["counts"]["captions"])
         Path("photos/.capsteer-captions.jsonl").unlink(missing_ok=True)
     assert counts == [1, 14]
+
+
+def test_an_editors_quotes_and_spaces_are_no_edit():
+    stamp = Stamps({"model": "1a2b3c4d"}, strict=True).write("none", 'A man\'s "Open" sign.')
+    assert is_generated("A\xa0man’s “Open” sign.", stamp) and not is_generated('a man\'s "Open" sign', stamp)
 
 
 def test_the_recipe_starts_from_the_starter_only_on_its_base_model():
