@@ -72,7 +72,7 @@ def test_a_signal_saves_in_mid_epoch_and_the_rerun_equals_an_unbroken_one(cli, p
 
 def test_a_stop_in_validation_repeats_no_step(cli, project, steps, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(stages, "validate", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(stages, "validate_captions", lambda *_: signal.raise_signal(signal.SIGTERM))
         cli("train-xe", *project.options, code=143)
     built(cli, project, "train-xe")
     assert steps.count == 4
