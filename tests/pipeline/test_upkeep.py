@@ -109,13 +109,13 @@ def test_gc_lists_then_removes_other_settings_results_and_nothing_else(run, proj
 def test_gc_leaves_a_running_stage_and_what_it_reads(run, project, monkeypatch):
     run("train-sat")
     run("finetune")
-    start, validate, outputs = folder_of(run, "train-xe", OTHER_RATE), stages.validate, []
+    start, validate, outputs = folder_of(run, "train-xe", OTHER_RATE), stages.validate_captions, []
 
     def collect_then_validate(*arguments):
         outputs.append(run(*GC, "--yes").out)
         return validate(*arguments)
 
-    monkeypatch.setattr(stages, "validate", collect_then_validate)
+    monkeypatch.setattr(stages, "validate_captions", collect_then_validate)
     run("train-sat", OTHER_RATE)
     assert f"kept {start}: a running command uses it" in outputs[0]
     assert re.search(r"kept \S+train-sat/\.\w+\.partial: a running", outputs[0])
