@@ -89,6 +89,15 @@ def test_a_stage_starts_from_a_folder_which_counts_by_content(own, tmp_path, sta
     assert own.run(stage, **still, **{f"{stage}.start": first.rename(tmp_path / "moved")}) == further
 
 
+def test_a_start_that_no_epoch_beats_stays_also_in_the_model_for_use(own, tmp_path):
+    first = shutil.copytree(own.run("train-xe"), tmp_path / "first")
+    ruinous = {"train-xe.start": first, "train-xe.learning_rate": 1, "train-xe.epochs": 9}
+    for stage in ("adapt", "train-xe"):
+        kept = own.run(stage, **ruinous)
+        torch.testing.assert_close(*(load_file(folder / "model.safetensors") for folder in (first, kept)))
+    assert len((kept / "log.jsonl").read_text().splitlines()) < 9
+
+
 def test_other_features_are_refused_with_the_recipe_to_use(cli, own, project):
     refused = cli("train-xe", *project.options, "--set", "model.architecture=pretrained", code=2)
     assert "features.detector=smolvlm" in refused.err
