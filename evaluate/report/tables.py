@@ -272,5 +272,5 @@ def _with_footnotes(table: Table, models: Sequence[ReportRow]) -> Table:
         )
     if INTERVAL in table.header:
         fixed = "the seeds' scores averaged and held fixed" if seeds > 1 else "the trained models held fixed"
-        footnotes.append(f"The {INTERVAL} columns vary the photos, with {fixed}.")
+        footnotes.append(f"The {INTERVAL} columns are over photos, with {fixed}.")
     return replace(table, footnotes=footnotes)

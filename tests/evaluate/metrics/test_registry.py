@@ -59,13 +59,14 @@ def test_evaluate_stores_the_toy_and_the_report_shows_it(cli, project):
     stored = json.loads((folder / "metrics.json").read_text())
     assert (stored["TOY"], stored["one_reference"]["TOY"]) == pytest.approx((3.5, 10.5))
     assert stored["fixed_levels"]["tense=ing"]["TOY"] == pytest.approx(3.5)
-    assert stored["intervals"]["TOY"] == pytest.approx([10 / 3, 11 / 3])
+    # Two photos get Student's interval: t is 12.706, and the standard error 1 / 6.
+    assert stored["intervals"]["TOY"] == pytest.approx([3.5 - 12.706 / 6, 3.5 + 12.706 / 6], abs=1e-3)
     assert read_columns(folder / "scores.parquet", "TOY")[0] == pytest.approx([10 / 3] * 3 + [11 / 3] * 3)
 
     [row] = read_csv(report.parent / "tables/scores.csv")
     assert (row["toy share (all references)"], row["toy share (one reference)"]) == ("3.5", "10.5")
     [row] = read_csv(report.parent / "tables/intervals.csv")
-    assert row["95 % interval (toy share)"] == "3.3 to 3.7"
+    assert row["95 % interval (toy share)"] == "1.4 to 5.6"
     assert ">toy share</th>" in report.read_text()
 
 

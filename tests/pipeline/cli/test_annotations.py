@@ -35,7 +35,8 @@ def test_a_corpus_without_markup_can_be_chunked_without_tagging_again(cli, proje
     ]  # a dog NEXT is running
 
 
-def test_the_summary_shows_levels_drops_and_warnings_also_when_cached(cli, project):
+def test_the_summary_shows_levels_drops_and_warnings_also_when_cached(cli, project, monkeypatch):
+    monkeypatch.setattr("capsteer.annotate.stages.label.FEW_CAPTIONS", 20)
     with (project.data / "captions.csv").open("a") as file:
         file.write("0.png,,train\n0.png,犬,train\n1.png,a cat,test\n")
     annotate(cli, project, "annotate.tokenizer=entities")
