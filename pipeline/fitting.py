@@ -55,6 +55,11 @@ class Trial:
     is_packed: bool
     remarks: list[str]  # on finding the photos
 
+    @property
+    def is_hashed(self) -> bool:
+        """Whether the splits were made by a hash, and are not the data's own."""
+        return self.outcome.details[SPLIT_SOURCE].startswith(HASH)
+
     @cached_property
     def training(self) -> list[tuple[str, str]]:
         """The training captions, or all if there are none."""
@@ -108,9 +113,12 @@ def fit_corpus(corpus: dict[str, Any], data: Path) -> tuple[dict[str, Any], Tria
             with silenced():
                 trial = _read(corpus, data, finds_photos=False)
     present = Counter(trial.splits.values())
-    is_hashed = trial.outcome.details[SPLIT_SOURCE].startswith(HASH)
-    is_short = min(present[split] for split in SPLITS) < (FEWEST_IN_A_SPLIT if is_hashed else 1)
-    if is_short and (len(trial.files) >= FEWEST_PHOTOS if is_hashed else "train" in present):
+    smallest = min(present[split] for split in SPLITS)
+    if trial.is_hashed:
+        needs_filling = smallest < FEWEST_IN_A_SPLIT and len(trial.files) >= FEWEST_PHOTOS
+    else:
+        needs_filling = not smallest and "train" in present
+    if needs_filling:
         corpus = {**corpus, "fill_splits": corpus.get("fill_splits", True)}
     return corpus, _read(corpus, data)
 
@@ -126,8 +134,7 @@ def check_trainable(trial: Trial) -> None:
             f"{len(missing):,} of {len(trial.files):,} photos are not found, such as {missing[0]}. {remedy}."
         )
     sizes = Counter(trial.splits.values())
-    is_made = trial.outcome.details[SPLIT_SOURCE].startswith(HASH) and COPIES not in trial.outcome.skipped
-    if is_made and len(trial.files) < FEWEST_PHOTOS:
+    if trial.is_hashed and len(trial.files) < FEWEST_PHOTOS and COPIES not in trial.outcome.skipped:
         remedy = ACCEPTING if GENERATED in trial.outcome.skipped else "Add photos."
         raise UserError(f"Training needs {FEWEST_PHOTOS} captioned photos, not {len(trial.files)}. {remedy}")
     for split in SPLITS:  # an empty validation or test split has been filled already
@@ -153,7 +160,7 @@ def is_for_annotation(trial: Trial, data: Path) -> bool:
 
 def needs_every_photo(trial: Trial) -> bool:
     """Whether the model for use should learn from the held-out photos too. The data's own stay held out."""
-    return len(trial.files) < SCARCE_PHOTOS and trial.outcome.details[SPLIT_SOURCE].startswith(HASH)
+    return len(trial.files) < SCARCE_PHOTOS and trial.is_hashed
 
 
 def recipe_text(corpus: dict[str, Any], trial: Trial) -> str:

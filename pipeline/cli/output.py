@@ -101,8 +101,7 @@ def _result_records(command: str, results: StageResults) -> list[dict[str, Any]]
             record["metrics"] = scored[target.partition(" ")[2]]
         if command in ("report", "ablation", "demo"):
             record["report"] = str(folder / REPORT)
-            record["models"] = scored
-        if command == ADAPT:
+        if command in ("report", "ablation", "demo", ADAPT):
             record["models"] = scored
         if command == "demo":
             record["examples"] = [_examples(*shown) for shown in _most_trained(folders)]

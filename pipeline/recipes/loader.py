@@ -29,11 +29,8 @@ PATH_SETTING = re.compile(
     r"corpus\.(captions|photo_folders|\w+_lists?|splits|exclude|\w*corrections)"
     r"|features\.source|.+\.(boxes|start|models?)"
 )
-NOT_FOLDERS = (
-    *get_args(ModelStage),
-    *STARTERS,
-    STARTER_IF_IT_FITS,
-)  # the values of `start` that stay as they are
+# The values of `start` that stay as they are.
+NOT_FOLDERS = (*get_args(ModelStage), *STARTERS, STARTER_IF_IT_FITS)
 # An item of a list on the command line. A comma inside brackets, as a JMESPath expression may have, stays.
 _ITEM = re.compile(r"(?:\[[^\]]*\]|\([^)]*\)|[^,])+")
 

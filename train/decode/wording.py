@@ -58,7 +58,7 @@ class Wording:
         return cls(
             label=style.label,
             calls=tuple(Call(noun, name, True) for noun, name in style.names.items() if sees(noun)),
-            capital=style.capital if style.label or not style.capital else None,
+            capital=style.capital,
             proper_nouns=tuple(style.proper_nouns),
             full_stop=style.full_stop,
         )
