@@ -34,7 +34,7 @@ BIN = $(call quote,$(VENV)/bin)
 with_args = $(if $(ARGS),IFS=$$(printf '\037'); set -f; \
 	words=$$(printf %s $(call quote,$(ARGS)) | xargs printf '%s\037') && exec $(1) $$words,$(1))
 
-COMMANDS := download corpus features tag count annotate ground train-xe train-rl train-sat finetune train-pointer adapt predict evaluate report ablation demo serve status verify gc runs compare sweep
+COMMANDS := download corpus features tag count annotate ground audit train-xe train-rl train-sat finetune train-pointer adapt predict evaluate report ablation demo serve status verify gc runs compare sweep
 .PHONY: help env test lint doctor recipes $(COMMANDS)
 
 help:

@@ -15,6 +15,7 @@ METRICS_FILE = "metrics.json"
 SCORES = "scores.parquet"
 REPORT = "report.html"
 GROUNDING_PAGE = "grounding.html"
+AUDIT_PAGE = "audit.html"
 TABLES = "tables"
 WARNINGS = "warnings.json"
 

@@ -7,6 +7,7 @@ independent.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -111,6 +112,25 @@ def paired_p_value(differences: np.ndarray, image_ids: Sequence[str]) -> float:
     swapped = np.array([random.choice([-1, 1], len(sums)) @ sums for _ in range(RESAMPLES)])
     as_large = np.abs(swapped) >= abs(sums.sum()) * (1 - 1e-12)
     return (1 + int(as_large.sum())) / (1 + RESAMPLES)
+
+
+class PairedTest(NamedTuple):
+    """By how much one model's scores exceed another's on the same examples."""
+
+    difference: float
+    interval: list[float]
+    p: float
+
+    @classmethod
+    def of(cls, differences: np.ndarray, image_ids: Sequence[str]) -> Self:
+        return cls(
+            float(differences.mean()),
+            mean_interval(differences, image_ids),
+            paired_p_value(differences, image_ids),
+        )
+
+    def cells(self) -> list[str]:
+        return [f"{self.difference:+.1f}", "{:+.1f} to {:+.1f}".format(*self.interval), f"{self.p:.4f}"]
 
 
 def mean_and_margin(values: Sequence[float] | np.ndarray) -> tuple[float, float]:

@@ -29,7 +29,7 @@ from capsteer.evaluate.artifacts import (
     read_request,
 )
 from capsteer.evaluate.caveats import mean_interval, own_caveats
-from capsteer.evaluate.metrics.registry import METRICS, Examples, example_scores, keys_with_intervals
+from capsteer.evaluate.metrics.registry import METRICS, Examples, Sight, example_scores, keys_with_intervals
 from capsteer.evaluate.metrics.steering import (
     control_scores,
     diversity_scores,
@@ -49,10 +49,12 @@ def evaluate_predictions(
     out: Path,
     baseline: Metrics | None = None,
     caveats: Sequence[str] = (),
+    sight: Sight | None = None,
 ) -> Outcome:
     """Score a predict folder under every protocol that suits its model, and write the metrics to `out`.
 
-    `baseline` has the scores of the nearest training photo, and `caveats` are those on the data.
+    `baseline` has the scores of the nearest training photo, and `caveats` are those on the data. `sight`
+    is what is known of the photos.
     """
     request = read_request(predictions)
     scheme = AnnotateSettings(**request["scheme"])
@@ -62,11 +64,11 @@ def evaluate_predictions(
     varied = read_table(predictions / VARIATIONS)
 
     with (
-        Scorer(settings, scheme.language) as scorer,
+        Scorer(settings, scheme.language, sight) as scorer,
         progress("scoring", 2 * len(main) + len(varied)) as advance,
     ):
         evaluator = _Evaluator(photos, corpus, controls, scorer)
-        metrics, per_example = evaluator.measure(main)
+        metrics, per_example = evaluator.measure(main, sees=True)
         advance(len(main))
         if "next_wanted" in main.column_names:
             columns = ("next_wanted", "next_predicted", "next_agreed")
@@ -121,28 +123,32 @@ class _Evaluator:
         self.controls, self.scorer = controls, scorer
         self._heads = {photo.image_id: head_nouns(photo) for photo in photos if photo.regions}
 
-        # These three are by caption id.
+        # These are by caption id, but for the texts, which are by image id.
         self._places = {name: (photo, i) for photo in photos for i, name in enumerate(photo.caption_ids)}
         texts = dict(zip(*read_columns(corpus / CAPTIONS, "caption_id", "text"), strict=True))
         tokens = scorer.tokenize([texts[name] for name in self._places])
         self._references = dict(zip(self._places, tokens, strict=True))
+        self._texts = {photo.image_id: [texts[name] for name in photo.caption_ids] for photo in photos}
         self._peers: dict[str, list[list[str]]] = {}
         for photo in photos:
             peers = photo.among_peers([self._references[name] for name in photo.caption_ids])
             self._peers |= zip(photo.caption_ids, peers, strict=True)
 
-    def score(self, rows: pa.Table, own: bool = False) -> Scores:
-        """The scores of each row against its caption's peers, or with `own` against that caption alone."""
+    def score(self, rows: pa.Table, own: bool = False, sees: bool = False) -> Scores:
+        """The scores of each row against its caption's peers, or with `own` against that caption alone.
+
+        The metrics that see are slow, and run only if they are asked to.
+        """
         ids = rows["caption_id"].to_pylist()
         references = [[self._references[name]] if own else self._peers[name] for name in ids]
-        return self.scorer.score(
-            Examples(rows["image_id"].to_pylist(), rows["tokens"].to_pylist(), references)
-        )
+        image_ids, tokens = rows["image_id"].to_pylist(), rows["tokens"].to_pylist()
+        texts = rows["caption"].to_pylist() if sees else ()
+        return self.scorer.score(Examples(image_ids, tokens, references, texts, self._texts))
 
-    def measure(self, rows: pa.Table) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def measure(self, rows: pa.Table, sees: bool = False) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The rows' scores, control precision, fluency and adherence: overall, and for each row."""
         tokens = rows["tokens"].to_pylist()
-        scores = self.score(rows)
+        scores = self.score(rows, sees=sees)
         overall: dict[str, Any] = dict(scores.overall)
         per_example = scores.per_example
         produced, bad_endings = self.controls.inspect(tokens)

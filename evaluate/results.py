@@ -3,7 +3,7 @@
 import csv
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from operator import contains
@@ -23,8 +23,8 @@ from capsteer.common.console import say
 from capsteer.common.delimited import as_text_cell, standard_names
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.files import atomic_path
-from capsteer.common.photo_names import NameRule
-from capsteer.evaluate.metrics.registry import Examples
+from capsteer.common.photo_names import NameRule, PhotoNames
+from capsteer.evaluate.metrics.registry import Examples, Sight
 from capsteer.evaluate.scorer import Scorer, Scores
 from capsteer.evaluate.settings import EvaluateSettings
 
@@ -33,7 +33,7 @@ PER_PHOTO_FORMATS = (".csv", ".jsonl")
 
 @dataclass(frozen=True)
 class ScoreOptions:
-    """How the two files are read, where their usual names do not tell."""
+    """How the two files are read, where their usual names do not tell, and what is seen of the photos."""
 
     image_column: str = ""  # of the results
     caption_column: str = ""
@@ -41,6 +41,8 @@ class ScoreOptions:
     references: CorpusSettings = field(default_factory=CorpusSettings)
     names: NameRule = "auto"
     language: str = ENGLISH
+    # Gives what is known of the scored photos, from the names of all photos and the ids of those.
+    sight: Callable[[PhotoNames, Sequence[str]], Sight] = lambda _photos, _wanted: {}
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class ScoredSystem:
     """One system's captions by the names of their photos, their scores, and the caveats on those."""
 
     captions: dict[str, str]
+    image_ids: list[str]  # of those photos, as the references have them
     scores: Scores
     caveats: list[str]
 
@@ -56,7 +59,37 @@ def score_results(
     results: Path, references: Path, settings: EvaluateSettings, options: ScoreOptions
 ) -> dict[str, ScoredSystem]:
     """The scores of each system in a file of results. A lone system has no name."""
-    file, systems, captions = _read_files(results, references, options)
+    return _score_systems(_read_systems(results, references, options), settings, options)
+
+
+def score_together(
+    files: Mapping[str, Path],
+    references: Path,
+    settings: EvaluateSettings,
+    options: ScoreOptions,
+    known: Sequence[Caption] = (),
+) -> dict[str, ScoredSystem]:
+    """The scores of the systems in all these files, by name, on the photos that all of them have.
+
+    The references are read from their file, unless they are `known`.
+    """
+    systems = {
+        f"{name}: {system}" if system else name: matched
+        for name, path in files.items()
+        for system, matched in _read_systems(path, references, options, known).items()
+    }
+    first = next(iter(systems.values()))
+    shared = set(first.image_ids).intersection(*(each.image_ids for each in systems.values()))
+    if len(shared) < 2:
+        raise UserError(f"{some_of(files)} have no two photos in common. Give results of the same split.")
+    order = [image_id for image_id in first.image_ids if image_id in shared]
+    return _score_systems({name: each.only(order) for name, each in systems.items()}, settings, options)
+
+
+def _read_systems(
+    results: Path, references: Path, options: ScoreOptions, known: Sequence[Caption] = ()
+) -> dict[str, "_Matched"]:
+    file, systems, captions = _read_files(results, references, options, known)
     matched = {
         name: _match(each.captions, captions[name], options.names, results, references)
         for name, each in systems.items()
@@ -64,13 +97,21 @@ def score_results(
     if not options.caption_column:
         for name, each in systems.items():
             _check_column(each, matched[name], file)
+    return matched
+
+
+def _score_systems(
+    systems: Mapping[str, "_Matched"], settings: EvaluateSettings, options: ScoreOptions
+) -> dict[str, ScoredSystem]:
     language, caveats = options.language, []
-    if language == ENGLISH and (language := _unsegmented_language(matched.values())) != ENGLISH:
+    if language == ENGLISH and (language := _unsegmented_language(systems.values())) != ENGLISH:
         caveats.append("Text without spaces was divided into words by ICU; other segmenters score otherwise.")
-    with Scorer(settings, language) as scorer:
+    photos = PhotoNames({name: file for each in systems.values() for name, file in each.files.items()})
+    wanted = list(dict.fromkeys(image_id for each in systems.values() for image_id in each.image_ids))
+    with Scorer(settings, language, options.sight(photos, wanted)) as scorer:
         scored = {
-            name: ScoredSystem(systems[name].captions, _score(scorer, each), each.caveats + caveats)
-            for name, each in matched.items()
+            name: ScoredSystem(each.captions, each.image_ids, _score(scorer, each), each.caveats + caveats)
+            for name, each in systems.items()
         }
     for metric, reason in scorer.unavailable.items():
         say(f"{metric} is unavailable. {reason}")
@@ -121,7 +162,7 @@ class _Results:
 
 
 def _read_files(
-    results: Path, references: Path, options: ScoreOptions
+    results: Path, references: Path, options: ScoreOptions, known: Sequence[Caption]
 ) -> tuple[CaptionFile, dict[str, _Results], dict[str, list[Caption]]]:
     """The file of results, each system's results in it, and each system's references."""
     corpus = options.references
@@ -139,7 +180,7 @@ def _read_files(
     else:
         file = CaptionFile(results, fields=fields)
         systems = _read_results(file, options.keep)
-        shared = list(read_caption_file(source, corpus.format))
+        shared = list(known or read_caption_file(source, corpus.format))
         captions = dict.fromkeys(systems, shared)
     for remark in dict.fromkeys([*file.notes.remarks, *source.notes.remarks]):
         say(f"note: {remark}")
@@ -230,10 +271,27 @@ def _references_beside(results: _Results, file: CaptionFile, fields: Fields) -> 
 class _Matched:
     """One system's results and their references, without markers, in lists that run in step."""
 
+    captions: dict[str, str]  # as they were written, by the file's own names of their photos
+    files: Mapping[str, str]  # of all photos that have references, by image id
     image_ids: list[str]  # as the references have them
     candidates: list[str]
     references: list[list[str]]
     caveats: list[str]  # on what was left out
+
+    def only(self, image_ids: list[str]) -> "_Matched":
+        """The results for these of its photos, in that order."""
+        place = {image_id: row for row, image_id in enumerate(self.image_ids)}
+        rows, captions = [place[image_id] for image_id in image_ids], list(self.captions.items())
+        left_out = len(place) - len(rows)
+        return replace(
+            self,
+            captions=dict(captions[row] for row in rows),
+            image_ids=image_ids,
+            candidates=[self.candidates[row] for row in rows],
+            references=[self.references[row] for row in rows],
+            caveats=self.caveats
+            + [f"{left_out:,} photos that another system lacks are left out."] * bool(left_out),
+        )
 
 
 def _match(
@@ -254,7 +312,8 @@ def _match(
     if not usable:
         remedy = "corpus.keep chooses among the references, and --keep among the results"
         raise UserError(f"{references} gives no references: {remedy if caveats else 'name another file'}.")
-    ids = _photos_of(candidates, usable, rule, results, references)
+    photos = names_of(usable)
+    ids = _photos_of(candidates, photos, rule, results, references)
     if missing := texts.keys() - set(ids.values()):
         caveats.append(
             f"The scores are of the {len(candidates):,} photos that have a result, of {len(texts):,} with "
@@ -266,14 +325,14 @@ def _match(
     if empty := [name for name, text in written.items() if not text]:
         caveats.append(f"These photos' results are empty, and score 0: {some_of(empty)}.")
     image_ids = [ids[name] for name in written]
-    return _Matched(image_ids, list(written.values()), [texts[photo] for photo in image_ids], caveats)
+    of_each = [texts[photo] for photo in image_ids]
+    return _Matched(dict(candidates), photos.files, image_ids, list(written.values()), of_each, caveats)
 
 
 def _photos_of(
-    candidates: Mapping[str, str], captions: list[Caption], rule: NameRule, results: Path, references: Path
+    candidates: Mapping[str, str], photos: PhotoNames, rule: NameRule, results: Path, references: Path
 ) -> dict[str, str]:
     """The references' id for each result's name."""
-    photos = names_of(captions)
     match = photos.match(candidates, results, rule, "--names ")
     if unknown := [name for name in candidates if name not in match.ids]:
         raise UserError(
@@ -312,4 +371,7 @@ def _score(scorer: Scorer, matched: _Matched) -> Scores:
     groups = [[text, *group] for text, group in zip(matched.candidates, matched.references, strict=True)]
     tokens = iter(scorer.tokenize([text for group in groups for text in group]))
     rows = [list(islice(tokens, len(group))) for group in groups]
-    return scorer.score(Examples(matched.image_ids, [row[0] for row in rows], [row[1:] for row in rows]))
+    written = matched.candidates, dict(zip(matched.image_ids, matched.references, strict=True))
+    return scorer.score(
+        Examples(matched.image_ids, [row[0] for row in rows], [row[1:] for row in rows], *written)
+    )

@@ -10,7 +10,7 @@ from capsteer.annotate.languages import ENGLISH, segment
 from capsteer.annotate.records import normalised
 from capsteer.annotate.text.tokenizers import ptb_tokens
 from capsteer.evaluate.java import JavaTools, UnavailableError, java_tokens
-from capsteer.evaluate.metrics.registry import Examples, Metric, Resources, running_order
+from capsteer.evaluate.metrics.registry import Examples, Metric, Resources, Sight, running_order
 from capsteer.evaluate.settings import EvaluateSettings
 
 
@@ -25,12 +25,14 @@ class Scores:
 class Scorer(ExitStack):
     """Scores sets of captions inside a `with` block, which keeps the Java tools for all of them."""
 
-    def __init__(self, settings: EvaluateSettings, language: str = ENGLISH) -> None:
+    def __init__(
+        self, settings: EvaluateSettings, language: str = ENGLISH, sight: Sight | None = None
+    ) -> None:
         super().__init__()
         self.unavailable: dict[str, str] = {}  # the reason and remedy, by the metric's key
         self._settings = settings
         java = JavaTools(settings.java_timeout, settings.corenlp, settings.spice_java)
-        self._resources = Resources(self.enter_context(java), language)
+        self._resources = Resources(self.enter_context(java), language, sight or {})
 
     def tokenize(self, texts: Sequence[str]) -> list[list[str]]:
         """The tokens that the texts are scored on, from the tokeniser that the settings name.
@@ -54,6 +56,8 @@ class Scorer(ExitStack):
         scores = Scores()
         for key, metric in running_order().items():
             if key in self.unavailable or (named and metric.setting not in named):
+                continue
+            if metric.sees and not (examples.texts and metric.sees in self._resources.sight):
                 continue
             assert metric.compute, f"{key} has a setting, and so needs a function"
             try:
@@ -80,7 +84,7 @@ def installed_metrics(settings: EvaluateSettings) -> list[str]:
     names = []
     with Scorer(settings) as scorer:
         for metric in running_order().values():
-            if metric.needs and metric.setting not in names:
+            if metric.needs and not metric.sees and metric.setting not in names:
                 with suppress(UnavailableError):
                     scorer.check_needs(metric)
                     names.append(metric.setting)

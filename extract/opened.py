@@ -13,7 +13,7 @@ from capsteer.extract.detectors import registry
 from capsteer.extract.regions import Detector, Regions, Resized
 from capsteer.extract.settings import FeatureSettings
 
-KEPT_DETECTORS = 3  # two models' and the one that finds regions by name
+KEPT_DETECTORS = 4  # two models', the checker's, and the one that finds regions by name
 
 
 class Detectors:

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from random import Random
@@ -235,6 +236,16 @@ def project(tmp_path, detector):
     recipe.write_text(TINY_RECIPE)
     options = ("--recipe", recipe, "--data", data, "--work", work)
     return SimpleNamespace(data=data, work=work, recipe=recipe, options=options, detector=detector)
+
+
+@pytest.fixture(autouse=True)
+def tiny_checker(request, monkeypatch):
+    """Makes the tiny SigLIP the default checker, in a test that has it or the tiny SmolVLM."""
+    if {"tiny_siglip", "tiny_smolvlm"} & set(request.fixturenames):
+        weights = str(request.getfixturevalue("tiny_siglip"))
+        monkeypatch.setitem(
+            registry.DETECTORS, "siglip", replace(registry.DETECTORS["siglip"], default_weights=weights)
+        )
 
 
 TINY_TEXT = """Caption this image. User: Assistant: A dog is running on the grass, and the man's cat sits in a

@@ -18,7 +18,7 @@ from torch.nn import functional
 from capsteer.annotate.text.vocabulary import PAD
 from capsteer.train.data.batches import Batch
 from capsteer.train.decode.rules import Rules
-from capsteer.train.decode.sample import inputs_of, sample, teacher_force
+from capsteer.train.decode.sample import inputs_of, outputs_at, sample, teacher_force, token_log_probabilities
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.context import Reading, Requests, Rows, send
 from capsteer.train.models.layers import FeatureDropout
@@ -33,16 +33,6 @@ class Objective(Protocol):
     """A function from a model and a batch to a loss, and to metrics for the log that include TOKENS."""
 
     def __call__(self, model: Captioner, batch: Batch, epoch: int = 1) -> tuple[Tensor, StepMetrics]: ...
-
-
-def outputs_at(outputs: Tensor, counted: Tensor) -> Tensor:
-    """The outputs (M, D) at the M true places of the host's `counted` (N, T)."""
-    return outputs.flatten(0, 1).index_select(0, send(counted.flatten().nonzero().squeeze(1), outputs.device))
-
-
-def token_log_probabilities(log_p: Tensor, tokens: Tensor) -> Tensor:
-    """The log-probabilities (M,) of the host's tokens (M,), out of those of all words (M, V)."""
-    return log_p.gather(1, send(tokens, log_p.device)[:, None]).squeeze(1)
 
 
 @dataclass(frozen=True)
@@ -168,8 +158,10 @@ class Reinforce(PolicyGradient):
         reward = send(samples.scores.reward, device)
         extra: StepMetrics = {}
         if self.alignment_weight:
-            asked = model.embed_levels.each(send(batch.requests.levels, device))
-            produced = model.embed_levels.each(send(samples.scores.levels, device))
+            asked, produced = (  # an open level is open in both, and so has no distance
+                model.embed_levels.each(send(levels.clamp(min=0), device))
+                for levels in (batch.requests.levels, samples.scores.levels)
+            )
             alignment = alignment_reward(asked, produced)
             reward = reward + self.alignment_weight * alignment
             extra["alignment_reward"] = 100 * alignment.mean()

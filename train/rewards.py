@@ -7,8 +7,9 @@ Equations are those of Zhu, Wang and Qu, Self-Annotated Training. Shapes: N capt
 signals, D width.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from capsteer.annotate.grounding.checker import Check
 from capsteer.annotate.signals.controls import Controls, or_asked
 from capsteer.annotate.text.fluency import repeats_trigram
 from capsteer.annotate.text.ngrams import DocumentFrequencies
@@ -25,6 +27,9 @@ from capsteer.evaluate.metrics.overlap import cider_d
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Batch
 from capsteer.train.data.codec import Codec, WordCodec
+from capsteer.train.likelihood import token_scores
+from capsteer.train.models.base import Captioner
+from capsteer.train.models.context import OPEN
 from capsteer.train.settings import PolicySettings
 
 
@@ -35,6 +40,7 @@ class SampledText(NamedTuple):
     words: list[str]
     has_end: bool  # false if it ran out of steps
     ends_badly: bool  # it stops in mid-phrase
+    tokens: Sequence[int] = ()  # the model's own ids, padded alike for a whole batch
 
 
 # It gives a number for each text, and a higher one is better. Text i answers request i of the batch, so it is
@@ -51,9 +57,15 @@ class WeightedReward(NamedTuple):
 
 
 def rewards_for(
-    settings: PolicySettings, checkpoint: Checkpoint, frequencies: DocumentFrequencies
+    settings: PolicySettings,
+    checkpoint: Checkpoint,
+    frequencies: DocumentFrequencies,
+    match: "MatchReward | None" = None,
 ) -> list[WeightedReward]:
-    """The rewards of a training stage. One whose weight is 0 is never computed."""
+    """The rewards of a training stage. One whose weight is 0 is never computed.
+
+    The checkpoint must still have the weights that the stage starts from.
+    """
     cider = CiderReward(
         checkpoint.vocabulary,
         frequencies,
@@ -61,10 +73,17 @@ def rewards_for(
         own_reference=settings.reward_references == "own",
         codec=checkpoint.model.codec,
     )
-    return [
+    rewards = [
         WeightedReward(cider, logged_as="reward"),
         WeightedReward(fluency_reward, settings.fluency_weight),
     ]
+    if match:
+        rewards.append(WeightedReward(match, settings.match_weight))
+    if settings.anchor_weight:
+        start = Checkpoint.untrained(checkpoint.config, checkpoint.device).model.eval()
+        start.load_state_dict(checkpoint.model.state_dict())
+        rewards.append(WeightedReward(partial(anchor_reward, start), settings.anchor_weight))
+    return rewards
 
 
 @dataclass(frozen=True)
@@ -110,11 +129,34 @@ def fluency_reward(texts: Sequence[SampledText], batch: Batch) -> list[int]:
 
 
 @dataclass(frozen=True)
+class MatchReward:
+    """The checker's logit for each text and its photo. Alone, it would reward heaps of nouns."""
+
+    checker: Check
+    embeddings: Mapping[str, np.ndarray]  # by image id
+
+    def __call__(self, texts: Sequence[SampledText], batch: Batch) -> np.ndarray:
+        image_ids = [batch.image_ids[row] for row in batch.requests.photo.tolist()]
+        return self.logits(image_ids, [text.text for text in texts])
+
+    def logits(self, image_ids: Sequence[str], texts: Sequence[str]) -> np.ndarray:
+        """The logit of each text for the photo of that id."""
+        return self.checker(np.array([self.embeddings[each] for each in image_ids]), texts)
+
+
+def anchor_reward(start: Captioner, texts: Sequence[SampledText], batch: Batch) -> np.ndarray:
+    """Each text's log-probability under the starting model, per token so that saying less gains nothing."""
+    tokens = torch.tensor([text.tokens for text in texts])
+    log_probabilities, _ = token_scores(start, replace(batch, tokens=tokens))
+    return (log_probabilities.sum(1) / (tokens != PAD).sum(1)).numpy()
+
+
+@dataclass(frozen=True)
 class SampleScores:
     """What each sample of a batch has earned, and its levels. All is on the host."""
 
     reward: Tensor  # (N,), the weighted sum
-    levels: Tensor  # (N, S)
+    levels: Tensor  # (N, S), OPEN where none was asked for
     bad_endings: np.ndarray  # (N,)
     logged: dict[str, float]  # by `logged_as`
 
@@ -135,7 +177,7 @@ class SampleScorer:
         captions = list(map(self.codec.decode, rows))
         levels, bad_endings = self.controls.inspect([caption.words for caption in captions])
         texts = [
-            SampledText(caption.text, caption.words, END in row, ends_badly)
+            SampledText(caption.text, caption.words, END in row, ends_badly, row)
             for caption, row, ends_badly in zip(captions, rows, bad_endings.tolist(), strict=True)
         ]
         total = np.zeros(len(texts))
@@ -146,7 +188,8 @@ class SampleScorer:
                 total += weight * values
                 if logged_as:
                     logged[logged_as] = 100 * float(values.mean())
-        levels = or_asked(levels, batch.requests.levels.numpy())
+        asked = batch.requests.levels.numpy()
+        levels = np.where(asked == OPEN, OPEN, or_asked(levels, asked))
         return SampleScores(torch.from_numpy(total).float(), torch.from_numpy(levels), bad_endings, logged)
 
 

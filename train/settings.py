@@ -169,6 +169,8 @@ class CrossEntropySettings(LoopSettings):
     # If `start` takes words and has all the signals, its controls stay as they are, and are only rehearsed.
     keep_controls: bool = False
     style: bool = True  # whether a model that takes words gets the captions' trigger word, case and names
+    # So many generated charts, screens, signs and drawings join a pretrained captioner's training photos.
+    drawn_pictures: int = Field(default=0, ge=0, le=10_000)
     frequency_bias: bool = False  # start the output bias at the tokens' log-frequencies
     label_smoothing: float = Field(default=0.2, ge=0, lt=1)
     scheduled_sampling: float = Field(default=0.5, ge=0, le=1)
@@ -205,6 +207,21 @@ class PolicySettings(LoopSettings):
     dropout: bool = True  # whether samples are drawn with dropout
     # Taken off a sample's reward for a bad ending, and again for a repeated trigram. 1 is 100 of CIDEr-D.
     fluency_weight: float = Field(default=0.0, ge=0)
+    match_weight: float = Field(default=0.0, ge=0)  # of the checker's logit for a sample and its photo
+    anchor_weight: float = Field(default=0.0, ge=0)  # of a sample's log-probability per token under `start`
+    # A folder of photos without captions, which the checker alone rewards. The corpus's are passed over.
+    more_photos: str = ""
+    # The share of photos for whose samples no level is asked, if the model can choose its own.
+    open_share: float = Field(default=0.0, ge=0, le=1)
+    keep_start: bool = False  # whether `start` stays the result, unless an epoch validates better
+
+    @model_validator(mode="after")
+    def _more_photos_have_a_reward(self) -> Self:
+        if self.more_photos and not self.match_weight:
+            raise ValueError(
+                "Only the checker can reward captions of more_photos. Set match_weight, as to 0.1"
+            )
+        return self
 
 
 class SelfAnnotatedSettings(PolicySettings):

@@ -1,23 +1,28 @@
 """The training stages: each gives the loop a model, an objective, a validation and a criterion."""
 
 import math
-from collections.abc import Callable
+from collections import ChainMap
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
+from random import Random
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from capsteer.annotate.annotations import FREQUENCIES, read_vocabulary
+from capsteer.annotate.annotations import FREQUENCIES, AnnotatedPhoto, read_vocabulary
+from capsteer.annotate.grounding.checker import Checker
 from capsteer.annotate.grounding.statistics import is_model_labelled
 from capsteer.annotate.text.ngrams import DocumentFrequencies
 from capsteer.common.console import say
 from capsteer.common.devices import pick_device, threads_for
 from capsteer.common.errors import UserError
 from capsteer.common.settings import Outcome
-from capsteer.extract.store.index import FeatureStore
+from capsteer.extract.settings import FeatureSettings
+from capsteer.extract.store.index import FeatureStore, stored_vectors
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import (
     SplitPhotos,
@@ -31,9 +36,11 @@ from capsteer.train.data.keywords import KeywordSampler, commonest_nouns
 from capsteer.train.data.preflight import check_trainable
 from capsteer.train.data.rehearsal import Rehearsal
 from capsteer.train.decode.search import Search
+from capsteer.train.extra_photos import with_pictures, with_uncaptioned
 from capsteer.train.model_config import ModelConfig, continued_settings
+from capsteer.train.models.context import OPEN
 from capsteer.train.objectives import CrossEntropy, Objective, Reinforce, SelfAnnotated
-from capsteer.train.rewards import SampleScorer, rewards_for
+from capsteer.train.rewards import MatchReward, SampleScorer, rewards_for
 from capsteer.train.settings import (
     CrossEntropySettings,
     FinetuneSettings,
@@ -50,6 +57,7 @@ from capsteer.train.trainer import fit
 from capsteer.train.validation import (
     BEST_ACCURACY,
     BEST_CIDER,
+    BEST_REWARD,
     LAST_EPOCH,
     Criterion,
     EpochMetrics,
@@ -58,6 +66,14 @@ from capsteer.train.validation import (
 )
 
 FEWEST_SCORED = 30  # validation photos; the score on fewer picks an epoch, but is no figure to show
+
+
+class Checking(NamedTuple):
+    """What a stage needs if the checker rewards its samples."""
+
+    checker: FeatureSettings
+    embeddings: Sequence[Path]  # the stores of all photos' embeddings
+    more_features: Path | None = None  # the store of the photos without captions
 
 
 def train_cross_entropy(
@@ -69,12 +85,13 @@ def train_cross_entropy(
     device: str = "auto",
     corpus: Path | None = None,
     epochs_on_all: int | None = None,
+    pictures: Sequence[Path] = (),
 ) -> Outcome:
     """Train a model on the reference captions, and write its folder to `out`.
 
     The model is new, unless `settings.start` names one. A pretrained captioner learns its capitals and
     punctuation from the captions in `corpus`. With `epochs_on_all`, it learns from all splits for so many
-    epochs, and is not validated.
+    epochs, and is not validated. `pictures` are the folders of drawn pictures and of their features.
     """
     start = settings.start_folder
     store = FeatureStore(features)
@@ -112,6 +129,8 @@ def train_cross_entropy(
     if model.reads_keywords:
         add_tags(photos.annotated, annotations)
         checkpoint, photos = _for_taking_words(checkpoint, photos, settings, rehearses)
+    if pictures:
+        photos = with_pictures(photos, checkpoint, *pictures)
     objective = CrossEntropy(settings, opens_levels=not rehearses)
     may_stay = is_skilled and bool(criterion.error)
     return _train(checkpoint, objective, criterion, settings, photos, annotations, held_out, out, may_stay)
@@ -136,7 +155,13 @@ def _for_taking_words(
 
 
 def train_on_samples(
-    settings: PolicySettings, start: Path, annotations: Path, features: Path, out: Path, device: str = "auto"
+    settings: PolicySettings,
+    start: Path,
+    annotations: Path,
+    features: Path,
+    out: Path,
+    device: str = "auto",
+    checking: Checking | None = None,
 ) -> Outcome:
     """Train the model in `start` further on its own samples, and write its folder to `out`.
 
@@ -158,7 +183,17 @@ def train_on_samples(
             "This stage compares samples, one for each caption of a photo or region sequence, and each of "
             "those has a single caption. Raise the stage's `samples`, as in --set train-sat.samples=5."
         )
-    rewards = rewards_for(settings, checkpoint, DocumentFrequencies.load(annotations / FREQUENCIES))
+    match = None
+    if checking:
+        embeddings = dict(ChainMap(*map(stored_vectors, checking.embeddings)))
+        match = MatchReward(Checker(checking.checker, device), embeddings)
+        if checking.more_features:
+            photos = with_uncaptioned(photos, checkpoint, checking.more_features)
+    if settings.open_share and checkpoint.model.takes_open_levels:
+        opened = partial(_with_open_levels, settings.open_share)
+        photos = replace(photos, augment=opened)
+        held_out = replace(held_out, annotated=list(map(opened, held_out.annotated, count())))
+    rewards = rewards_for(settings, checkpoint, DocumentFrequencies.load(annotations / FREQUENCIES), match)
     scorer = SampleScorer(checkpoint.codec, checkpoint.controls, rewards)
     sampling = scorer, checkpoint.config.model.max_words, settings.temperature, settings.dropout, samples
     objective: Objective
@@ -167,7 +202,26 @@ def train_on_samples(
     else:
         alignment = settings.alignment_weight if isinstance(settings, FinetuneSettings) else 0.0
         objective = Reinforce(*sampling, alignment_weight=alignment)
-    return _train(checkpoint, objective, BEST_CIDER, settings, photos, annotations, held_out, out)
+    criterion = BEST_REWARD if match else BEST_CIDER
+    validate = partial(validate_captions, match=match, match_weight=settings.match_weight)
+    return _train(
+        checkpoint,
+        objective,
+        criterion,
+        settings,
+        photos,
+        annotations,
+        held_out,
+        out,
+        settings.keep_start,
+        validate,
+    )
+
+
+def _with_open_levels(share: float, photo: AnnotatedPhoto, seed: int) -> AnnotatedPhoto:
+    """The photo, for a share of the seeds with no level asked of any caption."""
+    is_open = Random(seed).random() < share
+    return replace(photo, levels=[(OPEN,) * len(each) for each in photo.levels]) if is_open else photo
 
 
 def _train(
@@ -180,6 +234,7 @@ def _train(
     held_out: SplitPhotos,
     out: Path,
     may_stay: bool = False,
+    validate: Callable[[Checkpoint, SplitPhotos, Search], EpochMetrics] = validate_captions,
 ) -> Outcome:
     """Run the loop on the photos that have a caption within the word limit, and summarise the result."""
     model = checkpoint.config.model
@@ -192,7 +247,7 @@ def _train(
         raise UserError(f"Every training caption has over {limit} words. Raise {model.section}.max_words.")
     checkpoint.model.expect_photos(len(photos.annotated) + len(held_out.annotated))
     search = Search(settings.validation_beam, settings.precision)
-    validation: Callable[[], EpochMetrics] = partial(validate_captions, checkpoint, held_out, search)
+    validation: Callable[[], EpochMetrics] = partial(validate, checkpoint, held_out, search)
     if criterion is BEST_ACCURACY:
         validation = partial(validate_tokens, checkpoint, in_plain_style(checkpoint, held_out))
     elif criterion is LAST_EPOCH:

@@ -13,6 +13,8 @@ from capsteer.train.data.batches import SplitPhotos, request_of
 from capsteer.train.decode.search import Search, generate_for_photos
 from capsteer.train.distributed import World
 from capsteer.train.likelihood import reference_scores
+from capsteer.train.models.context import OPEN
+from capsteer.train.rewards import MatchReward
 
 EpochMetrics = dict[str, float]
 
@@ -27,7 +29,7 @@ class Criterion:
     title: str  # and in the stage's summary
     higher_is_better: bool = True
     prefers_later: bool = False  # of equally good epochs
-    error: str = ""  # the metric that has its standard error; with one, the starting model competes too
+    error: str = ""  # the metric that has its standard error, if one is known
 
     def scores(self, log: Sequence[EpochMetrics]) -> list[float]:
         """Each epoch's metric, with the sign that makes a higher one better."""
@@ -41,7 +43,7 @@ class Criterion:
         if not start:
             return best
         ours, theirs = self.scores([best, start])
-        return best if ours > theirs + start[self.error] else start
+        return best if ours > theirs + start.get(self.error, 0) else start
 
     def peak(self, log: Sequence[EpochMetrics]) -> EpochMetrics:
         """The metrics of the first epoch with the highest score."""
@@ -50,6 +52,7 @@ class Criterion:
 
 
 BEST_CIDER = Criterion("val_cider", "validation CIDEr-D")
+BEST_REWARD = Criterion("val_reward", "validation reward")  # CIDEr-D, plus the checker's part of the reward
 # On few photos CIDEr-D swings widely, and the loss rises long before the captions stop getting better.
 BEST_ACCURACY = Criterion(
     "val_accuracy", "validation token accuracy", prefers_later=True, error="val_accuracy_error"
@@ -78,22 +81,34 @@ def validate_tokens(checkpoint: Checkpoint, photos: SplitPhotos) -> EpochMetrics
     }
 
 
-def validate_captions(checkpoint: Checkpoint, photos: SplitPhotos, search: Search) -> EpochMetrics:
+def validate_captions(
+    checkpoint: Checkpoint,
+    photos: SplitPhotos,
+    search: Search,
+    match: MatchReward | None = None,
+    match_weight: float = 0,
+) -> EpochMetrics:
     """The scores of the model's own captions. Each rank captions its share, and all score the whole."""
     world = World.current()
     requests = [[request_of(photo, caption) for caption in photo.examples()] for photo in photos.annotated]
     own = SplitPhotos(list(world.share(photos.annotated)), photos.features)
     parts = world.gather(generate_for_photos(checkpoint, own, world.share(requests), search))
-    captions = [written.words for part in parts for written in part]
+    written = [caption for part in parts for caption in part]
+    captions = [caption.words for caption in written]
     references = []
     for photo in photos.annotated:
         peers = photo.among_peers(photo.tokens)
         references += [peers[caption] for caption in photo.examples()]
     produced = checkpoint.controls.inspect(captions)
     metrics = {BEST_CIDER.metric: 100 * float(corpus_cider_d(captions, references).mean())}
-    if labelled := checkpoint.controls.labelled:
-        asked = np.array([request.levels for of_photo in requests for request in of_photo])
-        metrics["val_control"] = control_precision((produced.levels == asked)[:, labelled])
+    if match:
+        image_ids = [photo.image_id for photo in photos.annotated for _ in photo.examples()]
+        metrics["val_logit"] = float(match.logits(image_ids, [caption.text for caption in written]).mean())
+        metrics[BEST_REWARD.metric] = metrics[BEST_CIDER.metric] + 100 * match_weight * metrics["val_logit"]
+    asked = np.array([request.levels for of_photo in requests for request in of_photo])
+    is_steered = (asked != OPEN).all(1)
+    if (labelled := checkpoint.controls.labelled) and is_steered.any():
+        metrics["val_control"] = control_precision((produced.levels == asked)[is_steered][:, labelled])
     if checkpoint.controls.is_english:
         metrics["val_bad_endings"] = 100 * float(produced.bad_endings.mean())
     return metrics

@@ -1,13 +1,13 @@
 """Users' own labelled boxes, among which phrases then choose: COCO's instances files, or tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from capsteer.annotate.readers.instances import read_instances
 from capsteer.common.console import say
-from capsteer.common.errors import UserError
 from capsteer.common.photo_names import NameRule
-from capsteer.common.text import plain_suffix, read_json
+from capsteer.common.text import plain_suffix
 from capsteer.extract.given_boxes import (
     EXTENT,
     FRAME,
@@ -52,27 +52,17 @@ def file_rows(path: Path, labelled: bool = True) -> list[BoxRow]:
 
 def _coco_rows(path: Path) -> list[BoxRow]:
     """The file's boxes, without crowds, which are no single thing, and without empty ones."""
-    document = read_json(path)
-    images, categories = (
-        {str(entry.get("id")): entry for _, entry in _entries(document, name, path)}
-        for name in ("images", "categories")
-    )
     rows, left_out = [], 0
-    for place, entry in _entries(document, "annotations", path):
-        box = entry.get("bbox")
-        if not isinstance(box, list) or len(box) != 4:
-            raise UserError(
-                f"{place}: no bbox of x, y, width and height. Give a file such as instances_val2014.json."
-            )
-        image = _referred(entry, "image_id", images, place)
+    for place, photo, label, entry, image in read_instances(path)[1]:
+        box = entry["bbox"]
         if entry.get("iscrowd") in (1, "1") or 0 in box[2:]:
             left_out += 1
             continue
         attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
         cells = {
             ROTATION: attributes.get(ROTATION) or entry.get(ROTATION) or "",
-            "image": image.get("file_name") or image["id"],
-            "label": _referred(entry, "category_id", categories, place).get("name") or "",
+            "image": photo,
+            "label": label,
             **dict(zip(EXTENT, box, strict=True)),
             **dict(zip(FRAME, (image.get("width") or "", image.get("height") or ""), strict=True)),
         }
@@ -80,21 +70,3 @@ def _coco_rows(path: Path) -> list[BoxRow]:
     if left_out:
         say(f"note: {path}: {left_out:,} boxes are crowds or empty, and are left out.")
     return box_rows(EXTENT, rows)
-
-
-def _entries(document: Any, name: str, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The objects of one of the file's lists, each with its place."""
-    entries = document.get(name) if isinstance(document, dict) else None
-    if not isinstance(entries, list):
-        raise UserError(f"{path} has no list '{name}'. Give a COCO file such as instances_val2014.json.")
-    for number, entry in enumerate(entries, 1):
-        place = f"{path}, entry {number} of {name}"
-        if not isinstance(entry, dict) or (name != "annotations" and "id" not in entry):
-            raise UserError(f"{place}: it is no object with an id. Correct or delete it.")
-        yield place, entry
-
-
-def _referred(entry: Mapping[str, Any], key: str, known: Mapping[str, Any], place: str) -> dict[str, Any]:
-    if str(entry.get(key)) not in known:
-        raise UserError(f"{place}: the file lists nothing under the {key} {entry.get(key)}. Correct it.")
-    return known[str(entry[key])]

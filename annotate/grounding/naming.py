@@ -27,7 +27,8 @@ from capsteer.common.devices import pick_device
 from capsteer.common.files import FORMAT_VERSION, atomic_path, user_cache, value_digest
 from capsteer.extract.decode import open_photo
 from capsteer.extract.detectors import hub
-from capsteer.extract.detectors.siglip import DEFAULT_SIGLIP, Siglip
+from capsteer.extract.detectors.registry import DEFAULT_SIGLIP
+from capsteer.extract.detectors.siglip import load_siglip
 from capsteer.extract.opened import OpenedPhoto
 
 NOUNS = Path(__file__).with_name("nouns.txt")
@@ -47,7 +48,9 @@ class BoxNamer:
     def __init__(self, settings: GroundSettings, device: str = "auto") -> None:
         announce("Loading the model that names boxes")
         self._source = settings.naming_weights or DEFAULT_SIGLIP
-        self._model = Siglip("ground.naming_weights", self._source, pick_device(device), settings.precision)
+        self._model = load_siglip(
+            "ground.naming_weights", self._source, pick_device(device), settings.precision
+        )
         self._everyday = [line.split(", ") for line in NOUNS.read_text().splitlines()]
         self._embeddings = load_file(EMBEDDINGS) if self._source == DEFAULT_SIGLIP else {}
         self._patches: LRUCache[tuple[OpenedPhoto, tuple[float, ...]], Tensor] = LRUCache(KEPT_PICTURES)

@@ -1,4 +1,4 @@
-"""The settings of grounding."""
+"""The settings of grounding, and of the checker."""
 
 from typing import Literal, Self
 
@@ -27,9 +27,7 @@ class GroundSettings(Settings):
     @field_validator("weights")
     @classmethod
     def _names_a_model(cls, source: str) -> str:
-        if is_address(source) or "://" in source:
-            raise ValueError("Give a folder, or a Hugging Face repository such as google/owlvit-base-patch32")
-        return FeatureSettings(detector="owlvit", weights=source).weights
+        return _model_name(source, "owlvit", "google/owlvit-base-patch32")
 
     @model_validator(mode="after")
     def _distinct_files(self) -> Self:
@@ -41,3 +39,29 @@ class GroundSettings(Settings):
     def detector(self) -> FeatureSettings:
         """The settings with which photos are encoded."""
         return FeatureSettings(detector="owlvit", weights=self.weights, precision=self.precision)
+
+
+class CheckSettings(Settings):
+    """The [check] table of a recipe: the image-text model that checks captions against their photos."""
+
+    weights: str = (
+        ""  # a SigLIP's repository or folder; empty means SigLIP 2 base, for which `match` is calibrated
+    )
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+
+    @field_validator("weights")
+    @classmethod
+    def _names_a_model(cls, source: str) -> str:
+        return _model_name(source, "siglip", "google/siglip2-base-patch16-224")
+
+    @property
+    def detector(self) -> FeatureSettings:
+        """The settings with which photos are embedded."""
+        return FeatureSettings(detector="siglip", weights=self.weights, precision=self.precision)
+
+
+def _model_name(source: str, detector: str, example: str) -> str:
+    """The repository as it is, or the folder made absolute."""
+    if is_address(source) or "://" in source:
+        raise ValueError(f"Give a folder, or a Hugging Face repository such as {example}")
+    return FeatureSettings(detector=detector, weights=source).weights

@@ -7,10 +7,10 @@ evaluate stage computes, and that stage's version must be raised.
 N examples.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +19,14 @@ from capsteer.annotate.languages import ENGLISH
 from capsteer.annotate.text.taggers import Tokens
 from capsteer.common.errors import UserError
 from capsteer.evaluate.java import JavaTools, UnavailableError, corenlp_jars, find_java, meteor
+from capsteer.evaluate.metrics.chair import Mentions, Objects
+from capsteer.evaluate.metrics.image_text import ImageText
 from capsteer.evaluate.metrics.overlap import Pairs
 
-# How good captions are; whether they meet their levels fluently; whether they follow regions; how they vary.
-Group = Literal["quality", "control", "pointing", "diversity"]
+# How like their references captions are; how true of their photos; whether they meet their levels fluently;
+# whether they follow regions; how they vary.
+Group = Literal["quality", "truth", "control", "pointing", "diversity"]
+OBJECTS, CLIP, SIGLIP = "objects", "clip", "siglip"  # what is known of the photos: classes, or embeddings
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,9 @@ class Examples:
     image_ids: Sequence[str]
     candidates: Sequence[Tokens]
     references: Sequence[Sequence[Tokens]]  # equal groups are quickest as one list
+    # What the metrics that see need: the captions as written, and each photo's references.
+    texts: Sequence[str] = ()
+    photo_references: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @cached_property
     def pairs(self) -> Pairs:
@@ -45,6 +52,11 @@ class Resources:
 
     java: JavaTools
     language: str  # of the captions
+    sight: "Sight" = field(default_factory=dict)
+
+
+# Functions that load the `Objects` under OBJECTS, and an `ImageText` under CLIP and under SIGLIP.
+Sight = Mapping[str, Callable[[], Any]]
 
 
 class Score(NamedTuple):
@@ -71,6 +83,7 @@ class Metric:
     compute: Callable[[Examples, Resources], Score] | None = None
     # Each raises an UnavailableError with the remedy. They start nothing, since cached commands call them.
     needs: Sequence[Callable[[Resources], object]] = ()
+    sees: str = ""  # the part of the resources' `sight` without which it is left out
     heading: str = ""  # of its columns, if that is not its key
     group: Group | None = "quality"  # decides the tables that show it; with None it is only stored
     direction: Literal[1, 0, -1] = 1  # 1 if higher is better, -1 if lower is, 0 if neither
@@ -120,6 +133,43 @@ def _spice(examples: Examples, resources: Resources) -> Score:
     return Score.mean(resources.java.spice.score(pairs.candidates, pairs.references)[pairs.pair_of_example])
 
 
+def _mentions(examples: Examples, resources: Resources) -> Mentions:
+    objects: Objects = resources.sight[OBJECTS]()
+    return objects.count(examples.image_ids, examples.texts, examples.photo_references)
+
+
+def _chair_s(examples: Examples, resources: Resources) -> Score:
+    return Score.mean(_mentions(examples, resources).absent > 0)
+
+
+def _chair_i(examples: Examples, resources: Resources) -> Score:
+    mentions = _mentions(examples, resources)
+    return Score(float(mentions.absent.sum() / max(1, mentions.named.sum())))
+
+
+def _object_recall(examples: Examples, resources: Resources) -> Score:
+    mentions = _mentions(examples, resources)
+    return Score.mean(mentions.found / mentions.present.clip(1))
+
+
+def _clip_score(model: str, examples: Examples, resources: Resources) -> Score:
+    return Score.mean(resources.sight[model]().scores(examples.image_ids, examples.texts))
+
+
+def _ref_clip_score(model: str, examples: Examples, resources: Resources) -> Score:
+    judge: ImageText = resources.sight[model]()
+    return Score.mean(
+        judge.scores_with_references(examples.image_ids, examples.texts, examples.photo_references)
+    )
+
+
+def _retrieval(examples: Examples, resources: Resources) -> Score:
+    return Score.mean(resources.sight[SIGLIP]().retrieves(examples.image_ids, examples.texts))
+
+
+_chair = partial(Metric, "chair", needs=[_english], sees=OBJECTS, group="truth")
+_embedded = partial(Metric, group="truth", has_interval=True, limits=(0, 250))
+
 # By the key under which each is stored, in the order of the tables' columns.
 METRICS = {
     "BLEU-1": Metric("bleu", partial(_bleu, 1)),
@@ -130,6 +180,16 @@ METRICS = {
     "ROUGE-L": Metric("rouge", _rouge_l),
     "CIDEr-D": Metric("cider", _cider_d, has_interval=True, limits=(0, 1000)),
     "SPICE": Metric("spice", _spice, needs=[_english, _corenlp]),
+    "CHAIRs": _chair(_chair_s, direction=-1, has_interval=True),
+    "CHAIRi": _chair(_chair_i, direction=-1),
+    "object_recall": _chair(_object_recall, heading="object recall", has_interval=True),
+    "CLIPScore": _embedded("clipscore", partial(_clip_score, CLIP), sees=CLIP),
+    "RefCLIPScore": _embedded("clipscore", partial(_ref_clip_score, CLIP), sees=CLIP),
+    "SigLIPScore": _embedded("siglipscore", partial(_clip_score, SIGLIP), sees=SIGLIP),
+    "RefSigLIPScore": _embedded("siglipscore", partial(_ref_clip_score, SIGLIP), sees=SIGLIP),
+    "self_retrieval": _embedded(
+        "retrieval", _retrieval, sees=SIGLIP, heading="self-retrieval", limits=(0, 100)
+    ),
     "control_precision": Metric(
         heading="control precision", group="control", has_interval=True, met_column="control_met"
     ),
@@ -149,9 +209,9 @@ BASELINE_METRICS = ("BLEU-4", "ROUGE-L", MAIN_METRIC, "control_precision")  # of
 
 
 def running_order() -> dict[str, Metric]:
-    """The rows that have a setting, as they are computed and stored: first those that need nothing."""
+    """The rows that have a setting, as they are computed and stored: the quickest to start first."""
     rows = [(key, metric) for key, metric in METRICS.items() if metric.setting]
-    return dict(sorted(rows, key=lambda row: bool(row[1].needs)))
+    return dict(sorted(rows, key=lambda row: (bool(row[1].sees), bool(row[1].needs))))
 
 
 def setting_names() -> list[str]:

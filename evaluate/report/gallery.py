@@ -15,19 +15,21 @@ from PIL.Image import Image
 
 from capsteer.annotate.annotations import ANNOTATIONS
 from capsteer.annotate.chunks.mentions import BOXES, MENTIONS
+from capsteer.annotate.grounding.findings import Audit, describe_copies, findings, leaks, read_audit
 from capsteer.annotate.grounding.statistics import grounding_note, grounding_rows, read_grounding
 from capsteer.annotate.records import CAPTIONS
 from capsteer.annotate.text.tokenizers import join_words
 from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.boxes import colour_of
 from capsteer.common.parquet import read_columns, read_table
-from capsteer.evaluate.artifacts import GROUNDING_PAGE, SHUFFLED
+from capsteer.evaluate.artifacts import AUDIT_PAGE, GROUNDING_PAGE, SHUFFLED
 from capsteer.evaluate.metrics.registry import MAIN_METRIC, heading
 from capsteer.evaluate.report.formats import Table
 from capsteer.evaluate.report.runs import Run
 
 THUMBNAIL_SIDE = 360
 GROUNDING_PHOTOS = 6  # in each of the two galleries on grounding
+COPIES_SHOWN = 12  # photos
 
 Record = dict[str, Any]  # a row of a Parquet table
 Span = tuple[str, str]  # words, and the colour of their box or ""
@@ -52,6 +54,7 @@ class Gallery:
     annotations: Path
     open_photo: Callable[[str], Image | None]  # by its id; None if it is not at hand
     grounded: Path | None = None  # the result of the ground stage, if the report has a section on it
+    audited: Path | None = None  # likewise, that of the audit
     _tables: dict[Path, pa.Table] = field(default_factory=dict, init=False)
 
     def thumbnail(self, image_id: str) -> bytes:
@@ -154,6 +157,34 @@ def grounding_section(corpus: Path, grounded: Path) -> GroundingSection:
 def write_grounding_page(gallery: Gallery, out: Path) -> None:
     """Write the page of the grounding result in `out`, so that it can be checked before any training."""
     render("grounding.html", gallery, out / GROUNDING_PAGE, grounding=grounding_section(gallery.corpus, out))
+
+
+@dataclass(frozen=True)
+class AuditSection:
+    """What a page shows of an audit."""
+
+    findings: list[str]
+    worst: list[Card]
+    copies: list[Card]
+
+
+def audit_section(audit: Audit) -> AuditSection:
+    """The section on these findings. Copies in several splits come first."""
+    worst = [
+        Card(each["image_id"], [(f"{each['match']:.3f}", [(each["text"], "")])], [])
+        for each in audit["worst"]
+    ]
+    groups = {image_id: group for group in (*leaks(audit), *audit["copies"]) for image_id in group}
+    copies = [
+        Card(image_id, [(group[image_id], [(describe_copies(group), "")])], [])
+        for image_id, group in list(groups.items())[:COPIES_SHOWN]
+    ]
+    return AuditSection(findings(audit), worst, copies)
+
+
+def write_audit_page(gallery: Gallery, out: Path) -> None:
+    """Write the page of the audit in `out`."""
+    render("audit.html", gallery, out / AUDIT_PAGE, audit=audit_section(read_audit(out)))
 
 
 def render(template: str, gallery: Gallery, path: Path, /, **values: object) -> None:

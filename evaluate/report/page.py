@@ -10,6 +10,8 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from capsteer.annotate.corpus.leaks import leak_caveats
+from capsteer.annotate.grounding.findings import leaks, read_audit
 from capsteer.annotate.statistics import describe_corrections, read_statistics, split_rows
 from capsteer.common.files import write_document
 from capsteer.common.settings import Outcome
@@ -17,7 +19,7 @@ from capsteer.evaluate.artifacts import REPORT, TABLES, WARNINGS
 from capsteer.evaluate.caveats import caveat_lines, side_by_side
 from capsteer.evaluate.metrics.registry import HEADLINE_METRICS, MAIN_METRIC, heading
 from capsteer.evaluate.report.formats import FORMATS, Table
-from capsteer.evaluate.report.gallery import Card, Gallery, grounding_section, render
+from capsteer.evaluate.report.gallery import Card, Gallery, audit_section, grounding_section, render
 from capsteer.evaluate.report.papers import has_table_3_rewards
 from capsteer.evaluate.report.runs import ReportRow
 from capsteer.evaluate.report.tables import score_tables
@@ -73,7 +75,9 @@ def write_report(
     grounding = gallery.grounded and grounding_section(gallery.corpus, gallery.grounded)
     tables += [grounding.table] if grounding else []
     _write_tables(tables, dataset, out / TABLES)
-    warnings = caveat_lines(caveats)
+    audit = read_audit(gallery.audited) if gallery.audited else None
+    leaked = leak_caveats(leaks(audit)) if audit else []
+    warnings = [*caveat_lines(caveats), *(f"warning: by the audit, {line}" for line in leaked)]
     write_document(out / WARNINGS, {"warnings": warnings})
 
     render(
@@ -84,6 +88,7 @@ def write_report(
         dataset=dataset,
         warnings=warnings,
         grounding=grounding,
+        audit=audit and audit_section(audit),
         corrections=describe_corrections(statistics),
         models=models,
         headlines={key: heading(key) for key in HEADLINE_METRICS},

@@ -7,7 +7,7 @@ from itertools import combinations, compress
 from typing import Any, NamedTuple
 
 from capsteer.evaluate.artifacts import SHUFFLED
-from capsteer.evaluate.caveats import mean_and_margin, mean_interval, paired_p_value
+from capsteer.evaluate.caveats import PairedTest, mean_and_margin, mean_interval
 from capsteer.evaluate.metrics.registry import (
     BASELINE_METRICS,
     MAIN_METRIC,
@@ -23,7 +23,7 @@ from capsteer.evaluate.report.runs import ReportRow, score_at
 INTERVAL = "95 % interval"
 ONE, ALL = "one reference", "all references"
 SHUFFLED_GROUP = "regions shuffled"  # a test of the model, in which no score is better than another
-WITHOUT_RIVALS = ("baseline", "paired")  # tables whose rows are already comparisons
+WITHOUT_RIVALS = ("baseline", "paired", "truth_paired")  # tables whose rows are already comparisons
 
 
 class Column(NamedTuple):
@@ -50,12 +50,17 @@ def score_tables(
     plain = [model for model in models if not model.first.points]
     pointing = [model for model in models if model.first.points]
     papers = papers_beside(plain)
+    of_truth = [key for key in keys_with_intervals() if key in keys_in("truth")]
+    others = [key for key in keys_with_intervals() if key not in of_truth]
     tables = [
         _references(plain, papers, table_3_withheld=papers != papers_beside(plain, rewards=True)),
         *_region_sequences(pointing, papers_beside(pointing)),
+        _truth(models),
         _baselines(models),
-        _intervals(models),
-        _paired(models),
+        _intervals(models, "intervals", "Intervals", others),
+        _intervals(models, "truth_intervals", "Intervals, against the photos", of_truth),
+        _paired(models, "paired", "Paired tests", others),
+        _paired(models, "truth_paired", "Paired tests, against the photos", of_truth),
         _control(models),
         _fixed_levels(models, papers),
     ]
@@ -90,6 +95,14 @@ def _region_sequences(models: Sequence[ReportRow], papers: PaperRows) -> Iterato
     yield _by_model("pointing", "Pointing and diversity", models, papers, columns, note)
 
 
+def _truth(models: Sequence[ReportRow]) -> Table:
+    note = (
+        "CHAIR counts objects that a caption names and its photo lacks. Saying less lowers it, but lowers "
+        "object recall and self-retrieval too. An image-text model flatters a captioner that it has rewarded."
+    )
+    return _by_model("truth", "Against the photos", models, {}, _columns(keys_in("truth")), note)
+
+
 def _baselines(models: Sequence[ReportRow]) -> Table:
     rows = [
         [
@@ -113,8 +126,7 @@ def _baselines(models: Sequence[ReportRow]) -> Table:
     )
 
 
-def _intervals(models: Sequence[ReportRow]) -> Table:
-    keys = keys_with_intervals()
+def _intervals(models: Sequence[ReportRow], name: str, title: str, keys: Sequence[str]) -> Table:
     rows = []
     for model in models:
         rows.append([model.name])
@@ -127,13 +139,10 @@ def _intervals(models: Sequence[ReportRow]) -> Table:
                 rows[-1] += [f"{values.mean():.1f}", "{:.1f} to {:.1f}".format(*interval)]
     groups = ["", *(heading(key) for key in keys for _ in range(2))]
     header = ["model", *["mean", INTERVAL] * len(keys)]
-    return _table(
-        "intervals", "Intervals", header, [r for r in rows if any(r[1:])], "How sure each mean is.", groups
-    )
+    return _table(name, title, header, [r for r in rows if any(r[1:])], "How sure each mean is.", groups)
 
 
-def _paired(models: Sequence[ReportRow]) -> Table:
-    keys = keys_with_intervals()
+def _paired(models: Sequence[ReportRow], name: str, title: str, keys: Sequence[str]) -> Table:
     rows = []
     for base, model in combinations(models, 2):
         if (base.first.points, base.references) != (model.first.points, model.references):
@@ -141,8 +150,8 @@ def _paired(models: Sequence[ReportRow]) -> Table:
         tests = (cell for key in keys for cell in _gain(model, base, key))
         rows.append([model.name, base.name, *tests])
     return _table(
-        "paired",
-        "Paired tests",
+        name,
+        title,
         ["model", "against", *["difference", INTERVAL, "p"] * len(keys)],
         [row for row in rows if any(row[2:])],
         "p is from a two-sided permutation test over photos, with no correction for the number of pairs.",
@@ -222,9 +231,7 @@ def _gain(model: ReportRow, base: ReportRow, key: str) -> list[str]:
     ours, theirs = model.example_scores(key), base.example_scores(key)
     if ours is None or theirs is None:
         return ["", "", ""]
-    gain, image_ids = ours - theirs, model.first.scores["image_id"].to_pylist()
-    interval = "{:+.1f} to {:+.1f}".format(*mean_interval(gain, image_ids))
-    return [f"{gain.mean():+.1f}", interval, f"{paired_p_value(gain, image_ids):.4f}"]
+    return PairedTest.of(ours - theirs, model.first.scores["image_id"].to_pylist()).cells()
 
 
 def with_best(table: Table, models: Sequence[ReportRow]) -> Table:

@@ -33,6 +33,7 @@ from capsteer.extract.detectors.rcnn_weights import (
 from capsteer.extract.detectors.settings import DEFAULT_BACKBONE, FILE_SETTINGS, DetectorSettings
 from capsteer.extract.regions import ClassNames, Detector, Regions, Resized
 
+DEFAULT_SIGLIP = "google/siglip2-base-patch16-224@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 USUAL_REGIONS = 36  # a photo's, in the published bottom-up features
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -217,6 +218,17 @@ class Detectron2Entry(RcnnEntry):
         super().validate(settings)
 
 
+@dataclass(frozen=True)
+class EmbedderEntry(DetectorEntry):
+    """The entry of an image-text model, which gives a photo one region."""
+
+    factory: str = "capsteer.extract.detectors.embedder:PhotoEmbedder"
+    settings: tuple[str, ...] = ("weights", "precision")
+
+    def expected_regions(self, settings: DetectorSettings) -> int:
+        return 1
+
+
 DETECTORS: dict[str, DetectorEntry] = {
     "detr": DetrEntry(version=1),
     "faster-rcnn-vg": VisualGenomeEntry(version=1),
@@ -233,6 +245,8 @@ DETECTORS: dict[str, DetectorEntry] = {
         settings=("weights", "precision"),
         default_weights="google/owlvit-base-patch32",
     ),
+    "siglip": EmbedderEntry(default_weights=DEFAULT_SIGLIP),
+    "clip": EmbedderEntry(default_weights="openai/clip-vit-base-patch32"),
     "imported": DetectorEntry(factory=""),  # read from another project's files
 }
 

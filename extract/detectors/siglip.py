@@ -1,4 +1,4 @@
-"""SigLIP, an image-text model: unit embeddings of texts, and of chosen patches of a picture.
+"""SigLIP, an image-text model: unit embeddings of texts, of pictures, and of chosen patches of those.
 
 Shapes: B pictures, G the side of their grid of patches, K parts of a picture, D the embeddings' width.
 """
@@ -6,6 +6,7 @@ Shapes: B pictures, G the side of their grid of patches, K parts of a picture, D
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -17,9 +18,16 @@ from capsteer.common.devices import computing_in, network_dtype
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.composed import normalise
 
-DEFAULT_SIGLIP = "google/siglip2-base-patch16-224@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 PIXEL_MEAN = PIXEL_STD = (0.5, 0.5, 0.5)
 TEXTS_A_BATCH = 16
+
+_in_use: WeakValueDictionary[tuple[str, torch.device, str], "Siglip"] = WeakValueDictionary()
+
+
+def load_siglip(setting: str, source: str, device: torch.device, precision: str) -> "Siglip":
+    """The model, of which a process holds one copy: it names boxes, embeds photos and checks captions."""
+    key = source, device, precision
+    return _in_use.get(key) or _in_use.setdefault(key, Siglip(setting, source, device, precision))
 
 
 class Siglip:
@@ -39,16 +47,23 @@ class Siglip:
         self.grid: int = vision.image_size // vision.patch_size
         self.logit_scale = float(self._network.logit_scale.detach().exp())  # times a cosine, it is a logit
 
-    @torch.inference_mode()
+    def resize(self, picture: Image.Image) -> np.ndarray:
+        """The pixels that the network reads: the picture, squashed to a square."""
+        return np.asarray(picture.resize((self._image_size, self._image_size), Image.Resampling.BILINEAR))
+
+    def embed_pixels(self, pixels: np.ndarray) -> np.ndarray:
+        """The embeddings (B, D) of resized pictures."""
+        return functional.normalize(self._see(pixels).pooler_output.float()).cpu().numpy()
+
     def patches(self, pictures: Sequence[Image.Image]) -> Tensor:
         """The hidden states (B, G G, D) of the pictures' patches, row by row."""
-        size = self._image_size, self._image_size
-        pixels = np.stack(
-            [np.asarray(picture.resize(size, Image.Resampling.BILINEAR)) for picture in pictures]
-        )
+        return self._see(np.stack(list(map(self.resize, pictures)))).last_hidden_state.float()
+
+    @torch.inference_mode()
+    def _see(self, pixels: np.ndarray) -> Any:
         values = normalise(torch.from_numpy(pixels).to(self._device) / 255, PIXEL_MEAN, PIXEL_STD)
         with computing_in(self._device, self._dtype):
-            return self._network.vision_model.to(self._device)(pixel_values=values).last_hidden_state.float()
+            return self._network.vision_model.to(self._device)(pixel_values=values)
 
     @torch.inference_mode()
     def embed_parts(self, patches: Tensor, weights: np.ndarray) -> np.ndarray:

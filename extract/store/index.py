@@ -13,6 +13,7 @@ import pyarrow as pa
 from capsteer.common.errors import UserError
 from capsteer.common.files import value_digest, write_document
 from capsteer.common.parquet import read_columns, read_table, write_table
+from capsteer.extract.embeddings import Embeddings
 from capsteer.extract.regions import ClassNames, Labels, Regions
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.store.files import INDEX, LABELS, REGIONS, ExtractorRecord
@@ -114,3 +115,9 @@ class FeatureStore:
                     Labels(np.array(row["attributes"]), np.array(row["attribute_scores"], np.float32)),
                 ),
             )
+
+
+def stored_vectors(folder: Path) -> dict[str, np.ndarray]:
+    """The embeddings in the store of an image-text model, by image id."""
+    store = FeatureStore(folder)
+    return {image_id: Embeddings.of([store[image_id]]).vectors[0].copy() for image_id in store}

@@ -22,7 +22,7 @@ from capsteer.pipeline.cli.runs import compare, export_model, runs, sweep, trust
 from capsteer.pipeline.cli.scores import score
 from capsteer.pipeline.cli.stages import DEMO, gc, path, stage_command, status, verify
 from capsteer.pipeline.cli.start import download, init, recipes
-from capsteer.pipeline.stages.registry import DATA, DECLARATIONS, EVALUATE, PREDICTING, TRAIN
+from capsteer.pipeline.stages.registry import AUDITING, DATA, DECLARATIONS, EVALUATE, PREDICTING, TRAIN
 
 # The headings of `capsteer --help` in order, each with its commands that are not stages.
 GROUPS: dict[str, list[Any]] = {
@@ -73,7 +73,7 @@ def _add_commands() -> None:
     for group, functions in GROUPS.items():
         for stage in (DEMO, *DECLARATIONS):
             if stage.group == group:
-                cls = command_without(set(PREDICTING) - set(stage.uses))
+                cls = command_without({*PREDICTING, *AUDITING} - set(stage.uses))
                 add = app.command(stage.name, cls=cls, help=stage.summary, rich_help_panel=group)
                 add(stage_command(stage.name))
         for function in functions:

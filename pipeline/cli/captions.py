@@ -10,7 +10,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from capsteer.annotate.grounding.settings import GroundSettings
+from capsteer.annotate.grounding.settings import CheckSettings, GroundSettings
 from capsteer.common.boxes import parse_entity
 from capsteer.common.console import progress, say
 from capsteer.common.errors import UserError, some_of
@@ -40,6 +40,8 @@ from capsteer.train.inference.request import (
 from capsteer.train.inference.request_table import read_requests
 from capsteer.train.inference.sidecars import Sidecars
 from capsteer.train.inference.stamps import Stamps
+
+UNSURE_SHOWN = 10
 
 CaptionFile = CaptionTable | Sidecars
 
@@ -127,6 +129,12 @@ def caption(
     requests: Annotated[
         Path | None, Option(metavar="TABLE", help="Give each photo the words of its row in this table.")
     ] = None,
+    candidates: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=0, max=100, help="Give the truest of N captions. 1 only checks; 0 is fastest."
+        ),
+    ] = None,
 ) -> None:
     """Caption new photos, with chosen words, size, tense and regions."""
     request = CaptionRequest(
@@ -142,6 +150,7 @@ def caption(
         avoid=avoid or (),
         prefix=prefix,
         call=parse_calls(call or (), "--call"),
+        candidates=candidates,
     )
     photos = _find_photos(images, exclude or ())
     own = read_requests(requests, photos, request) if requests else {}
@@ -159,7 +168,7 @@ def caption(
     if draw:
         drawing.check_drawing_path(draw, photos[0], overwrite)
     has_regions = any(each.regions for each in (request, *own.values()))
-    features, ground = _detector_settings(model, folder, options, has_regions)
+    features, ground, check = _detector_settings(model, folder, options, has_regions)
     if not any(photo.is_file() for photo in photos):  # before time is spent on loading the model
         check_photo(photos[0])
 
@@ -175,8 +184,10 @@ def caption(
     results: Iterable[PhotoCaption | PhotoFailure] = ()
     if pending:
         asked = [own.get(photo, request) for photo in pending] if own else request
-        results = PhotoCaptioner(folder, options.device, features, ground).caption_all(pending, asked)
-    records = []
+        results = PhotoCaptioner(folder, options.device, features, ground, check=check).caption_all(
+            pending, asked
+        )
+    written = []
     prints = not (as_json or files)
     # Captions that are printed to a terminal are their own sign of progress.
     is_quiet = len(pending) < 2 or (prints and sys.stdout.isatty())
@@ -186,7 +197,7 @@ def caption(
             if isinstance(result, PhotoFailure):
                 failures.append(result.reason)
                 continue
-            records.append(result.record())
+            written.append(result)
             for file in files:
                 file.add(photo, result)
             if prints:
@@ -203,9 +214,10 @@ def caption(
                 names = [chunk.name for chunk in result.chunks]
                 drawing.save_drawing(drawing.draw_caption(open_photo(photo), chunks, names), draw)
     if files:
-        say(f"Captioned {len(records):,} of {len(pending):,} photos.")
-    if as_json and (records or not failures):
-        print_json(records)
+        say(f"Captioned {len(written):,} of {len(pending):,} photos.")
+    _say_which_to_check(written)
+    if as_json and (written or not failures):
+        print_json([result.record() for result in written])
     if failures:
         heading = [f"{len(failures):,} of the photos got no caption:"] if len(photos) > 1 else []
         raise UserError("\n  ".join([*heading, *failures]))
@@ -238,6 +250,17 @@ def serve(
         sys.stdout.flush()
 
     run_server(options, model or (), host, port, allow_host or (), on_ready)
+
+
+def _say_which_to_check(results: Sequence[PhotoCaption]) -> None:
+    """Count the captions that deserve a look, and name the worst. A lone good caption needs no word."""
+    checked = [result for result in results if result.match is not None]
+    unsure = sorted((each for each in checked if each.deserves_a_look), key=lambda each: each.match or 0)
+    if unsure or len(checked) > 1:
+        say(f"Captions that deserve a look: {len(unsure):,} of {len(checked):,}.")
+    for each in unsure[:UNSURE_SHOWN]:
+        doubts = f", doubtful: {'; '.join(each.doubtful)}" if each.doubtful else ""
+        say(f"  {each.image}: match {each.match:.2f}{doubts}")
 
 
 def _levels(pairs: list[str], length: int | None, tense: str | None) -> Levels:
@@ -293,19 +316,21 @@ def _model_folder(model: str, options: JobOptions) -> Path:
 
 def _detector_settings(
     model: str, folder: Path, options: JobOptions, has_regions: bool
-) -> tuple[FeatureSettings | None, GroundSettings | None]:
-    """The settings of the model's detector and of those that find and name regions, with those of --set.
+) -> tuple[FeatureSettings | None, GroundSettings | None, CheckSettings]:
+    """The settings of the model's detector, of those for regions, and of the checker, with those of --set.
 
     `model` is empty if the recipe has chosen it. Then --set may hold any other setting of the recipe too.
     """
     grounding = [each for each in options.overrides if has_regions and each.strip().startswith("ground.")]
     ground = replace(options, overrides=grounding).settings().ground if has_regions else None
+    checking = [each for each in options.overrides if each.strip().startswith("check.")]
+    check = replace(options, overrides=checking).settings().check
     if (model or options.job.recipe.predict.model) in STAGES_WITH_MODELS:
         # The model's own weights, wherever they are now.
-        return as_loaded(options.job.recipe.features, options.job.work), ground
-    others = [each for each in options.overrides if each not in grounding]
+        return as_loaded(options.job.recipe.features, options.job.work), ground, check
+    others = [each for each in options.overrides if each not in grounding + checking]
     changes = [each for each in others if model or each.strip().startswith("features.")]
-    return model_feature_settings(folder, changes), ground
+    return model_feature_settings(folder, changes), ground, check
 
 
 def _stamps(
@@ -333,6 +358,7 @@ def _stamps(
         "no-repeats": request.no_repeats,
         **{part: json.dumps(value) for part in WORD_PARTS if (value := getattr(request, part))},
         "requests": bool(own) or None,
+        "candidates": request.candidates,
     }
     return Stamps(options, request.strict, {photo: _row_values(each) for photo, each in own.items()})
 

@@ -13,9 +13,11 @@ from typer import Option
 from typer.core import TyperCommand, TyperGroup
 
 from capsteer.common.console import say
-from capsteer.common.errors import UserError
+from capsteer.common.errors import UserError, suggest
 from capsteer.common.files import check_local, expand_home
 from capsteer.common.pools import Cluster
+from capsteer.evaluate.metrics.registry import setting_names
+from capsteer.evaluate.settings import EvaluateSettings
 from capsteer.pipeline.job import DEFAULT_WORK, JobOptions
 from capsteer.pipeline.recipes.loader import DEFAULT_RECIPE
 
@@ -93,6 +95,50 @@ def _job_options(
 ) -> JobOptions:
     cluster = Cluster(workers, scheduler)
     return JobOptions(recipe, data, work, overrides or (), device, strict, cluster, devices)
+
+
+# Of the commands that score files of results.
+References = Annotated[
+    Path | None, Option(metavar="FILE", help="Score files of results against this caption file.")
+]
+MetricNames = Annotated[
+    str,
+    Option(
+        "--metrics",
+        metavar="NAMES",
+        help=f"Compute some of {','.join(setting_names())}, not all that can run.",
+    ),
+]
+PhotoFolder = Annotated[
+    Path | None,
+    Option("--photos", metavar="DIR", help="Find the photos here, for the metrics that look at them."),
+]
+BoxFiles = Annotated[
+    list[Path] | None, Option("--boxes", metavar="FILE", help="Give CHAIR this COCO instances file.")
+]
+SynonymFile = Annotated[
+    Path | None,
+    Option("--synonyms", metavar="FILE", help="Give CHAIR this table of synonyms, not its authors'."),
+]
+
+
+def scoring_settings(
+    metrics: str, photos: Path | None, boxes: list[Path] | None, synonyms: Path | None, **others: object
+) -> EvaluateSettings:
+    """The settings of these options. They are checked here, so that a message names the option."""
+    names = [name.strip().lower() for name in metrics.split(",") if name.strip()]
+    for name in names:
+        if name not in setting_names():
+            raise UserError(f"--metrics: there is no metric '{name}'. {suggest(name, setting_names())}")
+    if "chair" in names and not boxes:
+        raise UserError(
+            "CHAIR needs to know the photos' objects. Name a COCO instances file with --boxes FILE."
+        )
+    for path in filter(None, [*(boxes or ()), synonyms]):
+        if not path.is_file():
+            raise UserError(f"{path} is not a file. Check --boxes and --synonyms.")
+    files = {"boxes": list(map(str, boxes or ())), "synonyms": str(synonyms or "")}
+    return EvaluateSettings.model_validate({"metrics": names, "with_photos": bool(photos), **files, **others})
 
 
 def takes(*names: str) -> Callable[[Command], Command]:

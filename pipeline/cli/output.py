@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from capsteer.annotate.chunks.chunker import with_next
+from capsteer.annotate.grounding.findings import read_audit, summarise_audit
 from capsteer.annotate.grounding.statistics import read_grounding, summarise_grounding
 from capsteer.annotate.statistics import read_statistics, summarise
 from capsteer.common.console import aligned, say
 from capsteer.common.files import read_document
 from capsteer.common.parquet import read_table
 from capsteer.evaluate.artifacts import (
+    AUDIT_PAGE,
     GROUNDING_PAGE,
     PREDICTIONS,
     REPORT,
@@ -23,10 +26,12 @@ from capsteer.evaluate.artifacts import (
     read_metrics,
     read_request,
 )
-from capsteer.evaluate.caveats import caveat_lines, side_by_side
-from capsteer.evaluate.metrics.registry import heading, keys_in
+from capsteer.evaluate.caveats import PairedTest, caveat_lines, side_by_side
+from capsteer.evaluate.metrics.registry import heading, keys_in, keys_with_intervals
+from capsteer.evaluate.results import ScoredSystem
 from capsteer.pipeline.build import StageResults
 from capsteer.pipeline.cache.runner import Step
+from capsteer.pipeline.stages.checking import AUDIT
 from capsteer.pipeline.stages.models import ADAPT
 from capsteer.pipeline.stages.report import COMPARE
 from capsteer.pipeline.stages.showcase import SHOWCASE, read_showcase
@@ -67,6 +72,38 @@ def print_result(command: str, results: StageResults, as_json: bool) -> None:
         print(*_result_lines(command, results), sep="\n")
 
 
+def print_systems(systems: Mapping[str, ScoredSystem], as_json: bool, is_comparison: bool = False) -> None:
+    """Print a column or a JSON object for each system. A lone one's scores stand without its name.
+
+    A comparison also has a paired test of each two.
+    """
+    tests = [
+        (name, other, key, PairedTest.of(scores - base.scores.per_example[key], base.image_ids))
+        for (other, base), (name, system) in combinations(systems.items(), 2)
+        for key, scores in system.scores.per_example.items()
+        if is_comparison and key in keys_with_intervals()
+    ]
+    if as_json:
+        records = {
+            name: {**each.scores.overall, **({"caveats": each.caveats} if each.caveats else {})}
+            for name, each in systems.items()
+        }
+        paired = [{"model": a, "against": b, "metric": key, **test._asdict()} for a, b, key, test in tests]
+        # On one line, so that several runs can append to a JSON Lines file.
+        print(
+            json.dumps({"models": records, "paired": paired} if is_comparison else records.get("", records))
+        )
+    else:
+        columns = [each.scores.overall for each in systems.values()]
+        rows = [[heading(key), *(f"{each[key]:.3f}" for each in columns)] for key in columns[-1]]
+        print(aligned([["", *systems], *rows] if len(systems) > 1 else rows))
+        if tests:
+            rows = [[name, other, heading(key), *test.cells()] for name, other, key, test in tests]
+            print(f"\n{aligned([['model', 'against', 'metric', 'difference', '95 % interval', 'p'], *rows])}")
+    for line in caveat_lines({name: each.caveats for name, each in systems.items()}):
+        say(line)
+
+
 def _step_record(step: Step) -> dict[str, Any]:
     """A stage's state, ready for JSON. It has a path only if its result exists."""
     path = str(step.folder) if step.manifest else None
@@ -97,6 +134,8 @@ def _result_records(command: str, results: StageResults) -> list[dict[str, Any]]
             record["statistics"] = read_statistics(folder)
         if command == "ground":
             record |= {"grounding": read_grounding(folder), "model_labelled": True}
+        if command == AUDIT:
+            record["audit"] = read_audit(folder)
         if command == "evaluate":
             record["metrics"] = scored[target.partition(" ")[2]]
         if command in ("report", "ablation", "demo"):
@@ -124,6 +163,8 @@ def _result_lines(command: str, results: StageResults) -> Iterator[str]:
     if command == "ground":
         page = folders[command] / GROUNDING_PAGE
         say(f"\n{summarise_grounding(folders[command])}\n\nThe gallery is {page}\n")
+    if command == AUDIT:
+        say(f"\n{summarise_audit(folders[command])}\n\nThe gallery is {folders[command] / AUDIT_PAGE}\n")
     if command == "report":
         for line in read_document(folders[command] / WARNINGS)["warnings"]:
             say(line)
@@ -184,7 +225,7 @@ def _format_scores(evaluations: Mapping[str, Path]) -> str:
     for model, scores in metrics.items():
         test = is_scored_by_regions(scores), scores["split"], scores["photos"]
         tables.setdefault(test, {})[model] = scores
-    columns = keys_in("quality", "control")
+    columns = keys_in("quality", "truth", "control")
     parts = [
         _table(rows, "the references of each region sequence", [*columns, *keys_in("pointing"), "diversity"])
         if by_region

@@ -20,17 +20,24 @@ from capsteer.pipeline.cli.options import (
     ALL_OPTIONS,
     RECIPE_OPTIONS,
     AsJson,
+    BoxFiles,
     DryRun,
     Force,
+    MetricNames,
     Models,
+    PhotoFolder,
+    References,
+    SynonymFile,
     existing_work,
+    scoring_settings,
     takes,
 )
-from capsteer.pipeline.cli.output import print_json, print_path, print_result, print_steps
+from capsteer.pipeline.cli.output import print_json, print_path, print_result, print_steps, print_systems
 from capsteer.pipeline.job import JobOptions
 from capsteer.pipeline.runs import comparison
 from capsteer.pipeline.runs.jobs import folder_of_model
 from capsteer.pipeline.runs.listing import ListedRun, list_runs, short_keys, value_text
+from capsteer.pipeline.runs.result_files import compare_files
 
 SCORES = {key: heading(key).removesuffix(" precision") for key in HEADLINE_METRICS}
 
@@ -96,20 +103,40 @@ def _table(origin: Origin, group: Sequence[ListedRun], work: Path) -> str:
 def compare(
     options: JobOptions,
     runs: Annotated[
-        list[str] | None, Argument(metavar="MODEL...", help="Name runs, model folders or training stages.")
+        list[str] | None,
+        Argument(metavar="MODEL...", help="Name runs, model folders, training stages or files of results."),
     ] = None,
     models: Models = None,
     force: Force = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
+    references: References = None,
+    metrics: MetricNames = "",
+    photos: PhotoFolder = None,
+    boxes: BoxFiles = None,
+    synonyms: SynonymFile = None,
 ) -> None:
     """Write one report on models of any recipes and settings, with paired tests.
 
-    Each is tested with the recipe and data that built it, unless --recipe or --data names others.
+    Each is tested with the recipe and data that built it, unless --recipe or --data names others. Beside
+    other programs' files of results, the scores and the tests are printed instead.
     """
     named = list(dict.fromkeys([*(runs or ()), *(models or ())]))
     if len(named) < 2:
         raise UserError("Name at least two different models to compare. `capsteer runs` lists them.")
+    if any(Path(name).is_file() for name in named):
+        if dry_run:
+            raise UserError("--dry-run plans stages, and files of results need none. Leave it out.")
+        settings = scoring_settings(metrics, photos, boxes, synonyms)
+        print_systems(
+            compare_files(options, named, references, settings, photos), as_json, is_comparison=True
+        )
+        return
+    if references or metrics or photos or boxes or synonyms:
+        raise UserError(
+            "--references, --metrics, --photos, --boxes and --synonyms are for files of results. Name one, "
+            "or choose the models' metrics with --set evaluate.metrics=NAMES."
+        )
     if dry_run:
         print_steps(comparison.compare(options, named, build.plan, force), as_json)
         return

@@ -1,29 +1,33 @@
 """The command that scores a user's own results file."""
 
-import json
-from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from capsteer.annotate.languages import ENGLISH, language_code
-from capsteer.common.console import aligned, say
 from capsteer.common.errors import UserError, suggest
 from capsteer.common.files import check_new
 from capsteer.common.photo_names import NAME_RULES
-from capsteer.evaluate.caveats import caveat_lines
-from capsteer.evaluate.metrics.registry import heading, setting_names
 from capsteer.evaluate.results import (
     PER_PHOTO_FORMATS,
-    ScoredSystem,
     ScoreOptions,
     score_results,
     write_per_photo,
 )
-from capsteer.evaluate.settings import EvaluateSettings
-from capsteer.pipeline.cli.options import AsJson
+from capsteer.pipeline.cli.options import (
+    AsJson,
+    BoxFiles,
+    Device,
+    MetricNames,
+    PhotoFolder,
+    SynonymFile,
+    scoring_settings,
+)
+from capsteer.pipeline.cli.output import print_systems
 from capsteer.pipeline.recipes.loader import override_corpus
+from capsteer.pipeline.sight import sight_of_folder
 
 
 def score(
@@ -31,10 +35,7 @@ def score(
     references: Annotated[
         Path | None, Option(metavar="FILE", help="Score against this caption file, not those in RESULTS.")
     ] = None,
-    metrics: Annotated[
-        str,
-        Option(metavar="NAMES", help=f"Compute some of {','.join(setting_names())}, not all that can run."),
-    ] = "",
+    metrics: MetricNames = "",
     tokenizer: Annotated[
         str, Option(metavar="NAME", help="Tokenise in python, or with the official java tool.")
     ] = "python",
@@ -56,6 +57,16 @@ def score(
         str, Option(metavar="FILTER", help="Score only the results that this JMESPath filter is true of.")
     ] = "",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the file of --per-photo.")] = False,
+    photos: PhotoFolder = None,
+    boxes: BoxFiles = None,
+    synonyms: SynonymFile = None,
+    clip: Annotated[
+        str, Option(metavar="MODEL", help="Compute CLIPScore with this repository or folder.")
+    ] = "",
+    siglip: Annotated[
+        str, Option(metavar="MODEL", help="Compute SigLIPScore and self-retrieval with this one.")
+    ] = "",
+    device: Device = "auto",
 ) -> None:
     """Score any results file, as the COCO tools do."""
     if rule not in NAME_RULES:
@@ -67,28 +78,18 @@ def score(
     references = references or results
     if per_photo:
         _check_per_photo(per_photo, overwrite, results, references)
-    settings = _settings(metrics, tokenizer, timeout, corenlp, spice_java)
+    if tokenizer not in ("python", "java") or not 0 < timeout <= 1e6:
+        raise UserError("--tokenizer is python or java, and --timeout is a number of seconds above 0.")
+    java = {"tokenizer": tokenizer, "java_timeout": timeout, "corenlp": corenlp, "spice_java": spice_java}
+    settings = scoring_settings(metrics, photos, boxes, synonyms, clip=clip, siglip=siglip, **java)
+    sight = partial(sight_of_folder, settings, photos, rule, device)
     reading = ScoreOptions(
-        image_column, caption_column, keep, override_corpus(overrides or ()), rule, language
+        image_column, caption_column, keep, override_corpus(overrides or ()), rule, language, sight
     )
     systems = score_results(results, references, settings, reading)
     if per_photo:
         write_per_photo(per_photo, systems)
-    _print_scores(systems, as_json)
-
-
-def _settings(
-    metrics: str, tokenizer: str, timeout: float, corenlp: str, spice_java: str
-) -> EvaluateSettings:
-    """The settings of these options. They are checked here, so that a message names the option."""
-    names = [name.strip().lower() for name in metrics.split(",") if name.strip()]
-    for name in names:
-        if name not in setting_names():
-            raise UserError(f"--metrics: there is no metric '{name}'. {suggest(name, setting_names())}")
-    if tokenizer not in ("python", "java") or not 0 < timeout <= 1e6:
-        raise UserError("--tokenizer is python or java, and --timeout is a number of seconds above 0.")
-    options = {"tokenizer": tokenizer, "java_timeout": timeout, "corenlp": corenlp, "spice_java": spice_java}
-    return EvaluateSettings.model_validate({"metrics": names, **options})
+    print_systems(systems, as_json)
 
 
 def _check_per_photo(path: Path, overwrite: bool, *inputs: Path) -> None:
@@ -99,20 +100,3 @@ def _check_per_photo(path: Path, overwrite: bool, *inputs: Path) -> None:
         raise UserError(f"--per-photo: {path} is being scored. Choose another name.")
     if not overwrite:
         check_new(path)
-
-
-def _print_scores(systems: Mapping[str, ScoredSystem], as_json: bool) -> None:
-    """Print a column or a JSON object for each system. A lone one's scores stand without its name."""
-    if as_json:
-        records = {
-            name: {**each.scores.overall, **({"caveats": each.caveats} if each.caveats else {})}
-            for name, each in systems.items()
-        }
-        # On one line, so that several runs can append to a JSON Lines file.
-        print(json.dumps(records if len(systems) > 1 else records[""]))
-    else:
-        columns = [each.scores.overall for each in systems.values()]
-        rows = [[heading(key), *(f"{each[key]:.3f}" for each in columns)] for key in columns[-1]]
-        print(aligned([["", *systems], *rows] if len(systems) > 1 else rows))
-    for line in caveat_lines({name: each.caveats for name, each in systems.items()}):
-        say(line)

@@ -1,15 +1,18 @@
 """The commands that build stages, ask what is built, and look after the work folder."""
 
 import os
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from capsteer.annotate.grounding.findings import SUSPECTS
 from capsteer.common.console import say
 from capsteer.common.errors import UserError
-from capsteer.common.files import readable_size
+from capsteer.common.files import atomic_path, readable_size
 from capsteer.pipeline import build
 from capsteer.pipeline.api import build_stage, plan_stage
 from capsteer.pipeline.cache.names import find_run, forget, named_runs
@@ -53,7 +56,14 @@ def stage_command(name: str) -> Callable[..., None]:
         run_name: Name = "",
         as_json: AsJson = False,
         any_order: AnyOrder = False,
+        suspects: Annotated[
+            Path | None, Option(metavar="FILE", help="Write the suspects to this new .csv of corrections.")
+        ] = None,
     ) -> None:
+        if suspects and (suspects.exists() or suspects.suffix.lower() != ".csv"):
+            raise UserError(
+                f"--suspects: {suspects} exists, or is no .csv file. Choose a new name that ends so."
+            )
         # Make gives one --model to all its targets, so a stage or this run's name is meant for another.
         if name in MODEL_STAGES and (others := set(models or ()) - {*MODEL_STAGES, run_name}):
             raise UserError(
@@ -63,8 +73,12 @@ def stage_command(name: str) -> Callable[..., None]:
         options = options.changed(["predict.any_order=true"] * any_order)
         if dry_run:
             print_steps(plan_stage(options, name, models or (), force), as_json)
-        else:
-            print_result(name, build_stage(options, name, models or (), force, run_name), as_json)
+            return
+        results = build_stage(options, name, models or (), force, run_name)
+        if suspects:
+            with atomic_path(suspects) as temporary:
+                shutil.copyfile(results.folders[name] / SUSPECTS, temporary)
+        print_result(name, results, as_json)
 
     return command
 

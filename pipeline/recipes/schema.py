@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self, get_args
 
 from pydantic import ConfigDict, Field, model_validator
 
-from capsteer.annotate.grounding.settings import GroundSettings
+from capsteer.annotate.grounding.settings import CheckSettings, GroundSettings
 from capsteer.annotate.readers.registry import check_format
 from capsteer.annotate.settings import RESERVED, AnnotateSettings, CorpusSettings, SceneSettings
 from capsteer.common.errors import UserError, suggest
@@ -80,6 +80,7 @@ class Recipe(Settings):
     features: FeatureSettings = FeatureSettings()
     annotate: AnnotateSettings = AnnotateSettings()
     ground: GroundSettings = GroundSettings()
+    check: CheckSettings = CheckSettings()
     model: ModelSettings = ModelSettings()
     train_xe: CrossEntropySettings = CrossEntropySettings()
     train_rl: ReinforceSettings = ReinforceSettings()

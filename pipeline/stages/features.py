@@ -5,6 +5,7 @@ are recorded in the manifest and not in the key. When they or the rules of match
 checked once, and keeps its key if it was matched right.
 """
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from capsteer.annotate.records import IMAGES
 from capsteer.common.console import say, silenced
 from capsteer.common.errors import UserError
 from capsteer.common.files import named_file, value_digest
+from capsteer.common.packed_photos import Photo
 from capsteer.common.parquet import read_columns
 from capsteer.common.photo_names import PhotoNames
 from capsteer.common.settings import Outcome
@@ -86,6 +88,31 @@ def extraction_stage(job: Job, settings: FeatureSettings) -> Stage:
     )
 
 
+def photos_stage(
+    job: Job,
+    settings: FeatureSettings,
+    find: Callable[[Folders], Mapping[str, Photo]],
+    reads: Mapping[str, Sequence[str]],
+) -> Stage:
+    """The stage that extracts other photos than all of the corpus: those that `find` gives, by id."""
+
+    def outside(inputs: Folders) -> dict[str, str]:
+        found = find(inputs)
+        digest = value_digest([list(found), photos.digests(job, found)])
+        return {"other photos": digest, **outside_digests(settings, job.digests.of)}
+
+    return Stage(
+        "features",
+        settings.detector_entry.version,
+        lambda build: _extract(job, settings, build, find(build.inputs)),
+        {"features": settings},
+        keyed=plain_settings(settings) | {"max_failed_share"},
+        reads=reads,
+        outside=outside,
+        watches=True,
+    )
+
+
 def corpus_has_boxes(job: Job) -> bool:
     """Whether the corpus's format ties the captions' phrases to boxes."""
     return reader_for(job.recipe.corpus.format).has_boxes
@@ -115,12 +142,14 @@ def _extract_inputs(job: Job, settings: FeatureSettings, inputs: Folders) -> dic
     return found
 
 
-def _extract(job: Job, settings: FeatureSettings, build: Build) -> Outcome:
+def _extract(
+    job: Job, settings: FeatureSettings, build: Build, paths: Mapping[str, Photo] | None = None
+) -> Outcome:
     from capsteer.extract.stage import extract_features
 
     weights = settings.weights_or_default
     say(f"  detector: {settings.detector}" + (f", with the weights {weights}" if weights else ""))
-    paths = photos.photo_paths(job, build.inputs)
+    paths = photos.photo_paths(job, build.inputs) if paths is None else paths
     digests = photos.digests(job, paths)
     job.save_digests()  # before the hours in which this process may be killed
     claim(job.work / FEATURE_CACHE / fingerprint(settings)[:16], job.origin)

@@ -8,24 +8,40 @@ from typing import get_args
 
 from capsteer.annotate.annotations import ANNOTATIONS, FREQUENCIES, SCHEME, VOCABULARY
 from capsteer.annotate.chunks.mentions import BOXES
+from capsteer.annotate.corpus.photo_lookup import photo_files
 from capsteer.annotate.records import CAPTIONS
+from capsteer.common.errors import UserError
 from capsteer.common.files import value_digest, write_document
+from capsteer.common.parquet import read_columns
+from capsteer.common.photo_names import PhotoNames
 from capsteer.common.settings import Outcome
 from capsteer.evaluate.artifacts import METRICS_FILE, PREDICTIONS, REQUEST, VARIATIONS, read_metrics
-from capsteer.evaluate.metrics.registry import BASELINE_METRICS, METRICS
+from capsteer.evaluate.metrics.chair import Objects
+from capsteer.evaluate.metrics.registry import BASELINE_METRICS, METRICS, OBJECTS, Sight
 from capsteer.evaluate.protocols import evaluate_predictions
 from capsteer.evaluate.scorer import installed_metrics
 from capsteer.extract.store.files import EXTRACTOR, REGIONS
 from capsteer.pipeline.cache import store
+from capsteer.pipeline.cache.revisions import as_loaded
 from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage, all_settings_but
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipes.schema import Recipe
+from capsteer.pipeline.sight import object_files, sight_of_stores
 from capsteer.pipeline.stages import photos
+from capsteer.pipeline.stages.checking import TRAINING_EMBEDDINGS, checker, more_photo_labels, scoring_models
 from capsteer.pipeline.stages.features import BOX_FEATURES, FROM_CORPUS, GROUND, GROUND_FEATURES
 from capsteer.pipeline.stages.ground import MARKUP, has_markup
+from capsteer.pipeline.stages.pictures import picture_labels
 from capsteer.train.data.preflight import check_learnable, check_trainable
 from capsteer.train.folders import MODEL_CONFIG, WEIGHTS
-from capsteer.train.settings import LoopSettings, ModelSettings, ModelStage, PointerSettings, PolicySettings
+from capsteer.train.settings import (
+    CrossEntropySettings,
+    LoopSettings,
+    ModelSettings,
+    ModelStage,
+    PointerSettings,
+    PolicySettings,
+)
 
 MODEL_STAGES: tuple[str, ...] = get_args(ModelStage)
 PER_MODEL_STAGES = ("predict", "evaluate")
@@ -77,6 +93,12 @@ def _all_models(job: Job) -> list[str]:
     return [*MODEL_STAGES, *job.external_models]
 
 
+def _picture_reads(settings: CrossEntropySettings) -> dict[str, list[str]]:
+    """The labels of any drawn pictures and of their features, with the files that count."""
+    drawn, features = picture_labels(settings.drawn_pictures)
+    return {drawn: [CAPTIONS], features: [EXTRACTOR]} if settings.drawn_pictures else {}
+
+
 @dataclass(frozen=True)
 class ModelStages:
     """Makes a model's stages. The recipe is the job's own, or differs from it in its training sections."""
@@ -117,9 +139,10 @@ class ModelStages:
             from capsteer.train.stages import train_cross_entropy
 
             inputs = build.inputs["annotate"], build.inputs["features"], build.out
+            pictures = [build.inputs[label] for label in _picture_reads(settings)]
             epochs = (store.read_manifest(build.inputs["train-xe"]) or {})["counts"]["best epoch"]
             task = partial(train_cross_entropy, captioner, settings, *inputs, corpus=build.inputs["corpus"])
-            return self._run(partial(task, epochs_on_all=epochs), build)
+            return self._run(partial(task, epochs_on_all=epochs, pictures=pictures), build)
 
         reads = {**scored.reads, "corpus": [CAPTIONS], "train-xe": [WEIGHTS, MODEL_CONFIG]}
         return Stage(ADAPT, 1, run, reads=reads, resumes=True)
@@ -174,17 +197,23 @@ class ModelStages:
         def run(build: Build) -> Outcome:
             inputs = build.inputs[predict], build.inputs["corpus"], build.inputs[annotations]
             nearest = read_metrics(build.inputs[baseline])
-            return evaluate_predictions(settings, *inputs, build.out, nearest, caveats(build.inputs))
+            seen = self._sight(build.inputs, build.inputs[predict])
+            return evaluate_predictions(settings, *inputs, build.out, nearest, caveats(build.inputs), seen)
 
         def outside(inputs: Folders) -> dict[str, str]:
             """The caveats, and the Java metrics that can run, which installing Java or CoreNLP adds to."""
             java = {} if settings.metrics else {"the Java metrics": " ".join(installed_metrics(settings))}
-            return java | {"the caveats": value_digest(caveats(inputs))}
+            found = java | {"the caveats": value_digest(caveats(inputs))}
+            if OBJECTS in settings.sight:
+                boxes, table = object_files(settings, self.job.data_folder(inputs))
+                found["the objects"] = value_digest([self.job.digests.of(f) for f in (*boxes, table) if f])
+            return found
 
         def incomplete(folder: Path) -> str:
-            """The metrics that are installed and failed, perhaps for want of time or memory."""
+            """The metrics that are installed and failed, perhaps for want of time, memory or a network."""
             unavailable = read_metrics(folder)["unavailable"] if self.recipe.annotate.is_english else {}
-            failed = [name for name in unavailable if METRICS[name].setting in installed_metrics(settings)]
+            installed = [*installed_metrics(settings), "chair"] if unavailable else []
+            failed = [name for name in unavailable if METRICS[name].setting in installed]
             return f"{' and '.join(failed)} failed the last time" if failed else ""
 
         reads = {
@@ -194,6 +223,7 @@ class ModelStages:
             predict: [PREDICTIONS, VARIATIONS, REQUEST],
             features: [],
             baseline: [METRICS_FILE],
+            **{label: [EXTRACTOR] for label in scoring_models(self.job)},
         }
         keyed = ["metrics", "tokenizer"]
         return Stage("evaluate", 6, run, {"evaluate": settings}, keyed, reads, outside, incomplete=incomplete)
@@ -230,6 +260,17 @@ class ModelStages:
         if captioner.controls != named.controls or captioner.entry.reads_grid != named.entry.reads_grid:
             label += f" for {self.label(model)}"
         return {label: stage}
+
+    def _sight(self, inputs: Folders, predictions: Path) -> Sight:
+        """What the metrics that see are told of the predicted photos."""
+        job, settings, objects = self.job, self.recipe.evaluate, None
+        if OBJECTS in settings.sight:
+            [wanted] = read_columns(predictions / PREDICTIONS, "image_id")
+            files, names = object_files(settings, job.data_folder(inputs)), photo_files(inputs["corpus"])
+            objects = partial(Objects.read, *files, PhotoNames(names), wanted, self.recipe.ground.names)
+        models = scoring_models(job).items()
+        stores = {each.detector: (as_loaded(each, job.work), inputs[label]) for label, each in models}
+        return sight_of_stores(objects, stores, job.device)
 
     def _captioner(self, model: str) -> ModelSettings | PointerSettings:
         """The settings of the captioner that a training stage makes or continues."""
@@ -300,7 +341,8 @@ class ModelStages:
 
             learnable(build.inputs[annotations])
             inputs = build.inputs[annotations], build.inputs[features]
-            task = partial(train_cross_entropy, captioner, settings, *inputs, build.out)
+            pictures = [build.inputs[label] for label in _picture_reads(settings)]
+            task = partial(train_cross_entropy, captioner, settings, *inputs, build.out, pictures=pictures)
             return self._run(partial(task, corpus=build.inputs["corpus"]) if texts else task, build)
 
         return Stage(
@@ -310,7 +352,7 @@ class ModelStages:
             {captioner.section: captioner, name: settings},
             # The base model counts through its features, and a start through its files.
             keyed=all_settings_but("save_seconds", captioner, settings) - {"base", "start", "fewest_photos"},
-            reads=reads | texts,
+            reads=reads | texts | _picture_reads(settings),
             outside=partial(self._start_digests, settings),
             checks=dict.fromkeys(("annotate", annotations), check),
             resumes=True,
@@ -321,13 +363,26 @@ class ModelStages:
         folder = settings.start_folder
         earlier = {} if folder else {self.label(settings.start): [WEIGHTS, MODEL_CONFIG]}
         annotations, features = reads = self._reads(name, [ANNOTATIONS, FREQUENCIES], training=True)
+        embeddings = [TRAINING_EMBEDDINGS] if settings.match_weight else []
+        more_embeddings, more_features = more_photo_labels(settings.more_photos)
+        if settings.more_photos:
+            if self._captioner(name).points:
+                raise UserError(
+                    f"{name}.more_photos have no regions, which a pointer model needs. Leave it out."
+                )
+            embeddings.append(more_embeddings)
+            earlier[more_features] = [EXTRACTOR]
 
         def run(build: Build) -> Outcome:
-            from capsteer.train.stages import train_on_samples
+            from capsteer.train.stages import Checking, train_on_samples
 
             start = folder or build.inputs[self.label(settings.start)]
             inputs = start, build.inputs[annotations], build.inputs[features]
-            return self._run(partial(train_on_samples, settings, *inputs, build.out), build)
+            task = partial(train_on_samples, settings, *inputs, build.out)
+            if stores := [build.inputs[label] for label in embeddings]:
+                model = as_loaded(checker(self.job), self.job.work)
+                task = partial(task, checking=Checking(model, stores, build.inputs.get(more_features)))
+            return self._run(task, build)
 
         has_unknown_words = self.recipe.annotate.min_count > 1 and self._captioner(name).entry.writes_pieces
         return Stage(
@@ -336,7 +391,7 @@ class ModelStages:
             run,
             {name: settings},
             keyed=all_settings_but("save_seconds", settings) - ({"start"} if folder else set()),
-            reads=reads | earlier,
+            reads=reads | earlier | {label: [EXTRACTOR] for label in embeddings},
             outside=partial(self._start_digests, settings),
             resumes=True,
         )

@@ -99,7 +99,7 @@ def gallery(job: Job, inputs: Folders) -> "Gallery":
         with suppress(UserError, OSError):  # imported features need no photos
             return open_photo(paths[image_id])
 
-    return Gallery(inputs["corpus"], inputs["annotate"], photo, inputs.get("ground"))
+    return Gallery(inputs["corpus"], inputs.get("annotate", inputs["corpus"]), photo, inputs.get("ground"))
 
 
 def _find(job: Job, inputs: Folders) -> FoundPhotos:

@@ -9,12 +9,23 @@ from functools import partial
 
 from capsteer.pipeline.cache.stage import Graph, Stage
 from capsteer.pipeline.job import Job
-from capsteer.pipeline.stages import corpus, features, ground, models, report, showcase, text
+from capsteer.pipeline.stages import (
+    checking,
+    corpus,
+    features,
+    ground,
+    models,
+    pictures,
+    report,
+    showcase,
+    text,
+)
 from capsteer.pipeline.stages.report import COMPARE
 
 # The parameters of a command that can affect its stage, or a stage before it. Its help offers no others.
 ANNOTATING = ("workers", "scheduler")
 EXTRACTING = (*ANNOTATING, "device")
+AUDITING = (*EXTRACTING, "suspects")
 TRAINING = (*EXTRACTING, "devices")
 SEARCHING = (*TRAINING, "strict", "any_order")
 PREDICTING = (*SEARCHING, "models")
@@ -83,6 +94,14 @@ DECLARATIONS = [
         EXTRACTING,
     ),
     Declaration(ground.MARKUP, ground.markup_nodes),
+    Declaration(
+        checking.AUDIT,
+        checking.checking_nodes,
+        "Find captions that do not match their photo, blank photos, and copies.",
+        DATA,
+        AUDITING,
+    ),
+    Declaration(pictures.PICTURES, pictures.picture_nodes),
     _training("train-xe", "Train the captioner with cross-entropy."),
     _training("train-rl", "Continue a captioner with conventional reinforcement learning, as a baseline."),
     _training("train-sat", "Continue a captioner with self-annotated training (SAT)."),

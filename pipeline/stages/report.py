@@ -1,8 +1,9 @@
 """The report, ablation and compare stages, whose rows may each need the recipe changed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from capsteer.annotate.annotations import STATISTICS
 from capsteer.annotate.records import CAPTIONS, IMAGES
@@ -15,8 +16,12 @@ from capsteer.pipeline.cache.stage import Build, Folders, Graph, Stage, dependen
 from capsteer.pipeline.job import Job
 from capsteer.pipeline.recipes.schema import Recipe
 from capsteer.pipeline.stages import photos
+from capsteer.pipeline.stages.checking import finished_audit
 from capsteer.pipeline.stages.features import BOX_FEATURES, GROUND
 from capsteer.pipeline.stages.models import MODEL_STAGES, ModelStages, per_model, training_stages
+
+if TYPE_CHECKING:
+    from capsteer.evaluate.report.gallery import Gallery
 
 COMPARE = "compare"
 
@@ -129,7 +134,7 @@ def _report_stages(job: Job, name: str, rows: Sequence[_RowRecipe], graph: Graph
             for row, of_row in runs.items()
         ]
         manifests = {label: store.read_manifest(folder) or {} for label, folder in inputs.items()}
-        shown = models, photos.gallery(job, inputs), settings.photos, manifests
+        shown = models, _gallery(job, inputs), settings.photos, manifests
         return write_report(
             job.recipe.description, *shown, build.out, data_remarks(graph, inputs), job.dataset
         )
@@ -141,6 +146,7 @@ def _report_stages(job: Job, name: str, rows: Sequence[_RowRecipe], graph: Graph
             "the remarks": value_digest(data_remarks(graph, inputs)),
             "the data set's name": value_digest(job.dataset),
             "the photos shown": _shown_photos_digest(job, inputs),
+            **_audit_shown(job, inputs),
         }
 
     return added | {name: Stage(name, 6, run, {"report": settings}, ["photos"], reads, outside)}
@@ -179,7 +185,7 @@ def compare_stage(rows: Mapping[str, TestedModel], differences: Mapping[str, Seq
             )
             for name, row in rows.items()
         ]
-        shown = models, photos.gallery(first.job, first.folders), first.job.recipe.report.photos, manifests
+        shown = models, _gallery(first.job, first.folders), first.job.recipe.report.photos, manifests
         title = f"A comparison of {len(rows)} models" if len(rows) > 1 else first.job.recipe.description
         return write_report(title, *shown, build.out, first.remarks, datasets, differences)
 
@@ -191,6 +197,7 @@ def compare_stage(rows: Mapping[str, TestedModel], differences: Mapping[str, Seq
                 [list(rows), differences, datasets, first.remarks, first.job.recipe.description]
             ),
             "the photos shown": _shown_photos_digest(first.job, first.folders),
+            **_audit_shown(first.job, first.folders),
         }
 
     settings = {"report": first.job.recipe.report}
@@ -202,6 +209,15 @@ def data_remarks(graph: Graph, inputs: Folders) -> list[str]:
     labels = [label for label in ("corpus", "annotate", "features", BOX_FEATURES) if label in inputs]
     found = (remark for label in labels for remark in graph[label].remarks(inputs, inputs[label]))
     return list(dict.fromkeys(found))
+
+
+def _gallery(job: Job, inputs: Folders) -> "Gallery":
+    return replace(photos.gallery(job, inputs), audited=finished_audit(job, inputs))
+
+
+def _audit_shown(job: Job, inputs: Folders) -> dict[str, str]:
+    folder = finished_audit(job, inputs)
+    return {"the audit": folder.name} if folder else {}
 
 
 def _shown_photos_digest(job: Job, inputs: Folders) -> str:

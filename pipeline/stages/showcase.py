@@ -41,6 +41,7 @@ def nodes(job: Job, _: Graph) -> Graph:
         from capsteer.train.inference.captioner import PhotoCaptioner
 
         captioner = PhotoCaptioner(starter, job.device)
+        request = CaptionRequest(candidates=0)  # which spares the demo the checker's download
         shown = []
         for name, credit in PHOTOS.items():
             captions = [
@@ -49,7 +50,7 @@ def nodes(job: Job, _: Graph) -> Graph:
                     "caption": each.caption,
                     "note": " ".join(miss.problem for miss in each.misses),
                 }
-                for each in captioner.attempt_variations(bundled_photo(name), LEVELS, CaptionRequest())
+                for each in captioner.attempt_variations(bundled_photo(name), LEVELS, request)
             ]
             shown.append({"image": name, "credit": credit, "captions": captions})
         write_document(build.out / SHOWN, {"photos": shown})

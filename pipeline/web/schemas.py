@@ -69,6 +69,8 @@ class VariationsBody(PhotoBody):
     """Names by their nouns, such as {"dog": "Rex"}, for those that the photo shows."""
     strict: bool = False
     """Search until the levels are met. Either way, the notes say what a caption has missed."""
+    candidates: int | None = Field(None, ge=0, le=100)
+    """Give the truest of so many captions. 0 does without the checker, and null is the model's default."""
 
     def request(self) -> CaptionRequest:
         """What is asked of the caption: every field that a `PhotoBody` lacks, under the same name."""
@@ -119,6 +121,10 @@ class CaptionAnswer(Body):
     """The levels that the caption has."""
     unseen: list[str] = []
     """The nouns of `call` that the model does not see, and so has not named."""
+    match: float | None = None
+    """The chance that the caption has no clear mistake, if it was checked."""
+    doubtful: list[str] = []
+    """Its phrases that the photo may not show."""
     notes: list[Note] = []
     command: str = ""
     """The shell command that asks the same."""

@@ -146,6 +146,7 @@ class Steering:
         self._models = models
         self._photos = photos
         self._finder = RegionFinder(options.settings().ground, options.device)
+        self._check = options.settings().check
         self._captioners: LRUCache[OfferedModel, PhotoCaptioner] = LRUCache(KEPT_MODELS)
         self._opened: LRUCache[str, OpenedPhoto] = LRUCache(KEPT_PHOTOS)
 
@@ -204,6 +205,7 @@ class Steering:
                 self._options.device,
                 model_feature_settings(model.folder, model.overrides),
                 finder=self._finder,
+                check=self._check,
             )
         return self._captioners[model]
 
@@ -214,6 +216,8 @@ class Steering:
             asked=result.asked,
             produced=result.produced,
             unseen=result.unseen,
+            match=result.match,
+            doubtful=result.doubtful,
             notes=list(map(_note, result.misses)),
             command=self._command(body, result.request),
         )
@@ -245,7 +249,10 @@ class Steering:
             part for option, texts in words_by_option.items() for text in texts for part in (option, text)
         ]
         parts.append("--strict" if request.strict else "--no-strict")
-        overrides = list(model.overrides)
+        if request.candidates is not None:
+            parts += ["--candidates", str(request.candidates)]
+        checking = self._check.model_dump(exclude_defaults=True).items()
+        overrides = [*model.overrides, *(as_override(f"check.{name}", value) for name, value in checking)]
         if request.regions:
             changed = self._finder.settings.model_dump(include=FINDING, exclude_defaults=True)
             overrides += [as_override(f"ground.{name}", value) for name, value in changed.items()]

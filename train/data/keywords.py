@@ -138,7 +138,7 @@ class KeywordSampler:
             ]
             if not free:
                 break
-            [last] = random.choices(free, [self.counts[tokens[place]] ** -0.5 for place in free])
+            [last] = random.choices(free, [(self.counts[tokens[place]] or 1) ** -0.5 for place in free])
             span = last, last + 1
             if tags[last].startswith("NN"):
                 span = _phrase(tokens, tags, last + 1, random, WITH_PREPOSITION)

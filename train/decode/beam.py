@@ -5,6 +5,7 @@ Shapes: N captions, K beams, H hypotheses a caption, T steps, V token ids.
 
 import math
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -23,6 +24,37 @@ from capsteer.train.models.context import Context, Reading, pick
 PATIENCE = 12.0
 # A guided search weighs so many of the likeliest steps for each beam, and of each hypothesis's own.
 STEPS_A_BEAM, OWN_STEPS = 4, 2
+FARTHEST = 6.0  # how far a runner-up's score may lie below the best one's
+
+
+class Finalists:
+    """The finished hypotheses of any number of searches. Each caption is to have `count` good ones."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        # By caption and tokens, the score and the log-probability. They differ by any penalty.
+        self._found: defaultdict[int, dict[tuple[int, ...], tuple[float, float]]] = defaultdict(dict)
+
+    def add(self, captions: Sequence[int], tokens: Tensor, scores: Tensor, log_probabilities: Tensor) -> None:
+        """Note those of a step's hypotheses (N, K, T) that have a finite score (N, K)."""
+        for caption, *beams in zip(
+            captions, tokens.tolist(), scores.tolist(), log_probabilities.tolist(), strict=True
+        ):
+            for row, score, log_probability in zip(*beams, strict=True):
+                if math.isfinite(score):
+                    self._found[caption][tuple(row)] = score, log_probability
+
+    def bar(self, caption: int) -> float:
+        """The score that a further hypothesis has to beat."""
+        scores = sorted((score for score, _ in self._found[caption].values()), reverse=True) or [-math.inf]
+        return max([scores[0] - FARTHEST, *scores[self._count - 1 : self._count]])
+
+    def beside(self, caption: int, best: Sequence[int]) -> dict[tuple[int, ...], float]:
+        """The log-probabilities of a search's result, which comes first, and of the runners-up, by tokens."""
+        found, bar = self._found[caption], self.bar(caption)
+        ranked = [row for row in sorted(found, key=found.__getitem__, reverse=True) if found[row][0] >= bar]
+        rows = list(dict.fromkeys([tuple(token for token in best if token != PAD), *ranked]))[: self._count]
+        return {row: found[row][1] if row in found else -math.inf for row in rows}
 
 
 @torch.no_grad()
@@ -34,12 +66,13 @@ def beam_search(
     constraints: Sequence[Constraint] = (),
     captions: Sequence[int] | None = None,
     guided: bool = False,
+    finalists: Finalists | None = None,
 ) -> Tensor:
     """The best tokens (N, T) by summed log-probability, less any penalties. A beam of 1 is greedy search.
 
     `captions` are the numbers by which the constraints know the N captions, if those are not 0 to N - 1. A
     `guided` search also follows the constraints' progress, and finds nothing but PAD if all its hypotheses
-    become hopeless.
+    become hopeless. With `finalists`, it goes on until those have their runners-up too.
     """
     count = len(context)
     device = context.device
@@ -57,7 +90,8 @@ def beam_search(
     reading = Reading.start(count, device)
     tokens = best.new_empty(count, 0)
     scores = torch.zeros(count, 1, device=device)
-    tracker = Tracker(constraints, captions or range(count)) if constraints else None
+    numbers = captions or range(count)
+    tracker = Tracker(constraints, numbers) if constraints else None
 
     for step in range(rules.steps):
         check_cancelled()
@@ -87,11 +121,16 @@ def beam_search(
         better = final_score > best_score[live]
         best[live[better], : step + 1] = tokens[(rows[:, 0] + slot)[better]]
         best_score[live[better]] = final_score[better]
+        bar = best_score[live]
+        if finalists:
+            searched = [numbers[row] for row in live.tolist()]
+            finalists.add(searched, tokens.unflatten(0, final.shape), final, scores)
+            bar = torch.minimum(bar, bar.new_tensor(list(map(finalists.bar, searched))))
         scores = scores.masked_fill(chosen == END, -math.inf)
         chosen = chosen.flatten()
 
         # Scores only fall, so a search is over once no open hypothesis leads.
-        still_open = scores.max(1).values > torch.maximum(best_score, likeliest - patience)[live]
+        still_open = scores.max(1).values > torch.maximum(bar, likeliest[live] - patience)
         if not still_open.all():
             kept = rows[still_open].flatten()
             live, scores = live[still_open], scores[still_open]

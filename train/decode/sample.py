@@ -1,6 +1,6 @@
 """Sampling and teacher forcing, for any captioner. Token rows close with END and are padded with PAD.
 
-Shapes: N captions, T steps, D width, V words.
+Shapes: N captions, T steps, M tokens, D width, V words.
 """
 
 from functools import partial
@@ -30,6 +30,16 @@ def teacher_force(model: Captioner, context: Context, tokens: Tensor, redrawn_sh
 def inputs_of(tokens: Tensor) -> Tensor:
     """The token that is read before each one is written."""
     return functional.pad(tokens[:, :-1], (1, 0), value=START).masked_fill(tokens == PAD, PAD)
+
+
+def outputs_at(outputs: Tensor, counted: Tensor) -> Tensor:
+    """The outputs (M, D) at the M true places of the host's `counted` (N, T)."""
+    return outputs.flatten(0, 1).index_select(0, send(counted.flatten().nonzero().squeeze(1), outputs.device))
+
+
+def token_log_probabilities(log_p: Tensor, tokens: Tensor) -> Tensor:
+    """The log-probabilities (M,) of the host's tokens (M,), out of those of all words (M, V)."""
+    return log_p.gather(1, send(tokens, log_p.device)[:, None]).squeeze(1)
 
 
 def _scheduled_sample(model: Captioner, share: float, outputs: Tensor, tokens: Tensor) -> Tensor:

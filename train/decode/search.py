@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import repeat
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ from capsteer.common.settings import Precision
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request, SplitPhotos, pad_regions, stack_requests
 from capsteer.train.data.codec import Codec
-from capsteer.train.decode.beam import beam_search
+from capsteer.train.decode.beam import Finalists, beam_search
 from capsteer.train.decode.constraints import HOPELESS, Constraint, Hypothesis, TextConstraint
 from capsteer.train.decode.rules import Rules
 from capsteer.train.decode.wording import Wording, Words
@@ -86,11 +86,19 @@ class Search:
     # The signals whose levels a user has asked for. A strict search spares no effort on them, and leaves the
     # others to the model. Without them all signals count, as in the protocol of `predict`.
     required: frozenset[str] | None = None
+    candidates: int = 1  # the drafts that are wanted of each caption; the beam is at least as wide
 
     @property
     def whole_sentences(self) -> bool:
         """Whether a caption must end well, instead of being cut at its limit."""
         return self.strict or self.limits is not None
+
+
+class Draft(NamedTuple):
+    """What the model wrote, and how likely it finds that."""
+
+    caption: Chunked
+    log_probability: float
 
 
 @dataclass(frozen=True)
@@ -216,7 +224,12 @@ CONSTRAINTS: list[Callable[[Task], Constraint | None]] = [NoRepeats.of, Size.of,
 
 
 def find_captions(
-    checkpoint: Checkpoint, context: Context, levels: Tensor, search: Search, wordings: Sequence[Wording] = ()
+    checkpoint: Checkpoint,
+    context: Context,
+    levels: Tensor,
+    search: Search,
+    wordings: Sequence[Wording] = (),
+    finalists: Finalists | None = None,
 ) -> Tensor:
     """The likeliest drafts (N, T) among those with the fewest faults, given the host's levels (N, S)."""
     model = checkpoint.model
@@ -234,8 +247,8 @@ def find_captions(
     constraints = [constraint for make in CONSTRAINTS if (constraint := make(task)) is not None]
 
     has_words = any(wording.guides for wording in wordings)
-    beam = search.beam + EXTRA_BEAMS * has_words
-    best = beam_search(model, context, rules, beam, constraints, guided=has_words)
+    beam = max(search.beam + EXTRA_BEAMS * has_words, search.candidates)
+    best = beam_search(model, context, rules, beam, constraints, guided=has_words, finalists=finalists)
     if not constraints:
         return best
     best_penalties = _penalties(constraints, range(len(context)), best)
@@ -245,7 +258,7 @@ def find_captions(
             return
         rows, captions = torch.from_numpy(faulty).to(context.device), faulty.tolist()
         found = beam_search(
-            model, context.pick(rows).compact(), rules.pick(rows), width, under, captions, guided
+            model, context.pick(rows).compact(), rules.pick(rows), width, under, captions, guided, finalists
         )
         found_penalties = _penalties(constraints, captions, found)
         better = found_penalties < best_penalties[faulty]
@@ -299,7 +312,6 @@ def _penalties(constraints: Sequence[Constraint], captions: Sequence[int], token
     return total
 
 
-@torch.no_grad()
 def generate(
     checkpoint: Checkpoint,
     features: Sequence[np.ndarray],
@@ -307,7 +319,19 @@ def generate(
     search: Search,
     wordings: Sequence[Wording] = (),
 ) -> list[Chunked]:
-    """A draft for every request of every photo, in order. A repeated request is searched once.
+    """The best of `generate_drafts` for each request."""
+    return [drafts[0].caption for drafts in generate_drafts(checkpoint, features, requests, search, wordings)]
+
+
+@torch.no_grad()
+def generate_drafts(
+    checkpoint: Checkpoint,
+    features: Sequence[np.ndarray],
+    requests: Sequence[Sequence[Request]],
+    search: Search,
+    wordings: Sequence[Wording] = (),
+) -> list[list[Draft]]:
+    """The drafts, best first, for every request of every photo. A repeated request is searched once.
 
     `wordings` has one for each request, or none. Without one, a draft is the caption.
     """
@@ -319,11 +343,18 @@ def generate(
     distinct = list(dict.fromkeys(asked))
     photos, distinct_requests, distinct_wordings = zip(*distinct, strict=True)
     stacked = stack_requests(photos, distinct_requests)
+    finalists = Finalists(search.candidates)
     with autocast(device, search.precision):
         context = model.condition(model.encode(*pad_regions(features, device)), stacked)
-        found = find_captions(checkpoint, context, stacked.levels, search, distinct_wordings)
-    captions = dict(zip(distinct, map(checkpoint.codec.decode, found.tolist()), strict=True))
-    return [captions[request] for request in asked]
+        found = find_captions(checkpoint, context, stacked.levels, search, distinct_wordings, finalists)
+    drafts = {
+        request: [
+            Draft(checkpoint.codec.decode(row), log_p)
+            for row, log_p in finalists.beside(number, best).items()
+        ]
+        for number, (request, best) in enumerate(zip(distinct, found.tolist(), strict=True))
+    }
+    return [drafts[request] for request in asked]
 
 
 def style_wording(checkpoint: Checkpoint, features: np.ndarray) -> Wording:

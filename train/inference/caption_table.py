@@ -22,6 +22,7 @@ from capsteer.train.inference.request import PhotoCaption
 from capsteer.train.inference.stamps import STAMP, Stamps
 
 COLUMNS = ["image", "caption", "options"]
+CHECKS = ["match", "doubtful"]  # further columns of a new file
 OVERWRITE = "Choose another name, or replace the file with --overwrite."
 BOM = "\ufeff"
 STRAY_BYTE = re.compile("[\udc80-\udcff]")
@@ -79,7 +80,7 @@ class CaptionTable:
                 self._lines[outdated.lines] = [line]
                 self._rewrite("".join(self._lines))
             elif self._overwrite or self._is_cut or not self._lines:
-                header = self._csv_line(COLUMNS) if self._is_csv and not self._lines else ""
+                header = self._csv_line(self._header) if self._is_csv and not self._lines else ""
                 self._rewrite(header + "".join(self._lines) + line)
             else:
                 append(self.path, _encoded(line))
@@ -105,10 +106,17 @@ class CaptionTable:
         )
         cells = list(outdated.cells if outdated else ())
         cells += [""] * (len(self._header) - len(cells))
-        for column, cell in zip(
-            COLUMNS, (name, as_text_cell(fields["caption"]), fields["options"]), strict=True
-        ):
-            cells[self._header.index(column)] = cell
+        match = "" if fields["match"] is None else str(fields["match"])
+        own = (
+            name,
+            as_text_cell(fields["caption"]),
+            fields["options"],
+            match,
+            as_text_cell("; ".join(fields["doubtful"])),
+        )
+        for column, cell in zip(COLUMNS + CHECKS, own, strict=True):
+            if column in self._header:
+                cells[self._header.index(column)] = cell
         return self._csv_line(cells)
 
     def _csv_line(self, cells: list[str]) -> str:
@@ -139,7 +147,7 @@ class CaptionTable:
         self._is_cut = last[-1] not in "\r\n" and not STAMP.search(last) and bool(WRITTEN_ROW.fullmatch(last))
         if self._is_cut:  # by a crash of the machine
             self._lines.pop()
-        self._delimiter, self._header = ",", COLUMNS
+        self._delimiter, self._header = ",", COLUMNS + CHECKS
         self._rows: dict[Path, list[_Row]] = {}
         self._index(self._find_header() if self._is_csv and self._lines else 0)
         rows = [row for of_photo in self._rows.values() for row in of_photo]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby, starmap
 from pathlib import Path
 from typing import NamedTuple
@@ -11,21 +11,25 @@ import numpy as np
 import torch
 from cachetools import LRUCache
 
+from capsteer.annotate.grounding.checker import Checker
 from capsteer.annotate.grounding.locate import NamedRegion, RegionFinder
-from capsteer.annotate.grounding.settings import GroundSettings
+from capsteer.annotate.grounding.settings import CheckSettings, GroundSettings
 from capsteer.annotate.text.tokenizers import join_words
 from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.console import announce
 from capsteer.common.devices import pick_device
+from capsteer.common.download import DownloadError
 from capsteer.common.errors import RequestError, UserError
 from capsteer.common.files import bytes_digest
+from capsteer.extract.embeddings import Embeddings
 from capsteer.extract.opened import OpenedPhoto
 from capsteer.extract.regions import Detector
 from capsteer.extract.settings import FeatureSettings
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
-from capsteer.train.decode.search import Search, generate, style_wording
+from capsteer.train.decode.search import Draft, Search, generate_drafts, style_wording
 from capsteer.train.decode.wording import Wording
+from capsteer.train.inference.matching import doubtful_phrases, matches
 from capsteer.train.inference.photo_inputs import (
     boxes_on_photo,
     in_likeliest_order,
@@ -62,6 +66,7 @@ class _Inputs(NamedTuple):
     regions: Sequence[NamedBoxes]
     wording: Wording
     resolved: ResolvedRequest
+    embedding: np.ndarray | None  # the checker's, unless none is asked for
 
     @property
     def asked(self) -> Request:
@@ -77,6 +82,7 @@ class PhotoCaptioner:
         features: Other settings for its detector, for weights that have moved or features that were imported.
         ground: The settings by which regions are found by name, and boxes are named.
         finder: Takes the place of `ground`. Captioners that are given the same one share its detectors.
+        check: The settings of the model that checks captions against their photos.
     """
 
     def __init__(
@@ -86,6 +92,7 @@ class PhotoCaptioner:
         features: FeatureSettings | None = None,
         ground: GroundSettings | None = None,
         finder: RegionFinder | None = None,
+        check: CheckSettings | None = None,
     ) -> None:
         announce("Loading the model")
         self.folder = model
@@ -96,12 +103,21 @@ class PhotoCaptioner:
         self.checkpoint = Checkpoint.load(model, chosen, config)
         self.features = config.features
         self.finder = finder or RegionFinder(ground or GroundSettings(), device)
-        self._searched: LRUCache[object, list[Chunked]] = LRUCache(KEPT_SEARCHES)
+        self._check = (check or CheckSettings()).detector
+        self._searched: LRUCache[object, list[list[Draft]]] = LRUCache(KEPT_SEARCHES)
 
     @property
     def detector(self) -> Detector:
         """The detector, which is loaded when the first photo needs it."""
         return self.finder.detectors[self.features]
+
+    @cached_property
+    def _checker(self) -> Checker:
+        announce("Loading the checker")
+        try:
+            return Checker(self._check, self.device)
+        except DownloadError as error:
+            raise UserError(f"{error} --candidates 0 writes captions without this checker.") from None
 
     def open(self, photo: AnyPhoto) -> OpenedPhoto:
         """Open a photo, so that it is encoded only once. Every method takes the result in place of a path.
@@ -146,6 +162,7 @@ class PhotoCaptioner:
         avoid: Sequence[str] = (),
         prefix: str = "",
         call: Mapping[str, str] | None = None,
+        candidates: int | None = None,
     ) -> PhotoCaption:
         """Caption one photo.
 
@@ -166,6 +183,9 @@ class PhotoCaptioner:
             avoid: Those that it must not have.
             prefix: The text with which it begins.
             call: Names by their nouns, such as {"dog": "Rex"}, for those that the photo shows.
+            candidates: Of so many captions that meet the request, the truest is given, with its `match` and
+                `doubtful` phrases. 0 does without the checker. By default it is 8 for a pretrained captioner
+                that writes English, and else 0.
 
         Raises:
             UserError: If the photo cannot be read, or the request cannot be met.
@@ -175,7 +195,9 @@ class PhotoCaptioner:
             >>> print(result.caption, result.met)
         """
         request = CaptionRequest(levels or {}, regions, beam, strict, words, max_chars, no_repeats, any_order)
-        request = replace(request, include=include, avoid=avoid, prefix=prefix, call=call or {})
+        request = replace(
+            request, include=include, avoid=avoid, prefix=prefix, call=call or {}, candidates=candidates
+        )
         return _checked(self.attempt(photo, request))
 
     def caption_many(
@@ -194,20 +216,23 @@ class PhotoCaptioner:
         avoid: Sequence[str] = (),
         prefix: str = "",
         call: Mapping[str, str] | None = None,
+        candidates: int | None = None,
     ) -> Iterator[PhotoCaption | PhotoFailure]:
         """Caption photos in batches. Each gives a result in turn, or its `image` and a `reason` if it fails.
 
         Args:
             photos: Paths, or opened photos.
             levels, regions, beam, strict, words, max_chars, no_repeats, any_order: As for `caption`.
-            include, avoid, prefix, call: Likewise.
+            include, avoid, prefix, call, candidates: Likewise.
 
         Example:
             >>> for result in captioner.caption_many(["a.jpg", "b.jpg"], max_chars=80):
             ...     print(result.image, getattr(result, "reason", None) or result.caption)
         """
         request = CaptionRequest(levels or {}, regions, beam, strict, words, max_chars, no_repeats, any_order)
-        request = replace(request, include=include, avoid=avoid, prefix=prefix, call=call or {})
+        request = replace(
+            request, include=include, avoid=avoid, prefix=prefix, call=call or {}, candidates=candidates
+        )
         return self.caption_all(photos, request)
 
     def variations(
@@ -337,7 +362,12 @@ class PhotoCaptioner:
         wording = wording_of(
             request, [region.name for region in regions], self.checkpoint.codec, sees, styled
         )
-        return _Inputs(photo.name, features, regions, wording, resolved)
+        embedding = None
+        if (
+            resolved.candidates and self._checker
+        ):  # which is loaded first, for its own message if it cannot be
+            [embedding] = Embeddings.of([photo.regions(detectors, self._check).features]).vectors
+        return _Inputs(photo.name, features, regions, wording, resolved, embedding)
 
     def _write(self, photos: Sequence[_Inputs]) -> list[PhotoCaption | UserError]:
         """Each photo's caption, or the error that none of its size was found."""
@@ -345,15 +375,15 @@ class PhotoCaptioner:
             return []
         announce("Writing the caption")
         results: list[PhotoCaption | UserError] = []
-        for photo, draft in zip(photos, self._drafts(photos), strict=True):
+        for photo, drafts in zip(photos, self._drafts(photos), strict=True):
             try:
-                results.append(self._result(photo, draft))
+                results.append(self._result(photo, drafts))
             except RequestError as error:
                 results.append(error)
         return results
 
-    def _drafts(self, photos: Sequence[_Inputs]) -> list[Chunked]:
-        """The first search's draft for each. Those that have one kind of search are searched together."""
+    def _drafts(self, photos: Sequence[_Inputs]) -> list[list[Draft]]:
+        """The first search's drafts for each. Those that have one kind of search are searched together."""
         kinds = [(photo.resolved.search, photo.wording.guides) for photo in photos]
         alike: dict[tuple[Search, bool], list[_Inputs]] = {}
         for kind, photo in zip(kinds, photos, strict=True):
@@ -362,26 +392,39 @@ class PhotoCaptioner:
         return [next(drafts[kind]) for kind in kinds]
 
     @torch.inference_mode()
-    def _generate(self, photos: Sequence[_Inputs], search: Search) -> list[Chunked]:
-        """A draft for each. Recent ones are kept, since a limit on characters starts from them."""
+    def _generate(self, photos: Sequence[_Inputs], search: Search) -> list[list[Draft]]:
+        """The drafts for each. Recent ones are kept, since a limit on characters starts from them."""
         runs = [list(run) for _, run in groupby(photos, lambda photo: id(photo.features))]
         features = [run[0].features for run in runs]
         asked = [tuple(photo.asked for photo in run) for run in runs]
         wordings = [photo.wording for photo in photos]
         key = *(bytes_digest(each.tobytes()) for each in features), *asked, *wordings, search
         if key not in self._searched:
-            self._searched[key] = generate(self.checkpoint, features, asked, search, wordings)
+            self._searched[key] = generate_drafts(self.checkpoint, features, asked, search, wordings)
         return self._searched[key]
 
     @torch.inference_mode()
-    def _result(self, photo: _Inputs, draft: Chunked) -> PhotoCaption:
-        """The result for a first search's draft, which is shortened if need be. A wrong size is refused."""
-        resolved, wording, asked = photo.resolved, photo.wording, photo.asked
-        draft = resolved.fit(draft, photo.features, asked, wording)
-        written = wording.edit(draft)
-        if resolved.limits and not resolved.limits.met_by(written):
+    def _result(self, photo: _Inputs, drafts: list[Draft]) -> PhotoCaption:
+        """The truest of those drafts of a first search that miss the least. A wrong size is refused."""
+        drafts = photo.resolved.fit(drafts, photo.features, photo.asked, photo.wording)
+        if not drafts:
             problem = f"{photo.name}: no caption of that size was found."
             raise RequestError("size", problem, "Allow more characters or other words.")
+        results = [self._unchecked(photo, draft.caption) for draft in drafts]
+        if photo.embedding is None:
+            return results[0]
+        fewest = min(len(result.missed) for result in results)
+        eligible = [number for number, result in enumerate(results) if len(result.missed) == fewest]
+        found = matches(self._checker, photo.embedding, [drafts[number] for number in eligible])
+        result, draft = results[chosen := eligible[found.argmax()]], drafts[chosen].caption
+        is_english = self.checkpoint.controls.is_english
+        phrases = doubtful_phrases(self._checker, photo.embedding, draft) if is_english else []
+        return replace(result, match=round(float(found.max()), 3), doubtful=phrases)
+
+    def _unchecked(self, photo: _Inputs, draft: Chunked) -> PhotoCaption:
+        """A draft's caption, with what it has met and missed."""
+        resolved, wording, asked = photo.resolved, photo.wording, photo.asked
+        written = wording.edit(draft)
         request, controls = resolved.request, self.checkpoint.controls
         aimed_at = controls.describe(asked.levels)
         produced = controls.describe(controls.label([written.words])[0].tolist())

@@ -15,6 +15,7 @@ from capsteer.common.errors import RequestError, UserError
 Levels = Mapping[str, str | int]  # by signal; a length may be a number of words
 Words = int | tuple[int, int] | None  # a number of words, or the fewest and the most
 Entity = Sequence[Box]
+LOOK_BELOW = 0.8  # the match under which a caption deserves a look
 WORD_PARTS = ("include", "avoid", "prefix", "call")
 UNMET = {
     "include": "has {}",
@@ -51,6 +52,7 @@ class CaptionRequest:
     avoid: Sequence[str] = ()
     prefix: str = ""
     call: Mapping[str, str] = field(default_factory=dict)
+    candidates: int | None = None
 
     def __post_init__(self) -> None:
         """Give texts one spelling, and take a single text for a list of one."""
@@ -148,6 +150,13 @@ class PhotoCaption:
     # For each of the WORD_PARTS and for "regions", the phrases that it has missed.
     missed_phrases: dict[str, list[str]] = field(default_factory=dict, repr=False)
     unseen: list[str] = field(default_factory=list)  # the nouns of `call` that the model does not see
+    match: float | None = None  # the chance that it has no clear mistake, if it was checked
+    doubtful: list[str] = field(default_factory=list)  # its phrases that the photo may not show
+
+    @property
+    def deserves_a_look(self) -> bool:
+        """Whether the checker is unsure of it."""
+        return self.match is not None and self.match < LOOK_BELOW
 
     @property
     def met(self) -> list[str]:
@@ -178,6 +187,8 @@ class PhotoCaption:
             "chunks": [{"text": each.text, "boxes": each.boxes, "name": each.name} for each in self.chunks],
             "missed": self.missed,
             "unseen": self.unseen,
+            "match": self.match,
+            "doubtful": self.doubtful,
         }
 
     def _miss(self, part: str) -> Miss:

@@ -8,18 +8,18 @@ import numpy as np
 
 from capsteer.annotate.grounding.locate import check_names
 from capsteer.annotate.signals.length import Length
-from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.errors import RequestError, UserError
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
 from capsteer.train.data.keywords import encode_keywords
-from capsteer.train.decode.search import Limits, Search, generate
+from capsteer.train.decode.search import Draft, Limits, Search, generate_drafts
 from capsteer.train.decode.wording import Wording
 from capsteer.train.inference.phrasing import check_phrases, fewest_words
 from capsteer.train.inference.request import CaptionRequest
 from capsteer.train.models.context import OPEN
 
 MOST_REGIONS = 20
+CANDIDATES, MOST_CANDIDATES = 8, 100
 WORDS_A_REGION = 4  # about the mean of Flickr30k Entities
 FEWEST_WORDS = 2  # of a caption that is shortened; a limit that allows no more is not met
 
@@ -37,7 +37,10 @@ class ResolvedRequest:
         self.limits = _limits(request, checkpoint.config.model.max_words)
         _check_regions(request, checkpoint, folder)
         check_phrases(request, checkpoint, self.limits)
-        self._search = _search(request, checkpoint)
+        # The checker would dwarf any other model, and is calibrated on English.
+        is_checked = checkpoint.config.model.entry.adapts_base and checkpoint.controls.is_english
+        self.candidates = CANDIDATES * is_checked if request.candidates is None else request.candidates
+        self._search = replace(_search(request, checkpoint), candidates=max(1, self.candidates))
         self._holds_length = request.strict and "length" in request.levels
         self._levels = dict(request.levels)
         if self.limits and request.words is not None:
@@ -86,39 +89,40 @@ class ResolvedRequest:
             return request._replace(keywords=keywords)
         return request
 
-    def fit(self, draft: Chunked, features: np.ndarray, asked: Request, wording: Wording) -> Chunked:
-        """The first search's draft if it keeps to the limit on characters, or else the best shorter one."""
+    def fit(self, drafts: list[Draft], features: np.ndarray, asked: Request, wording: Wording) -> list[Draft]:
+        """Those drafts that have the size, or those of a search for shorter ones if the best is too long."""
         if not self.limits:
-            return draft
+            return drafts
         if self._holds_length:  # shorter words are tried before fewer words than the level has
             assert self._checkpoint.model.length_levels
             place, spans = self._checkpoint.model.length_levels
             at_level = Limits(*spans[asked.levels[place]], self.limits.most_characters)
-            within_level = self._shorten(draft, features, asked, wording, at_level)
-            draft = within_level if self.limits.met_by(wording.edit(within_level)) else draft
-        return self._shorten(draft, features, asked, wording, self.limits)
+            within_level = self._shorten(drafts, features, asked, wording, at_level)
+            drafts = within_level if self.limits.met_by(wording.edit(within_level[0].caption)) else drafts
+        drafts = self._shorten(drafts, features, asked, wording, self.limits)
+        return [draft for draft in drafts if self.limits.met_by(wording.edit(draft.caption))]
 
     def _shorten(
-        self, draft: Chunked, features: np.ndarray, asked: Request, wording: Wording, limits: Limits
-    ) -> Chunked:
-        """The draft if its caption fits, or else one with fewer words.
+        self, drafts: list[Draft], features: np.ndarray, asked: Request, wording: Wording, limits: Limits
+    ) -> list[Draft]:
+        """The drafts if the best one's caption fits, or else some with fewer words.
 
         Only when no word can be spared does the search itself look for shorter words.
         """
         controls = self._checkpoint.controls
         needed = max(limits.fewest_words, FEWEST_WORDS, len(asked.regions), fewest_words(wording))
         floor = min(limits.most_words, needed)
-        while len((caption := wording.edit(draft)).text) > limits.most_characters:
+        while len((caption := wording.edit(drafts[0].caption)).text) > limits.most_characters:
             most = max(floor, int(len(caption.words) * limits.most_characters / len(caption.text)))
             is_last = len(caption.words) <= floor
             tighter = Limits(limits.fewest_words, most, limits.most_characters if is_last else math.inf)
             if "length" in controls.names:
                 asked = asked._replace(levels=tuple(controls.parse({"length": most}, asked.levels)))
             search = replace(self._search, limits=tighter)
-            [draft] = generate(self._checkpoint, [features], [[asked]], search, [wording])
-            if is_last or len(wording.edit(draft).words) >= len(caption.words):
+            [drafts] = generate_drafts(self._checkpoint, [features], [[asked]], search, [wording])
+            if is_last or len(wording.edit(drafts[0].caption).words) >= len(caption.words):
                 break
-        return draft
+        return drafts
 
 
 def _limits(request: CaptionRequest, max_words: int) -> Limits | None:
@@ -153,6 +157,10 @@ def _search(request: CaptionRequest, checkpoint: Checkpoint) -> Search:
 def _check_options(request: CaptionRequest) -> None:
     """Refuse what no model could follow."""
     check_names(request.region_names)
+    if not 0 <= (request.candidates or 0) <= MOST_CANDIDATES:
+        raise UserError(
+            f"{request.candidates} candidates cannot be compared. Ask for 0 to {MOST_CANDIDATES}."
+        )
     if request.any_order and not request.regions:
         raise UserError("--any-order orders the regions that you give. Add --box or --region.")
     if request.words is not None and "length" in request.levels:
