@@ -14,7 +14,7 @@ from capsteer.extract.settings import FeatureSettings
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import make_batch
 from capsteer.train.model_config import ModelConfig
-from capsteer.train.rewards import SampleScorer, WeightedReward, rewards_for
+from capsteer.train.rewards import MatchReward, SampleScorer, WeightedReward, rewards_for
 from capsteer.train.settings import ModelSettings, PolicySettings
 
 DOG, CAT, RUNS, THE = 5, 6, 7, 8
@@ -87,3 +87,22 @@ def test_a_sample_that_ran_out_of_steps_does_not_match_the_end(checkpoint, score
     rewards = [WeightedReward(replace(cider.reward, length_term=False))]
     # "cat" alone matches in one order. The end token is in every document, so it has no weight there.
     assert score([[CAT], [CAT], [CAT], [CAT, END]], rewards).reward.tolist() == pytest.approx([0, 0, 2.5, 5])
+
+
+def test_the_checker_sees_each_samples_own_photo(checkpoint, score):
+    def checker(photos, texts):
+        return photos[:, 0] * [len(text.split()) for text in texts]
+
+    match = MatchReward(checker, {"dog.jpg": np.array([1]), "cat.jpg": np.array([10])})
+    _, _, weighted = rewards_for(PolicySettings(match_weight=0.5), checkpoint, FREQUENCIES, match)
+    assert score([[DOG, END], [DOG, RUNS, END]] * 2, [weighted]).reward.tolist() == [0.5, 1, 5, 10]
+
+
+def test_the_anchor_is_the_log_probability_per_token_under_the_weights_at_the_start(checkpoint, score):
+    output = checkpoint.model.output
+    output.weight.data.zero_()
+    output.bias.data.fill_(-1e4)[[END, DOG, CAT]] = torch.tensor([1 / 2, 3 / 8, 1 / 8]).log()
+    anchor = rewards_for(PolicySettings(anchor_weight=1), checkpoint, FREQUENCIES)[-1]
+    output.bias.data.zero_()
+    expected = [np.log(3 / 16) / 2, np.log(1 / 128) / 3] * 2
+    assert score([[DOG, END], [CAT, CAT, END]] * 2, [anchor]).reward.tolist() == pytest.approx(expected)

@@ -1,15 +1,18 @@
 """The recipe `pretrained` on a tiny random SmolVLM, and training that starts from a folder."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from capsteer.annotate.grounding.checker import Checker
 from capsteer.common.errors import UserError
 from capsteer.common.parquet import read_table
 from capsteer.pipeline import api
@@ -46,7 +49,7 @@ def own(tmp_path_factory, tiny_smolvlm):
 
 
 def test_it_learns_its_captions_with_their_capitals_and_punctuation(own):
-    longer = {"train-xe.epochs": 2, "train-xe.decay": 1, "train-xe.batch_photos": 6}
+    longer = {"train-xe.epochs": 6, "train-xe.steps": 0, "train-xe.decay": 1, "train-xe.batch_photos": 6}
     longer["model.takes_words"] = (
         False  # the tiny tokeniser would spell the names of its variants by the letter
     )
@@ -136,3 +139,92 @@ def test_limits_on_a_split_keep_evenly_spaced_photos(cli, project):
     kept = read_table(Path(built["path"], "images.parquet"))["image_id"].to_pylist()
     assert kept == [f"{number}.png" for number in (0, 2, 4, 6, 8, 9, 10, 11)]
     assert built["skipped"] == {"photos beyond corpus.most_train_photos": 4}
+
+
+def test_evaluate_and_the_report_have_the_metrics_that_see(own):
+    (own.folder / "synonyms.txt").write_text("dog, puppy\ncat\n")
+    images = [{"id": number, "file_name": f"{number}.png", "width": 20, "height": 10} for number in range(12)]
+    (own.folder / "boxes.json").write_text(
+        json.dumps({"images": images, "categories": [], "annotations": []})
+    )
+    settings = {"evaluate.metrics": "cider,chair,siglipscore,retrieval", "evaluate.boxes": "boxes.json"}
+    settings["evaluate.synonyms"] = "synonyms.txt"
+    scores = read_table(own.run("evaluate", **settings) / "scores.parquet")
+    assert {"CHAIRs", "SigLIPScore", "RefSigLIPScore", "self_retrieval"} <= set(scores.column_names)
+    table = (own.run("report", **settings) / "tables/truth.csv").read_text()
+    assert (
+        all(name in table for name in ("CHAIRs", "SigLIPScore", "self-retrieval"))
+        and "CLIPScore" not in table
+    )
+
+
+def test_a_caption_has_its_match_in_every_output_unless_it_is_not_checked(cli, own, tmp_path):
+    photos, model = (
+        (own.folder / "images/0.png", own.folder / "images/1.png"),
+        f"--model={own.run('train-xe')}",
+    )
+    said = cli("caption", *photos, model, "--json", "-o", tmp_path / "new.csv")
+    records, rows = json.loads(said.out), list(csv.DictReader((tmp_path / "new.csv").open()))
+    assert all(0 <= record["match"] < 0.5 for record in records)  # its model writes nonsense
+    assert "deserve a look: 2 of 2" in said.err
+    assert [(float(row["match"]), row["doubtful"]) for row in rows] == [
+        (record["match"], "; ".join(record["doubtful"])) for record in records
+    ]
+    quick = cli("caption", *photos, model, "--json", "--candidates=0", "--set=check.weights=/no/such/folder")
+    assert [record["match"] for record in json.loads(quick.out)] == [None, None] and "look" not in quick.err
+    assert "--candidates 0" in cli("caption", *photos, model, f"--set=check.weights={tmp_path}", code=2).err
+
+
+def test_the_checker_chooses_among_the_captions_that_meet_the_request(own, monkeypatch):
+    captioner, offered = api.load_captioner(own.run("train-xe"), "cpu"), []
+
+    def prefers_the_last(_, photo, texts):
+        offered.append(texts)
+        return 1e3 * (np.arange(len(texts)) == len(texts) - 1)
+
+    monkeypatch.setattr(Checker, "__call__", prefers_the_last)
+    result = captioner.caption(own.folder / "images/0.png", avoid=["dog"], candidates=5)
+    assert 1 < len(set(offered[0])) <= 5 and (result.caption, result.match) == (offered[0][-1], 1)
+    assert all("dog" not in text.split() for text in offered[0])
+
+
+CHECKED_SAT = {"train-sat.match_weight": 0.1, "train-sat.anchor_weight": 0.3, "train-sat.open_share": 0.5}
+
+
+def test_sat_learns_from_photos_without_captions_but_not_from_held_out_ones(own):
+    more = own.folder / "more"
+    more.mkdir()
+    shutil.copy(own.folder / "images/11.png", more / "held out.png")
+    settings = CHECKED_SAT | {
+        "train-sat.more_photos": "more",
+        "train-sat.epochs": 1,
+        "train-sat.batch_photos": 1,
+    }
+    with pytest.raises(UserError, match="holds no photo that the corpus lacks"):
+        own.run("train-sat", **settings)
+    for colour in ("red", "blue"):
+        Image.new("RGB", (9, 9), colour).save(more / f"{colour}.png")
+    folder = own.run("train-sat", **settings)
+    adam = torch.load(folder / "resume.pt")["optimiser"]["state"]
+    assert {int(each["step"]) for each in adam.values()} == {6 + 2}
+    log = json.loads((folder / "log.jsonl").read_text())
+    assert log["val_reward"] == pytest.approx(log["val_cider"] + 10 * log["val_logit"])
+
+
+def test_sat_keeps_its_start_unless_validation_improves(own):
+    kept = own.run(
+        "train-sat", **CHECKED_SAT, **{"train-sat.keep_start": True, "train-sat.learning_rate": 1e-7}
+    )
+    start = load_file(own.run("train-xe") / "model.safetensors")
+    torch.testing.assert_close(load_file(kept / "model.safetensors"), start, rtol=0, atol=0)
+
+
+def test_drawn_pictures_join_the_training_photos(own):
+    folder = own.run(
+        "train-xe", **{"train-xe.drawn_pictures": 13, "train-xe.batch_photos": 1, "model.max_words": 30}
+    )
+    adam = torch.load(folder / "resume.pt")["optimiser"]["state"]
+    assert {int(each["step"]) for each in adam.values()} == {6 + 13}
+    [drawn] = (own.folder / "work/pictures").glob("*/captions.parquet")
+    texts = " ".join(read_table(drawn)["text"].to_pylist())
+    assert all(kind in texts for kind in ("screenshot", "sign that says", "drawing", "diagram", "page of"))

@@ -1,10 +1,11 @@
 from dataclasses import replace
 from itertools import product
 
+import pytest
 import torch
 
 from capsteer.annotate.text.vocabulary import END, PAD, START
-from capsteer.train.decode.beam import beam_search
+from capsteer.train.decode.beam import FARTHEST, Finalists, beam_search
 from capsteer.train.decode.constraints import TextConstraint
 from capsteer.train.decode.rules import Rules
 
@@ -78,3 +79,16 @@ def test_the_rest_of_the_batch_does_not_change_a_search(model, context):
     alone = [one(context, row) for row in range(12)]
     assert together == [written(beam_search(model, each, up_to(6, each), 2))[0] for each in alone]
     assert len(set(map(tuple, together))) > 1
+
+
+def test_the_finalists_of_a_wide_beam_are_the_likeliest_that_have_no_fault(model, context):
+    finalists = Finalists(4)
+    best = beam_search(model, context, up_to(3, context), 40, [HasSeven()], finalists=finalists).tolist()
+    for row in range(3):
+        scores = {}
+        for words in filter(lambda words: 7 in words, all_captions(1, 2, 3)):
+            steps = zip(next_word_scores(model, context, row, words), [*words, END][:3], strict=False)
+            scores[*words, END] = sum(float(of_step[word]) for of_step, word in steps)
+        ranked = sorted(scores, key=scores.get, reverse=True)[:4]
+        expected = {words: scores[words] for words in ranked if scores[words] >= scores[ranked[0]] - FARTHEST}
+        assert len(expected) > 1 and finalists.beside(row, best[row]) == pytest.approx(expected, abs=1e-4)
