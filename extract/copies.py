@@ -2,7 +2,8 @@
 
 Copies have nearly the same thumbnail. To find them without comparing all pairs, the photos are sorted by a
 random hash of their thumbnails' edges, and each is compared with the next few; that is done several times.
-So time grows as B log B, and memory as B. The constants were chosen on COCO's training photos.
+So time grows as B log B, and memory as B. The constants were chosen on COCO's training photos, and
+on aerial photos, whose fields are much alike.
 
 Shapes: B photos, P pairs.
 """

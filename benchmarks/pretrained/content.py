@@ -12,7 +12,7 @@ import argparse
 import json
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +22,9 @@ from textblob.en.inflect import pluralize, singularize
 from capsteer.annotate.signals.tense import TENSES
 from capsteer.annotate.text.tokenizers import ptb_tokens, words
 from capsteer.evaluate.metrics.overlap import corpus_cider_d
-from capsteer.extract.opened import OpenedPhoto
+from capsteer.extract.opened import Detectors, OpenedPhoto
 from capsteer.extract.regions import Labels, Regions
+from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.store.index import FeatureStore
 from capsteer.pipeline.api import load_captioner
 from capsteer.train.inference.captioner import PHOTOS_PER_BATCH
@@ -59,8 +60,11 @@ class StoredPhoto(OpenedPhoto):
         none = Labels.none(len(features))
         self._stored = Regions(self.size, np.zeros((len(features), 4)), features, none, none)
 
-    def regions(self, *_: object) -> Regions:
-        return self._stored
+    def regions(
+        self, detectors: Detectors, settings: FeatureSettings, boxes: np.ndarray | None = None
+    ) -> Regions:
+        is_stored = settings.detector_entry.gives_vision_tokens
+        return self._stored if is_stored else super().regions(detectors, settings, boxes)
 
 
 def read_examples(folder: Path, split: str) -> list[Example]:
@@ -146,6 +150,7 @@ def write_captions(options: argparse.Namespace, examples: list[Example], counts:
                 continue
             plain = [done.get(("plain", each.number), {}).get("caption", "") for each in batch]
             requests = [request_for(task, *pair, counts) for pair in zip(batch, plain, strict=True)]
+            requests = [replace(each, candidates=options.candidates) for each in requests]
             results = captioner.caption_all(photos, requests)
             for example, request, result in zip(batch, requests, results, strict=True):
                 row = result.record() if isinstance(result, PhotoCaption) else result._asdict()
@@ -203,6 +208,7 @@ def main() -> None:
     parser.add_argument("--split", default="test")
     parser.add_argument("--tasks", nargs="+", default=TASKS, choices=[*TASKS, *REGION_TASKS])
     parser.add_argument("--photos", nargs=2, type=int, default=[0, None], metavar=("FIRST", "END"))
+    parser.add_argument("--candidates", type=int)
     options = parser.parse_args()
     folder = options.data / "coco_small"
     examples = read_examples(folder, options.split)

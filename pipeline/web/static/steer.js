@@ -101,7 +101,7 @@ async function update() {
     page: PAGE,
   };
   const { length, tense, ...otherLevels } = levels;
-  const varied = $("vary").checked && !$("vary").disabled && { ...request, levels: otherLevels };
+  const varied = $("vary").checked && !$("vary").disabled && { ...request, levels: otherLevels, candidates: 1 };
   if (JSON.stringify(varied) !== variedFor) {
     variedFor = "";
     $("variations").hidden = true;
@@ -147,8 +147,13 @@ function show(answer) {
     );
   }
   const levels = Object.entries(produced).map(([name, level]) => `${name} ${level}`);
+  const { match = null, doubtful = [] } = answer;
+  const checks = [
+    match !== null && `match ${match.toFixed(2)}`,
+    doubtful.length && `doubtful: ${doubtful.join("; ")}`,
+  ].filter(Boolean);
   $("produced").textContent = answer.caption
-    ? [...levels, `${[...answer.caption].length} characters`].join(" · ")
+    ? [...levels, `${[...answer.caption].length} characters`, ...checks].join(" · ")
     : "";
   $("command").textContent = command;
   $("command-line").hidden = !command;

@@ -49,7 +49,13 @@ def own(tmp_path_factory, tiny_smolvlm):
 
 
 def test_it_learns_its_captions_with_their_capitals_and_punctuation(own):
-    longer = {"train-xe.epochs": 6, "train-xe.steps": 0, "train-xe.decay": 1, "train-xe.batch_photos": 6}
+    longer = {
+        "train-xe.epochs": 3,
+        "train-xe.adapter_gain": 1,
+        "train-xe.attention_dropout": 0,
+        "train-xe.decay": 1,
+        "train-xe.batch_photos": 6,
+    }
     longer["model.takes_words"] = (
         False  # the tiny tokeniser would spell the names of its variants by the letter
     )
