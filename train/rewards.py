@@ -78,7 +78,7 @@ def rewards_for(
         WeightedReward(fluency_reward, settings.fluency_weight),
     ]
     if match:
-        rewards.append(WeightedReward(match, settings.match_weight))
+        rewards.append(WeightedReward(match, match.weight))
     if settings.anchor_weight:
         start = Checkpoint.untrained(checkpoint.config, checkpoint.device).model.eval()
         start.load_state_dict(checkpoint.model.state_dict())
@@ -134,6 +134,7 @@ class MatchReward:
 
     checker: Check
     embeddings: Mapping[str, np.ndarray]  # by image id
+    weight: float
 
     def __call__(self, texts: Sequence[SampledText], batch: Batch) -> np.ndarray:
         image_ids = [batch.image_ids[row] for row in batch.requests.photo.tolist()]

@@ -186,7 +186,7 @@ def train_on_samples(
     match = None
     if checking:
         embeddings = dict(ChainMap(*map(stored_vectors, checking.embeddings)))
-        match = MatchReward(Checker(checking.checker, device), embeddings)
+        match = MatchReward(Checker(checking.checker, device), embeddings, settings.match_weight)
         if checking.more_features:
             photos = with_uncaptioned(photos, checkpoint, checking.more_features)
     if settings.open_share and checkpoint.model.takes_open_levels:
@@ -203,7 +203,6 @@ def train_on_samples(
         alignment = settings.alignment_weight if isinstance(settings, FinetuneSettings) else 0.0
         objective = Reinforce(*sampling, alignment_weight=alignment)
     criterion = BEST_REWARD if match else BEST_CIDER
-    validate = partial(validate_captions, match=match, match_weight=settings.match_weight)
     return _train(
         checkpoint,
         objective,
@@ -214,7 +213,7 @@ def train_on_samples(
         held_out,
         out,
         settings.keep_start,
-        validate,
+        match,
     )
 
 
@@ -234,7 +233,7 @@ def _train(
     held_out: SplitPhotos,
     out: Path,
     may_stay: bool = False,
-    validate: Callable[[Checkpoint, SplitPhotos, Search], EpochMetrics] = validate_captions,
+    match: MatchReward | None = None,
 ) -> Outcome:
     """Run the loop on the photos that have a caption within the word limit, and summarise the result."""
     model = checkpoint.config.model
@@ -247,7 +246,7 @@ def _train(
         raise UserError(f"Every training caption has over {limit} words. Raise {model.section}.max_words.")
     checkpoint.model.expect_photos(len(photos.annotated) + len(held_out.annotated))
     search = Search(settings.validation_beam, settings.precision)
-    validation: Callable[[], EpochMetrics] = partial(validate, checkpoint, held_out, search)
+    validation: Callable[[], EpochMetrics] = partial(validate_captions, checkpoint, held_out, search, match)
     if criterion is BEST_ACCURACY:
         validation = partial(validate_tokens, checkpoint, in_plain_style(checkpoint, held_out))
     elif criterion is LAST_EPOCH:

@@ -86,7 +86,6 @@ def validate_captions(
     photos: SplitPhotos,
     search: Search,
     match: MatchReward | None = None,
-    match_weight: float = 0,
 ) -> EpochMetrics:
     """The scores of the model's own captions. Each rank captions its share, and all score the whole."""
     world = World.current()
@@ -104,7 +103,7 @@ def validate_captions(
     if match:
         image_ids = [photo.image_id for photo in photos.annotated for _ in photo.examples()]
         metrics["val_logit"] = float(match.logits(image_ids, [caption.text for caption in written]).mean())
-        metrics[BEST_REWARD.metric] = metrics[BEST_CIDER.metric] + 100 * match_weight * metrics["val_logit"]
+        metrics[BEST_REWARD.metric] = metrics[BEST_CIDER.metric] + 100 * match.weight * metrics["val_logit"]
     asked = np.array([request.levels for of_photo in requests for request in of_photo])
     is_steered = (asked != OPEN).all(1)
     if (labelled := checkpoint.controls.labelled) and is_steered.any():

@@ -32,8 +32,8 @@ def picture_nodes(job: Job, _: Graph) -> Graph:
         drawn, features = picture_labels(count)
         reads = {**job.data_source(), "corpus": [], "annotate": [ANNOTATIONS], "features": [EXTRACTOR]}
         outside = partial(_checked_count, job, count)
-        graph[drawn] = Stage(PICTURES, 1, partial(_draw, job, count), reads=reads, outside=outside)
         graph[features] = photos_stage(job, job.recipe.features, partial(_files, drawn), {drawn: []})
+        graph[drawn] = Stage(PICTURES, 1, partial(_draw, job, count), reads=reads, outside=outside)
     return graph
 
 

@@ -19,6 +19,7 @@ def marked(captions):
 
 def answers(by_caption, **columns):
     ids = {"caption_id": list(by_caption), "image_id": [name[0] for name in by_caption]}
+    ids["caption"] = [text.replace("|", "") for text in by_caption.values()]
     return pa.table(ids | marked(by_caption.values()) | {"levels": [[]] * len(by_caption)} | columns)
 
 

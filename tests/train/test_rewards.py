@@ -93,8 +93,8 @@ def test_the_checker_sees_each_samples_own_photo(checkpoint, score):
     def checker(photos, texts):
         return photos[:, 0] * [len(text.split()) for text in texts]
 
-    match = MatchReward(checker, {"dog.jpg": np.array([1]), "cat.jpg": np.array([10])})
-    _, _, weighted = rewards_for(PolicySettings(match_weight=0.5), checkpoint, FREQUENCIES, match)
+    match = MatchReward(checker, {"dog.jpg": np.array([1]), "cat.jpg": np.array([10])}, 0.5)
+    _, _, weighted = rewards_for(PolicySettings(), checkpoint, FREQUENCIES, match)
     assert score([[DOG, END], [DOG, RUNS, END]] * 2, [weighted]).reward.tolist() == [0.5, 1, 5, 10]
 
 

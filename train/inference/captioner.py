@@ -184,8 +184,8 @@ class PhotoCaptioner:
             prefix: The text with which it begins.
             call: Names by their nouns, such as {"dog": "Rex"}, for those that the photo shows.
             candidates: Of so many captions that meet the request, the truest is given, with its `match` and
-                `doubtful` phrases. 0 does without the checker. By default it is 8 for a pretrained captioner
-                that writes English, and else 0.
+                `doubtful` phrases. 0 does without the checker. By default it is 8 for a model that takes
+                words, as the starter does, and else 0.
 
         Raises:
             UserError: If the photo cannot be read, or the request cannot be met.

@@ -37,8 +37,8 @@ class ResolvedRequest:
         self.limits = _limits(request, checkpoint.config.model.max_words)
         _check_regions(request, checkpoint, folder)
         check_phrases(request, checkpoint, self.limits)
-        # The checker would dwarf any other model, and is calibrated on English.
-        is_checked = checkpoint.config.model.entry.adapts_base and checkpoint.controls.is_english
+        # `match` is calibrated for a model that chooses its own levels, and writes English.
+        is_checked = checkpoint.config.model.reads_keywords and checkpoint.controls.is_english
         self.candidates = CANDIDATES * is_checked if request.candidates is None else request.candidates
         self._search = replace(_search(request, checkpoint), candidates=max(1, self.candidates))
         self._holds_length = request.strict and "length" in request.levels

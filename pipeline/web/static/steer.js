@@ -101,7 +101,7 @@ async function update() {
     page: PAGE,
   };
   const { length, tense, ...otherLevels } = levels;
-  const varied = $("vary").checked && !$("vary").disabled && { ...request, levels: otherLevels, candidates: 1 };
+  const varied = $("vary").checked && !$("vary").disabled && { ...request, levels: otherLevels, candidates: 0 };
   if (JSON.stringify(varied) !== variedFor) {
     variedFor = "";
     $("variations").hidden = true;

@@ -354,7 +354,18 @@ def test_a_stamp_has_the_options_in_a_fixed_order_and_as_they_were_typed(cli, pr
     ]:
         caption("photos/0.png", *arguments, "-o", "out.jsonl", "--overwrite", model=pointer)
         [row] = rows_of("out.jsonl")
-        assert list(row) == ["image", "caption", "asked", "produced", "chunks", "missed", "unseen", "options"]
+        assert list(row) == [
+            "image",
+            "caption",
+            "asked",
+            "produced",
+            "chunks",
+            "missed",
+            "unseen",
+            "match",
+            "doubtful",
+            "options",
+        ]
         assert row["options"].startswith(f"model={model} {stamp} photo=")
 
 

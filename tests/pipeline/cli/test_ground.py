@@ -16,6 +16,7 @@ from capsteer.annotate.grounding.statistics import read_grounding
 from capsteer.common.parquet import read_table
 from capsteer.evaluate.report import tables
 from capsteer.extract.detectors import registry
+from capsteer.extract.detectors.embedder import PhotoEmbedder
 from capsteer.extract.detectors.smolvlm import SmolVlmDetector
 
 LEFT, RIGHT = [0, 0, 10, 10], [10, 5, 20, 10]
@@ -125,7 +126,8 @@ def test_the_pretrained_captioner_points_on_plain_captions(
     cli, project, owl, tiny_smolvlm, tiny_siglip, monkeypatch, tmp_path
 ):
     def load(settings, _):
-        return owl if settings.detector == "owlvit" else SmolVlmDetector(settings, torch.device("cpu"))
+        real = {"smolvlm": SmolVlmDetector, "siglip": PhotoEmbedder}.get(settings.detector)
+        return real(settings, torch.device("cpu")) if real else owl
 
     monkeypatch.setattr(registry, "load_detector", load)
     settings = [f"model.base={tiny_smolvlm}", "pointer.max_words=14", "model.max_words=14"]

@@ -7,7 +7,7 @@ from capsteer.pipeline.stages.registry import DECLARATIONS, stage_graph
 
 def test_each_declaration_makes_stages_of_its_own_name(tmp_path):
     """`gc` and `verify` look in the folders of the declared names alone."""
-    job = JobOptions("sample", None, tmp_path, []).job
+    job = JobOptions("sample", None, tmp_path, ["train-xe.drawn_pictures=1"]).job
     graph = stage_graph(job)
     for declaration in DECLARATIONS:
         *_, own = declaration.nodes(job, graph).values()
