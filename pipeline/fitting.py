@@ -166,7 +166,7 @@ def needs_every_photo(trial: Trial) -> bool:
 def recipe_text(corpus: dict[str, Any], trial: Trial) -> str:
     """The recipe as TOML.
 
-    It extends `pretrained`, or with thousands of photos `pretrained-sat`, unless a GPU and many more allow
+    It extends `pretrained`, or with thousands of photos `pretrained-large`, unless a GPU and many more allow
     the papers' settings. Only the papers' models learn another language, and `custom` sizes them for a CPU.
     """
     sections: Sections = {"corpus": corpus, "annotate": {}, "model": {}}
@@ -176,7 +176,7 @@ def recipe_text(corpus: dict[str, Any], trial: Trial) -> str:
         _fit_new_model(sections, trial)
     elif trial.language == ENGLISH:
         is_large = trial.outcome.counts["train photos"] >= FEW_PHOTOS
-        lines = ['extends = "pretrained-sat"' if is_large else 'extends = "pretrained"']
+        lines = ['extends = "pretrained-large"' if is_large else 'extends = "pretrained"']
     else:
         lines = ['extends = "custom"']
         sections |= _small_pointer() if reader_for(corpus["format"]).has_boxes else {}

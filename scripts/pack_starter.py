@@ -19,11 +19,11 @@ from capsteer.train.folders import STARTER, model_folder
 from capsteer.train.settings import CaptionerSettings, ModelSettings
 
 DATA = (
-    "678 training photos of COCO (Lin et al. 2014), with their captions and boxes, under the recipe "
-    "coco-pretrained. Those annotations are under CC BY 4.0, and the photos under CC BY, CC BY-SA or no "
-    "known restrictions, all of which allow commercial use. The captions' phrases were found by a chunker "
-    "that was fitted on Flickr30k Entities (Plummer et al. 2017), and tied to the boxes by OWL-ViT. The "
-    "base model is under the Apache 2.0 licence."
+    "678 training photos of COCO (Lin et al. 2014), with their captions and boxes, and 130 generated "
+    "pictures, under the recipe coco-pretrained. COCO's annotations are under CC BY 4.0, and the photos "
+    "under CC BY, CC BY-SA or no known restrictions, all of which allow commercial use. The captions' "
+    "phrases were found by a chunker that was fitted on Flickr30k Entities (Plummer et al. 2017), and tied "
+    "to the boxes by OWL-ViT. The base model is under the Apache 2.0 licence."
 )
 
 

@@ -52,7 +52,8 @@ class Criterion:
 
 
 BEST_CIDER = Criterion("val_cider", "validation CIDEr-D")
-BEST_REWARD = Criterion("val_reward", "validation reward")  # CIDEr-D, plus the checker's part of the reward
+# CIDEr-D, the checker's part of the reward, and control precision, which that reward would else trade away.
+BEST_REWARD = Criterion("val_reward", "validation reward")
 # On few photos CIDEr-D swings widely, and the loss rises long before the captions stop getting better.
 BEST_ACCURACY = Criterion(
     "val_accuracy", "validation token accuracy", prefers_later=True, error="val_accuracy_error"
@@ -100,14 +101,15 @@ def validate_captions(
         references += [peers[caption] for caption in photo.examples()]
     produced = checkpoint.controls.inspect(captions)
     metrics = {BEST_CIDER.metric: 100 * float(corpus_cider_d(captions, references).mean())}
-    if match:
-        image_ids = [photo.image_id for photo in photos.annotated for _ in photo.examples()]
-        metrics["val_logit"] = float(match.logits(image_ids, [caption.text for caption in written]).mean())
-        metrics[BEST_REWARD.metric] = metrics[BEST_CIDER.metric] + 100 * match.weight * metrics["val_logit"]
     asked = np.array([request.levels for of_photo in requests for request in of_photo])
     is_steered = (asked != OPEN).all(1)
     if (labelled := checkpoint.controls.labelled) and is_steered.any():
         metrics["val_control"] = control_precision((produced.levels == asked)[is_steered][:, labelled])
     if checkpoint.controls.is_english:
         metrics["val_bad_endings"] = 100 * float(produced.bad_endings.mean())
+    if match:
+        image_ids = [photo.image_id for photo in photos.annotated for _ in photo.examples()]
+        logit = metrics["val_logit"] = float(match.logits(image_ids, [each.text for each in written]).mean())
+        earned = metrics[BEST_CIDER.metric] + 100 * match.weight * logit
+        metrics[BEST_REWARD.metric] = earned + metrics.get("val_control", 0)
     return metrics

@@ -27,8 +27,9 @@ from capsteer.extract.copies import find_blank, find_copies
 from capsteer.extract.embeddings import Embeddings
 from capsteer.extract.store.index import FeatureStore
 
-# The logistic function from a logit to `match`, fitted on COCO's validation captions and as many moved ones.
-SLOPE, MIDDLE = 1.0, 7.0
+# The logistic function from a logit to `match`, fitted on COCO's validation captions and moved ones,
+# with the same weight for both kinds.
+SLOPE, MIDDLE = 1.5, 7.4
 WORST_KEPT = 24
 CAPTIONS_AT_ONCE = 64
 

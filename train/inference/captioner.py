@@ -29,7 +29,7 @@ from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
 from capsteer.train.decode.search import Draft, Search, generate_drafts, style_wording
 from capsteer.train.decode.wording import Wording
-from capsteer.train.inference.matching import doubtful_phrases, matches
+from capsteer.train.inference.matching import truest
 from capsteer.train.inference.photo_inputs import (
     boxes_on_photo,
     in_likeliest_order,
@@ -415,11 +415,13 @@ class PhotoCaptioner:
             return results[0]
         fewest = min(len(result.missed) for result in results)
         eligible = [number for number, result in enumerate(results) if len(result.missed) == fewest]
-        found = matches(self._checker, photo.embedding, [drafts[number] for number in eligible])
-        result, draft = results[chosen := eligible[found.argmax()]], drafts[chosen].caption
-        is_english = self.checkpoint.controls.is_english
-        phrases = doubtful_phrases(self._checker, photo.embedding, draft) if is_english else []
-        return replace(result, match=round(float(found.max()), 3), doubtful=phrases)
+        drafts, model = [drafts[number] for number in eligible], self.checkpoint.model
+        logits = self._checker(photo.embedding, [draft.caption.text for draft in drafts])
+        can_be_asked = self.checkpoint.config.model.entry.adapts_base and self.checkpoint.controls.is_english
+        place, match, doubtful = truest(
+            drafts, logits, partial(model.odds_of, photo.features) if can_be_asked else None
+        )
+        return replace(results[eligible[place]], match=round(match, 3), doubtful=doubtful)
 
     def _unchecked(self, photo: _Inputs, draft: Chunked) -> PhotoCaption:
         """A draft's caption, with what it has met and missed."""

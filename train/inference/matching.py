@@ -1,28 +1,52 @@
-"""How likely a model's drafts are to be true of their photo, and which of their phrases are doubtful."""
+"""Choosing the truest of a model's drafts, and saying how likely it is to be true.
 
-from collections.abc import Sequence
+Three signs count: the checker's logit for the whole draft, the model's own log-probability of it, and the
+odds with which its base model sees the least sure phrase. Their weights were fitted on model-labelled
+mistakes in the starter's captions of COCO's validation photos. There, neither the checker's logit for a
+single phrase nor a detector's score added anything.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from capsteer.annotate.chunks.chunker import noun_phrases
-from capsteer.annotate.grounding.checker import Checker
 from capsteer.annotate.text.taggers import load_tagger
 from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.train.decode.search import Draft
 
-PER_LOGIT, PER_LOG_PROBABILITY, BIAS = 0.157, 0.205, 0.739
+PER_LOGIT, PER_LOG_PROBABILITY, PER_ODDS, BIAS = 0.157, 0.205, 0.2, 1.2
+SURE_ODDS = 4.0  # a phrase with higher log-odds is no truer
+DOUBTFUL_ODDS = 0.0
+QUESTIONED = 3  # drafts at most, since each new phrase costs a pass over the photo
 
 
-def matches(checker: Checker, photo: np.ndarray, drafts: Sequence[Draft]) -> np.ndarray:
-    """For each draft, the chance that it has no clear mistake."""
-    logits = checker(photo, [draft.caption.text for draft in drafts])
+class Truest(NamedTuple):
+    """The chosen draft's place, the chance that it has no clear mistake, and its doubtful phrases."""
+
+    place: int
+    match: float
+    doubtful: list[str]
+
+
+def truest(drafts: Sequence[Draft], logits: np.ndarray, odds_of: Callable[[str], float] | None) -> Truest:
+    """The choice among drafts with these logits. `odds_of` gives a phrase's log-odds of being seen."""
     log_probabilities = np.array([draft.log_probability for draft in drafts])
-    return expit(PER_LOGIT * logits + PER_LOG_PROBABILITY * log_probabilities + BIAS)
+    bounds = PER_LOGIT * logits + PER_LOG_PROBABILITY * log_probabilities + BIAS
+    ask = cache(odds_of) if odds_of else None
+    found: list[Truest] = []
+    for place in np.argsort(-bounds, kind="stable")[:QUESTIONED].tolist():
+        if any(each.match >= expit(bounds[place]) for each in found):  # its phrases can only lower it
+            break
+        odds = {phrase: ask(phrase) for phrase in _phrases(drafts[place].caption)} if ask else {}
+        match = expit(bounds[place] + PER_ODDS * (min([SURE_ODDS, *odds.values()]) - SURE_ODDS))
+        found.append(Truest(place, float(match), [each for each in odds if odds[each] < DOUBTFUL_ODDS]))
+    return max(found, key=lambda each: each.match)
 
 
-def doubtful_phrases(checker: Checker, photo: np.ndarray, draft: Chunked) -> list[str]:
-    """The noun phrases of an English draft that the photo may not show."""
+def _phrases(draft: Chunked) -> list[str]:
     [tags] = load_tagger("textblob")([draft.words])
-    phrases = [phrase.text for phrase in noun_phrases(draft.words, tags, "textblob")]
-    return [phrase for phrase, logit in zip(phrases, checker(photo, phrases), strict=True) if logit < 0]
+    return [phrase.text for phrase in noun_phrases(draft.words, tags, "textblob")]

@@ -155,8 +155,8 @@ class PhotoCaption:
 
     @property
     def deserves_a_look(self) -> bool:
-        """Whether the checker is unsure of it."""
-        return self.match is not None and self.match < LOOK_BELOW
+        """Whether its match is low, or a phrase is doubtful."""
+        return bool(self.doubtful) or (self.match is not None and self.match < LOOK_BELOW)
 
     @property
     def met(self) -> list[str]:

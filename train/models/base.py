@@ -97,6 +97,10 @@ class Captioner(nn.Module, ABC):
         """Whether it finds that thing in a photo's features (R, F), which its caption may leave out."""
         return False
 
+    def odds_of(self, features: np.ndarray, phrase: str) -> float:
+        """The log-odds that the photo shows what a noun phrase names, if it has a base model to ask."""
+        raise NotImplementedError
+
     def step(self, context: Context, state: Rows, reading: Reading) -> tuple[Tensor, Rows]:
         """Read one token of each caption, and return the output (N, D) and the new state."""
         return self.advance(context, state, self.read(context, reading))

@@ -91,11 +91,14 @@ class PretrainedCaptioner(Captioner):
                 weight.requires_grad_(False).zero_()
 
     def sees(self, features: np.ndarray, noun: str, surely: bool = False) -> bool:
+        return self.odds_of(features, noun) > (SURE_ODDS if surely else LEAST_ODDS)
+
+    def odds_of(self, features: np.ndarray, phrase: str) -> float:
         tokens = torch.tensor(features[None, : self.base.cells, : self.base.width], device=self.folded.device)
-        question = (
-            "Is there a {} in the image?" if count_of(words(noun)) == 1 else "Are there {} in the image?"
-        )
-        return self.base.odds_of_yes(tokens, question.format(noun)) > (SURE_ODDS if surely else LEAST_ODDS)
+        if count_of(words(phrase)) != 1:
+            return self.base.odds_of_yes(tokens, f"Are there {phrase} in the image?")
+        thing = phrase if phrase.startswith(("a ", "an ")) else f"a {phrase.removeprefix('the ')}"
+        return self.base.odds_of_yes(tokens, f"Is there {thing} in the image?")
 
     def reference_requests(self, requests: Requests) -> Requests:
         """The requests with some of their levels left open, if the model learns to choose those."""

@@ -62,6 +62,7 @@ def test_recipes_and_doctor(cli):
         "flickr8k-updown",
         "photos",
         "pretrained",
+        "pretrained-large",
         "pretrained-sat",
         "sample",
     ]

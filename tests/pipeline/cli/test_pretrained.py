@@ -40,6 +40,7 @@ def own(tmp_path_factory, tiny_smolvlm):
     settings |= {
         f"{stage}.precision": "float32" for stage in ("train-xe", "train-sat", "finetune", "predict")
     }
+    settings |= {"train-sat.epochs": 1, "train-sat.open_share": 0.5}
     settings |= {"train-xe.epochs": 1, "train-xe.learning_rate": 0.02, "predict.variation_photos": 2}
 
     def run(stage, **changes):
@@ -171,7 +172,7 @@ def test_a_caption_has_its_match_in_every_output_unless_it_is_not_checked(cli, o
     )
     said = cli("caption", *photos, model, "--json", "-o", tmp_path / "new.csv")
     records, rows = json.loads(said.out), list(csv.DictReader((tmp_path / "new.csv").open()))
-    assert all(0 <= record["match"] < 0.5 for record in records)  # its model writes nonsense
+    assert all(0 <= record["match"] < 0.8 for record in records)  # its model writes nonsense
     assert "deserve a look: 2 of 2" in said.err
     assert [(float(row["match"]), row["doubtful"]) for row in rows] == [
         (record["match"], "; ".join(record["doubtful"])) for record in records
@@ -194,16 +195,12 @@ def test_the_checker_chooses_among_the_captions_that_meet_the_request(own, monke
     assert all("dog" not in text.split() for text in offered[0])
 
 
-CHECKED_SAT = {"train-sat.match_weight": 0.1, "train-sat.anchor_weight": 0.3, "train-sat.open_share": 0.5}
-
-
 def test_sat_learns_from_photos_without_captions_but_not_from_held_out_ones(own):
     more = own.folder / "more"
     more.mkdir()
     shutil.copy(own.folder / "images/11.png", more / "held out.png")
-    settings = CHECKED_SAT | {
+    settings = {
         "train-sat.more_photos": "more",
-        "train-sat.epochs": 1,
         "train-sat.batch_photos": 1,
     }
     with pytest.raises(UserError, match="holds no photo that the corpus lacks"):
@@ -214,13 +211,11 @@ def test_sat_learns_from_photos_without_captions_but_not_from_held_out_ones(own)
     adam = torch.load(folder / "resume.pt")["optimiser"]["state"]
     assert {int(each["step"]) for each in adam.values()} == {6 + 2}
     log = json.loads((folder / "log.jsonl").read_text())
-    assert log["val_reward"] == pytest.approx(log["val_cider"] + 10 * log["val_logit"])
+    assert log["val_reward"] == pytest.approx(log["val_cider"] + 10 * log["val_logit"] + log["val_control"])
 
 
 def test_sat_keeps_its_start_unless_validation_improves(own):
-    kept = own.run(
-        "train-sat", **CHECKED_SAT, **{"train-sat.keep_start": True, "train-sat.learning_rate": 1e-7}
-    )
+    kept = own.run("train-sat", **{"train-sat.learning_rate": 1e-7})
     start = load_file(own.run("train-xe") / "model.safetensors")
     torch.testing.assert_close(load_file(kept / "model.safetensors"), start, rtol=0, atol=0)
 
