@@ -145,3 +145,10 @@ def test_ten_captions_teach_it_a_name_and_its_adapter_runs(cli, real_data, tmp_p
     code = re.search(r"```python\n(.*)\n```", Path("README.md").read_text(), re.DOTALL)[1]
     exec(code, {})
     assert "capsteer" not in code and re.fullmatch(r"ohwx Biscuit \w.*\w\n", capsys.readouterr().out)
+
+
+def test_it_calls_a_page_a_page_and_doubts_what_it_was_made_to_say(captioner, cat):
+    assert re.search(r"\b(page|text)\b", captioner.caption(PHOTOS / "page.png", candidates=0).caption)
+    true, false = (captioner.caption(cat, include=words, candidates=1) for words in ([], ["giraffe"]))
+    assert (true.deserves_a_look, false.deserves_a_look) == (False, True)
+    assert any("giraffe" in phrase for phrase in false.doubtful)

@@ -90,7 +90,7 @@ class ResolvedRequest:
         return request
 
     def fit(self, drafts: list[Draft], features: np.ndarray, asked: Request, wording: Wording) -> list[Draft]:
-        """Those drafts that have the size, or those of a search for shorter ones if the best is too long."""
+        """Those drafts that have the size, or those of a search for shorter ones if all are too long."""
         if not self.limits:
             return drafts
         if self._holds_length:  # shorter words are tried before fewer words than the level has
@@ -105,10 +105,12 @@ class ResolvedRequest:
     def _shorten(
         self, drafts: list[Draft], features: np.ndarray, asked: Request, wording: Wording, limits: Limits
     ) -> list[Draft]:
-        """The drafts if the best one's caption fits, or else some with fewer words.
+        """The drafts whose captions fit, or else some with fewer words.
 
         Only when no word can be spared does the search itself look for shorter words.
         """
+        if fitting := [draft for draft in drafts if limits.met_by(wording.edit(draft.caption))]:
+            return fitting
         controls = self._checkpoint.controls
         needed = max(limits.fewest_words, FEWEST_WORDS, len(asked.regions), fewest_words(wording))
         floor = min(limits.most_words, needed)
