@@ -97,7 +97,8 @@ class Siglip:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
+        """The one in tokenizer.json. The first SigLIP's own class would need a library of its own."""
+        from transformers import PreTrainedTokenizerFast
 
         with hub.loading(self._setting, self._source):
-            return hub.from_folder(AutoTokenizer, hub.tokenizer_folder(self._source))
+            return hub.from_folder(PreTrainedTokenizerFast, hub.tokenizer_folder(self._source))
