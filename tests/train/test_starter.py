@@ -72,6 +72,7 @@ def test_it_uses_words_and_names_only_what_it_sees(captioner, cat):
     assert result.caption.startswith("A photo of ")
     assert [word in result.caption for word in ("Reykjavik", "Chelsea", "Gerald", "eye")] == [1, 1, 0, 0]
     assert (result.met, result.unseen) == (["include", "avoid", "prefix", "call"], ["giraffe"])
+    assert "reykjavik" not in result.doubtful
 
 
 def test_a_trigger_word_does_not_change_what_is_said(captioner, cat):

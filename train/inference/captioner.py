@@ -1,5 +1,6 @@
 """Captioning new photos, from a model folder alone."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -415,13 +416,16 @@ class PhotoCaptioner:
             return results[0]
         fewest = min(len(result.missed) for result in results)
         eligible = [number for number, result in enumerate(results) if len(result.missed) == fewest]
-        drafts, model = [drafts[number] for number in eligible], self.checkpoint.model
+        drafts = [drafts[number] for number in eligible]
         logits = self._checker(photo.embedding, [draft.caption.text for draft in drafts])
         can_be_asked = self.checkpoint.config.model.entry.adapts_base and self.checkpoint.controls.is_english
-        place, match, doubtful = truest(
-            drafts, logits, partial(model.odds_of, photo.features) if can_be_asked else None
-        )
+        place, match, doubtful = truest(drafts, logits, partial(self._odds, photo) if can_be_asked else None)
         return replace(results[eligible[place]], match=round(match, 3), doubtful=doubtful)
+
+    def _odds(self, photo: _Inputs, phrase: str) -> float:
+        """The log-odds of a phrase in the photo. A name that was asked for cannot be seen, and is trusted."""
+        names = [each.lower() for each in photo.resolved.request.include if not each.islower()]
+        return math.inf if phrase in names else self.checkpoint.model.odds_of(photo.features, phrase)
 
     def _unchecked(self, photo: _Inputs, draft: Chunked) -> PhotoCaption:
         """A draft's caption, with what it has met and missed."""
