@@ -1,6 +1,6 @@
 """The stages that embed a corpus's photos with an image-text model, and the audit."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -122,18 +122,22 @@ def finished_audit(job: Job, inputs: Folders) -> Path | None:
 
 
 def _audited(job: Job, inputs: Folders) -> dict[str, str]:
-    """One digest of all that an audit depends on."""
+    """One digest of the captions and the photos."""
     tables = [
         job.digests.of(path)
         for name in (CAPTIONS, IMAGES, EDITS)
         if (path := inputs["corpus"] / name).exists()
     ]
-    return {"the corpus": value_digest([tables, photos.digest_of_all(job, inputs), checker(job).weights])}
+    return {"the corpus": value_digest([tables, photos.digest_of_all(job, inputs)])}
 
 
-def _earlier(job: Job) -> list[Path]:
-    """The work folder's audits by the same version of the stage."""
-    folders = sorted((job.work / AUDIT).glob("[!.]*"))
-    return [
-        each for each in folders if (store.read_manifest(each) or {}).get("stage_version") == AUDIT_VERSION
-    ]
+def _earlier(job: Job) -> Iterator[Path]:
+    """The work folder's whole audits by the same version of the stage."""
+    for folder in sorted((job.work / AUDIT).glob("[!.]*")):
+        manifest = store.read_manifest(folder)
+        if (
+            manifest
+            and manifest["stage_version"] == AUDIT_VERSION
+            and not store.damaged_file(folder, manifest)
+        ):
+            yield folder

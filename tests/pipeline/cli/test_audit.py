@@ -90,3 +90,10 @@ def test_the_report_shows_the_audit_of_the_corpus_as_it_is(audited):
     assert all(text in page() for text in ('id="audit"', "&lt;b&gt;zebra", "by the audit, 1 test photos"))
     Image.new("RGB", (9, 9)).save(audited.data / "images/9.jpg")
     assert 'id="audit"' not in page()
+
+
+def test_a_damaged_audit_is_made_again(audited):
+    table = Path(audited.run("audit").out.strip(), "captions.parquet")
+    table.write_bytes(table.read_bytes()[:100])
+    audited.run("audit")
+    assert len(read_columns(table, "match")[0]) == 12
