@@ -170,10 +170,10 @@ class AuditSection:
 
 def audit_section(audit: Audit) -> AuditSection:
     """The section on these findings. Copies in several splits come first."""
-    worst = [
-        Card(each["image_id"], [(f"{each['match']:.3f}", [(each["text"], "")])], [])
-        for each in audit["worst"]
-    ]
+    worst = []
+    for each in audit["worst"]:
+        lines = {f"{each['match']:.3f}": each["text"], "id": each["caption_id"]}
+        worst.append(Card(each["image_id"], [(label, [(text, "")]) for label, text in lines.items()], []))
     groups = {image_id: group for group in (*leaks(audit), *audit["copies"]) for image_id in group}
     copies = [
         Card(image_id, [(group[image_id], [(describe_copies(group), "")])], [])

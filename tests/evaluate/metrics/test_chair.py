@@ -75,3 +75,10 @@ def test_files_of_results_are_compared_with_a_paired_test(cli, folder):
     [test] = [each for each in paired if each["metric"] == "CHAIRs"]
     assert (test["model"], test["against"]) == ("theirs.csv", "ours.csv")
     assert test["difference"] == pytest.approx(100 / 3) and test["p"] > 0.3
+
+
+def test_a_model_is_compared_with_a_file_on_its_own_corpus(cli, project, tmp_path):
+    (theirs := tmp_path / "theirs.csv").write_text("image,caption\n10.png,A cat.\n11.png,A bird.\n")
+    found = json.loads(cli("compare", theirs, "train-xe", *project.options, "--metrics=rouge", "--json").out)
+    assert found["models"][str(theirs)]["ROUGE-L"] == 100
+    assert "steered" in " ".join(found["models"]["train-xe"]["caveats"])
