@@ -29,4 +29,4 @@ class Checker:
 
         The model's bias is left out, since those who read a logit have their own.
         """
-        return self._scale * (self._embed(texts) * photos).sum(1) if texts else np.zeros(0)
+        return self._scale * (self._embed(texts) * photos).sum(1)

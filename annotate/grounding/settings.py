@@ -44,9 +44,8 @@ class GroundSettings(Settings):
 class CheckSettings(Settings):
     """The [check] table of a recipe: the image-text model that checks captions against their photos."""
 
-    weights: str = (
-        ""  # a SigLIP's repository or folder; empty means SigLIP 2 base, for which `match` is calibrated
-    )
+    # A SigLIP's repository or folder; empty means SigLIP 2 base, for which `match` is calibrated.
+    weights: str = ""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
 
     @field_validator("weights")

@@ -156,7 +156,8 @@ def grounding_section(corpus: Path, grounded: Path) -> GroundingSection:
 
 def write_grounding_page(gallery: Gallery, out: Path) -> None:
     """Write the page of the grounding result in `out`, so that it can be checked before any training."""
-    render("grounding.html", gallery, out / GROUNDING_PAGE, grounding=grounding_section(gallery.corpus, out))
+    section = grounding_section(gallery.corpus, out)
+    render("section.html", gallery, out / GROUNDING_PAGE, name="grounding", section=section)
 
 
 @dataclass(frozen=True)
@@ -184,7 +185,7 @@ def audit_section(audit: Audit) -> AuditSection:
 
 def write_audit_page(gallery: Gallery, out: Path) -> None:
     """Write the page of the audit in `out`."""
-    render("audit.html", gallery, out / AUDIT_PAGE, audit=audit_section(read_audit(out)))
+    render("section.html", gallery, out / AUDIT_PAGE, name="audit", section=audit_section(read_audit(out)))
 
 
 def render(template: str, gallery: Gallery, path: Path, /, **values: object) -> None:

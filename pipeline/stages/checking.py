@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
 from capsteer.annotate.corrections.captions import EDITS
 from capsteer.annotate.records import CAPTIONS, IMAGES
@@ -12,7 +11,7 @@ from capsteer.common.files import expand_home, value_digest
 from capsteer.common.packed_photos import Photo
 from capsteer.common.parquet import read_columns
 from capsteer.common.photo_files import photos_below
-from capsteer.common.settings import Outcome, Split
+from capsteer.common.settings import SPLITS, Outcome
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.store.files import EXTRACTOR
 from capsteer.pipeline.cache import store
@@ -48,7 +47,7 @@ def more_photo_labels(folder: str) -> tuple[str, str]:
 def checking_nodes(job: Job, _: Graph) -> Graph:
     """The audit, and the embeddings that it and other stages read. They share each photo's."""
     graph = {
-        ALL_EMBEDDINGS: _embedding_stage(job, checker(job), get_args(Split)),
+        ALL_EMBEDDINGS: _embedding_stage(job, checker(job), SPLITS),
         TRAINING_EMBEDDINGS: _embedding_stage(job, checker(job), ("train", "val")),
     }
     for label, settings in scoring_models(job).items():

@@ -88,7 +88,7 @@ def peer_imgids(job: Job, inputs: Folders) -> dict[str, str]:
     return numbers if are_used and len(set(numbers.values())) == len(numbers) else {}
 
 
-def gallery(job: Job, inputs: Folders) -> "Gallery":
+def gallery(job: Job, inputs: Folders, audited: Path | None = None) -> "Gallery":
     """The gallery of a job's photos and captions."""
     from capsteer.evaluate.report.gallery import Gallery
     from capsteer.extract.decode import open_photo
@@ -99,7 +99,8 @@ def gallery(job: Job, inputs: Folders) -> "Gallery":
         with suppress(UserError, OSError):  # imported features need no photos
             return open_photo(paths[image_id])
 
-    return Gallery(inputs["corpus"], inputs.get("annotate", inputs["corpus"]), photo, inputs.get("ground"))
+    corpus = inputs["corpus"]
+    return Gallery(corpus, inputs.get("annotate", corpus), photo, inputs.get("ground"), audited)
 
 
 def _find(job: Job, inputs: Folders) -> FoundPhotos:

@@ -1,9 +1,8 @@
 """The report, ablation and compare stages, whose rows may each need the recipe changed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from capsteer.annotate.annotations import STATISTICS
 from capsteer.annotate.records import CAPTIONS, IMAGES
@@ -19,9 +18,6 @@ from capsteer.pipeline.stages import photos
 from capsteer.pipeline.stages.checking import finished_audit
 from capsteer.pipeline.stages.features import BOX_FEATURES, GROUND
 from capsteer.pipeline.stages.models import MODEL_STAGES, ModelStages, per_model, training_stages
-
-if TYPE_CHECKING:
-    from capsteer.evaluate.report.gallery import Gallery
 
 COMPARE = "compare"
 
@@ -134,7 +130,8 @@ def _report_stages(job: Job, name: str, rows: Sequence[_RowRecipe], graph: Graph
             for row, of_row in runs.items()
         ]
         manifests = {label: store.read_manifest(folder) or {} for label, folder in inputs.items()}
-        shown = models, _gallery(job, inputs), settings.photos, manifests
+        gallery = photos.gallery(job, inputs, finished_audit(job, inputs))
+        shown = models, gallery, settings.photos, manifests
         return write_report(
             job.recipe.description, *shown, build.out, data_remarks(graph, inputs), job.dataset
         )
@@ -185,7 +182,8 @@ def compare_stage(rows: Mapping[str, TestedModel], differences: Mapping[str, Seq
             )
             for name, row in rows.items()
         ]
-        shown = models, _gallery(first.job, first.folders), first.job.recipe.report.photos, manifests
+        gallery = photos.gallery(first.job, first.folders, finished_audit(first.job, first.folders))
+        shown = models, gallery, first.job.recipe.report.photos, manifests
         title = f"A comparison of {len(rows)} models" if len(rows) > 1 else first.job.recipe.description
         return write_report(title, *shown, build.out, first.remarks, datasets, differences)
 
@@ -209,10 +207,6 @@ def data_remarks(graph: Graph, inputs: Folders) -> list[str]:
     labels = [label for label in ("corpus", "annotate", "features", BOX_FEATURES) if label in inputs]
     found = (remark for label in labels for remark in graph[label].remarks(inputs, inputs[label]))
     return list(dict.fromkeys(found))
-
-
-def _gallery(job: Job, inputs: Folders) -> "Gallery":
-    return replace(photos.gallery(job, inputs), audited=finished_audit(job, inputs))
 
 
 def _audit_shown(job: Job, inputs: Folders) -> dict[str, str]:

@@ -363,12 +363,13 @@ class PhotoCaptioner:
         wording = wording_of(
             request, [region.name for region in regions], self.checkpoint.codec, sees, styled
         )
-        embedding = None
-        if (
-            resolved.candidates and self._checker
-        ):  # which is loaded first, for its own message if it cannot be
-            [embedding] = Embeddings.of([photo.regions(detectors, self._check).features]).vectors
+        embedding = self._embedding(photo) if resolved.candidates else None
         return _Inputs(photo.name, features, regions, wording, resolved, embedding)
+
+    def _embedding(self, photo: OpenedPhoto) -> np.ndarray:
+        """The checker's embedding of the photo."""
+        _ = self._checker  # loaded first, so that a failure has its own message
+        return Embeddings.of([photo.regions(self.finder.detectors, self._check).features]).vectors[0]
 
     def _write(self, photos: Sequence[_Inputs]) -> list[PhotoCaption | UserError]:
         """Each photo's caption, or the error that none of its size was found."""
