@@ -52,6 +52,12 @@ def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+def file_state(path: Path) -> tuple[int, int, int] | None:
+    """A value that changes whenever the file does, or None if there is no such file."""
+    found = path.stat() if path.exists() else None
+    return found and (found.st_ino, found.st_size, found.st_mtime_ns)
+
+
 def user_cache() -> Path:
     """The folder for downloads that all of a user's work folders share."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "capsteer").absolute()

@@ -30,6 +30,7 @@ from capsteer.common.photo_files import has_photo_suffix, walk
 from capsteer.common.settings import FEWEST_IN_A_SPLIT, SPLITS, Outcome
 from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline.recipes.loader import load_recipe
+from capsteer.pipeline.stages.models import ADAPT
 from capsteer.train.data.preflight import check_split_size
 from capsteer.train.settings import FEW_PHOTOS
 
@@ -158,9 +159,9 @@ def is_for_annotation(trial: Trial, data: Path) -> bool:
     return not any(map(has_photo_suffix, walk(data)))
 
 
-def needs_every_photo(trial: Trial) -> bool:
-    """Whether the model for use should learn from the held-out photos too. The data's own stay held out."""
-    return len(trial.files) < SCARCE_PHOTOS and trial.is_hashed
+def training_stage(trial: Trial) -> str:
+    """The stage that gives a model for use. Of few photos, it learns from those that we held out too."""
+    return ADAPT if len(trial.files) < SCARCE_PHOTOS and trial.is_hashed else "evaluate"
 
 
 def recipe_text(corpus: dict[str, Any], trial: Trial) -> str:

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import NotRequired, TypedDict, cast
+from typing import NamedTuple, NotRequired, TypedDict, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +19,7 @@ from capsteer.common.parquet import read_table
 from capsteer.common.photo_names import NameRule
 
 EDITS = "edits.json"
+DROPPED_FILE = "dropped.json"
 DROPPED = "captions that the corrections drop"
 NAMING = ["caption_id", "image_id", "text"]  # the columns from which keys are made
 _WORD = re.compile(r"\w+|[^\w\s]")
@@ -39,6 +40,44 @@ def read_edits(corpus: Path) -> Edits:
     if not (corpus / EDITS).exists():
         return {"changed": 0, "dropped": 0, "applied": []}
     return cast(Edits, read_document(corpus / EDITS))
+
+
+class DroppedCaption(NamedTuple):
+    """A caption that a correction drops, with what a review needs to show it where it was."""
+
+    caption_id: str
+    image_id: str
+    written: str
+    occurrence: int
+    split: str
+    place: int  # the number of the corpus's captions before it
+
+    @property
+    def key(self) -> CaptionKey:
+        return CaptionKey(self.image_id, self.written, self.occurrence)
+
+
+def write_dropped(
+    read: Sequence[Caption], kept: Collection[str], splits: Mapping[str, str], out: Path
+) -> None:
+    """Record the dropped ones of the captions that were read, if there are any. `kept` has ids."""
+    edits = read_edits(out)
+    if not edits["dropped"]:
+        return
+    dropped, place = [], 0
+    for caption_id, caption in zip(caption_ids(read), read, strict=True):
+        place += caption_id in kept
+        if caption.left_out == DROPPED:
+            number, split = edits.get("occurrences", {}).get(caption_id, 1), splits.get(caption.image_id, "")
+            dropped.append(DroppedCaption(caption_id, caption.image_id, caption.text, number, split, place))
+    write_document(out / DROPPED_FILE, {"captions": [each._asdict() for each in dropped]})
+
+
+def read_dropped(corpus: Path) -> list[DroppedCaption]:
+    """The captions that the corrections have dropped from a corpus."""
+    if not (corpus / DROPPED_FILE).exists():
+        return []
+    return [DroppedCaption(**each) for each in read_document(corpus / DROPPED_FILE)["captions"]]
 
 
 def edits_digest(corrections: Sequence[Correction]) -> str:

@@ -151,6 +151,8 @@ class CorrectionsTable:
         by_user = _cells(merged(users))
         if by_user.keys() <= wanted.keys():
             own = {part: text for part, text in wanted.items() if by_user.get(part) != text}
+            if (DROP, "") in own:  # which takes the place of the user's text too
+                own |= {part: text for part, text in wanted.items() if part[0] == NEW_CAPTION}
         else:
             own = {**wanted, (RESET, ""): "yes"}
         names, rows = self._rows(state, key, own)

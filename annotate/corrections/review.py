@@ -4,19 +4,28 @@ The annotations are those of one build. The tables are looked at again for every
 shows at once, and is pending until the stages have run with it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from capsteer.annotate import annotations as stored
-from capsteer.annotate.chunks.mentions import BOXES, MENTIONS
+from capsteer.annotate.chunks.mentions import BOXES
 from capsteer.annotate.corpus.photo_lookup import photo_files
-from capsteer.annotate.corrections.boxes import on_photo, phrase_names
-from capsteer.annotate.corrections.captions import NAMING, caption_keys, moved_mentions, read_edits
+from capsteer.annotate.corrections.boxed_phrases import Phrase, Phrases
+from capsteer.annotate.corrections.boxes import on_photo
+from capsteer.annotate.corrections.captions import (
+    NAMING,
+    caption_keys,
+    moved_mentions,
+    read_dropped,
+    read_edits,
+)
+from capsteer.annotate.corrections.checked import CheckedCaptions
 from capsteer.annotate.corrections.editing import PLACE, CorrectionsTable
 from capsteer.annotate.corrections.labels import corrected_levels, level_meant
 from capsteer.annotate.corrections.table import CaptionKey, Change
@@ -26,7 +35,6 @@ from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.tables.rows import column_key
 from capsteer.annotate.text.fluency import repeats_trigram
 from capsteer.annotate.text.ngrams import lengths, tagged_captions
-from capsteer.common.boxes import Box
 from capsteer.common.console import progress
 from capsteer.common.errors import UserError, suggest
 from capsteer.common.parquet import read_table
@@ -41,27 +49,24 @@ NO_BOX = "phrase without a box"
 
 UNCHANGED = Change()
 
-
-@dataclass(frozen=True)
-class Phrase:
-    """Characters `start` to `end` of a caption, and the boxes that show them, in pixels."""
-
-    name: str  # what the corrections table calls it
-    start: int
-    end: int
-    boxes: list[Box]
-    score: float | None  # the detector's; a phrase that people marked has none
+Order = Literal["file", "match"]  # as the caption files have them, or the lowest match first
 
 
 @dataclass(frozen=True)
 class ReviewedCaption:
-    """One caption as it was annotated, and its correction. One that was dropped has no annotation."""
+    """One caption as it was annotated, and its correction.
+
+    One that was dropped has no annotation. One that the corpus no longer has lacks its id and split too.
+    """
 
     image_id: str
     written: str  # as the caption file has it
     occurrence: int  # among the photo's captions of that text; these three name the caption in corrections
     correction: Change
     pending: bool  # whether the stages have yet to run with that correction
+    caption_id: str = ""
+    checked: bool = False  # whether a person has accepted it
+    match: float | None = None  # the audit's, if one has scored it
     text: str = ""  # as it was annotated
     split: str = ""
     tokens: list[str] = field(default_factory=list)
@@ -83,74 +88,26 @@ class Filter:
     score_below: float | None = None  # the detector's, for any of the caption's phrases
     text: str = ""  # a part of the caption or of its photo's name, in any case
     corrected: bool = False
+    checked: bool | None = None
+    match_below: float | None = None  # the audit's
 
 
-class Phrases:
-    """The phrases of a corpus with markup or of a `ground` result, by the place of their caption's id."""
+class CaptionPage(NamedTuple):
+    """Some of the captions that meet a filter, and what `after` must be for the pages around them."""
 
-    def __init__(self, folder: Path, caption_ids: pa.ChunkedArray) -> None:
-        self.is_model_labelled = (folder / MENTIONS).exists()
-        mentions = read_table(folder / MENTIONS) if self.is_model_labelled else _marked(folder)
-        rows = pc.fill_null(pc.index_in(mentions["caption_id"], caption_ids), -1).to_numpy()
-        order = np.argsort(rows, kind="stable")[(rows < 0).sum() :]
-        self._mentions = mentions.take(order).combine_chunks()
-        self._rows = rows[order]
-        self._count = len(caption_ids)
-        self._boxes = read_table(folder / BOXES)
-        self._photos = {image_id: row for row, image_id in enumerate(self._boxes["image_id"].to_pylist())}
-
-    def size_of(self, image_id: str) -> tuple[float, float] | None:
-        """The width and the height that a photo's boxes refer to."""
-        photo = self._photo(image_id)
-        return (photo["width"], photo["height"]) if photo else None
-
-    def of(self, row: int, image_id: str, text: str) -> list[Phrase]:
-        """The phrases of one caption."""
-        first, end = np.searchsorted(self._rows, [row, row + 1])
-        mentions = self._mentions[first:end].to_pylist()
-        names = phrase_names(each.get("phrase") or text[each["start"] : each["end"]] for each in mentions)
-        photo = self._photo(image_id)
-        owned = list(zip(photo.get("boxes", ()), photo.get("chains", ()), strict=True))
-        return [
-            Phrase(
-                name,
-                mention["start"],
-                mention["end"],
-                [tuple(np.round(box, 1).tolist()) for box, chains in owned if mention["chain"] in chains],
-                mention.get("score"),
-            )
-            for name, mention in zip(names, mentions, strict=True)
-        ]
-
-    def without_box(self) -> np.ndarray:
-        """Whether each caption has a phrase without a box."""
-        return self._any(~self._mentions["has_box"].to_numpy())
-
-    def scored_below(self, score: float) -> np.ndarray:
-        """Whether each caption has a phrase of which the detector is less sure than that."""
-        return self._any(self._mentions["score"].to_numpy() < score)
-
-    def _any(self, chosen: np.ndarray) -> np.ndarray:
-        return np.bincount(self._rows[chosen], minlength=self._count) > 0
-
-    def _photo(self, image_id: str) -> dict:
-        row = self._photos.get(image_id)
-        return {} if row is None else self._boxes[row : row + 1].to_pylist()[0]
-
-
-def _marked(corpus: Path) -> pa.Table:
-    """A row for each marked phrase."""
-    captions = read_table(corpus / CAPTIONS, ["caption_id", "mentions"])
-    mentions = captions["mentions"].combine_chunks()
-    owners = captions["caption_id"].take(mentions.value_parent_indices())
-    return pa.Table.from_struct_array(mentions.flatten()).append_column("caption_id", owners)
+    total: int
+    offset: int
+    captions: list[ReviewedCaption]
+    previous: str | None
+    next: str | None
 
 
 class Review:
     """The captions of an annotation result whose labels are not yet corrected.
 
     `table` is the page's table of corrections, and `users` the recipe's. `ground` is a grounding result,
-    which markup takes the place of.
+    which markup takes the place of, and `audit` a result of the audit. The rows of the annotations are
+    followed by one for each dropped caption.
     """
 
     def __init__(
@@ -162,10 +119,12 @@ class Review:
         max_words: int,
         ground: Path | None = None,
         users: Path | None = None,
+        audit: Path | None = None,
     ) -> None:
         self.controls = Controls.from_settings(stored.read_scheme(annotations))
         self.files = photo_files(corpus)
         self.corrections = CorrectionsTable(table, settings, PhotoNames(self.files), users)
+        self.checks = CheckedCaptions(table.parent)
         self._applied = self.corrections.changes()
         self._edits = read_edits(corpus)
         self._table = _read_captions(corpus, annotations, ground)
@@ -178,39 +137,77 @@ class Review:
         self._levels = {each.name: stored.levels_in(self._table, each) for each in self.controls.signals}
         names = pa.array(map(self.files.get, self._table["image_id"].to_pylist()), pa.string())
         self._searched = pc.utf8_lower(pc.binary_join_element_wise(self._table["text"], names, "\n"))
-        found = {(written, int(number[0]) if number else 1) for _, written, *number in self._edits["applied"]}
-        self._dropped = [key for key, change in self._applied.items() if change.drop and key[1:] in found]
+        dropped = read_dropped(corpus)
+        self._dropped = {each.key: (row, each) for row, each in enumerate(dropped, len(self._table))}
+        self._ids = _followed(self._table["caption_id"], [each.caption_id for each in dropped])
+        texts = _followed(self._table["text"], [each.written for each in dropped])
+        self.matches = _matches(audit, self._ids, texts, self._edits.get("originals", {}))
+        kept = pc.index_in(self._table["caption_id"], read_table(corpus / CAPTIONS, ["caption_id"])[0])
+        places = np.append(kept.to_numpy(), [each.place - 0.5 for each in dropped])
+        self._orders = {
+            "file": np.argsort(places, kind="stable"),
+            "match": np.lexsort((places, self.matches)),
+        }
 
     def __len__(self) -> int:
-        return len(self._table) + len(self._dropped)
+        return len(self._ids)
 
-    def search(self, wanted: Filter, offset: int = 0, limit: int = 20) -> tuple[int, list[ReviewedCaption]]:
-        """How many captions meet the filter, and some of them. Those that were dropped come last."""
-        changes = self.corrections.changes()
-        rows = np.flatnonzero(self._meeting(wanted, changes))
-        # A dropped caption has no annotation, so only its text can be asked about.
-        dropped = self._dropped if replace(wanted, text="", corrected=False) == Filter() else []
-        dropped = [key for key in dropped if wanted.text.lower() in f"{key[1]}\n{key[0]}".lower()]
+    def search(
+        self, wanted: Filter, offset: int = 0, limit: int = 20, after: str = "", order: Order = "file"
+    ) -> CaptionPage:
+        """The captions that meet the filter, from `offset` on among those that follow the id `after`.
+
+        No correction moves a caption, so going on after the last one shown skips none, as an offset would.
+        """
+        changes, ordered = self.corrections.changes(), self._orders[order]
+        ranks = np.flatnonzero(self._meeting(wanted, changes)[ordered])
+        if after and (last := pc.index(self._ids, after).as_py()) >= 0:
+            offset += int(np.searchsorted(ranks, np.argmax(ordered == last), "right"))
+        rows = ordered[ranks].tolist()
+        offset = min(offset, len(rows))
         chosen = rows[offset : offset + limit]
-        photos = self._table["image_id"].take(chosen).to_pylist()
-        keys = {row: key for key, row in self._rows_of(photos).items()}
-        shown = [self._caption(row, keys[row], changes) for row in chosen.tolist()]
-        for key in dropped[max(0, offset - len(rows)) :][: limit - len(shown)]:
-            shown.append(ReviewedCaption(*key, *self._state(key, changes)))
-        return len(rows) + len(dropped), shown
+        photos = self._table["image_id"].take([row for row in chosen if row < len(self._table)] or [0])
+        keys = {row: key for key, row in self._rows_of(photos.to_pylist()).items()}
+
+        def id_before(place: int) -> str:
+            return self._ids[rows[place - 1]].as_py() if place > 0 else ""
+
+        return CaptionPage(
+            len(rows),
+            offset,
+            [self._caption(row, keys[row], changes) for row in chosen],
+            id_before(offset - limit) if offset else None,
+            id_before(offset + limit) if offset + limit < len(rows) else None,
+        )
 
     def caption(self, key: CaptionKey) -> ReviewedCaption:
-        """The caption of that key."""
+        """The caption of that key, or only its correction if that no longer applies."""
         changes = self.corrections.changes()
         if (row := self._rows_of([key.image_id]).get(key)) is not None:
             return self._caption(row, key, changes)
-        if key in self._dropped:
+        if key in changes or key in self._applied:
             return ReviewedCaption(*key, *self._state(key, changes))
-        raise UserError(f"{key[0][:80]} has no caption {key[1][:80]!r}. Load the captions again.")
+        raise UserError(
+            f"{key[0][:80]} has no caption {key[1][:80]!r}, or no longer. Load the captions again."
+        )
+
+    def stale(self) -> list[ReviewedCaption]:
+        """The corrections that no longer apply, because the corpus lacks their captions."""
+        changes = self.corrections.changes()
+        found = self._rows_of(key.image_id for key in changes)
+        lost = (ReviewedCaption(*key, *self._state(key, changes)) for key in changes if key not in found)
+        return [each for each in lost if each.correction != UNCHANGED]
+
+    def checked_count(self) -> int:
+        """How many of the captions have been checked."""
+        return int(self._among(self.checks.current()).sum())
 
     def correct(self, key: CaptionKey, before: Change, after: Change) -> None:
         """Change a caption's correction in the table, unless a stage would refuse the new one."""
-        _check_change(self.caption(key), after, self.controls, self._applied.get(key, UNCHANGED))
+        caption, applied = self.caption(key), self._applied.get(key, UNCHANGED)
+        if not caption.caption_id and after not in (UNCHANGED, self._as_shown(applied)):
+            raise UserError("The corpus no longer has this caption. Its correction can only be removed.")
+        _check_change(caption, after, self.controls, applied)
         self.corrections.change(key, before, after)
 
     def pending(self) -> int:
@@ -220,10 +217,27 @@ class Review:
         return sum(self._state(key, changes)[1] for key in other)
 
     def _meeting(self, wanted: Filter, changes: Mapping[CaptionKey, Change]) -> np.ndarray:
-        """Whether each annotated caption meets the filter."""
+        """Whether each row meets the filter. A dropped caption has no annotation to meet it with."""
+        asks_annotation = wanted.levels or wanted.warning or wanted.score_below is not None
+        dropped = [
+            not asks_annotation
+            and wanted.split in (None, each.split)
+            and normalised(wanted.text).lower() in f"{each.written}\n{each.image_id}".lower()
+            for _, each in self._dropped.values()
+        ]
+        meets = np.append(self._annotations_meeting(wanted, changes), np.array(dropped, bool))
+        if wanted.corrected:
+            meets &= self._among({key for key, each in changes.items() if self._as_shown(each) != UNCHANGED})
+        if wanted.checked is not None:
+            meets &= self._among(self.checks.current()) == wanted.checked
+        if wanted.match_below is not None:
+            meets &= self.matches < wanted.match_below
+        return meets
+
+    def _annotations_meeting(self, wanted: Filter, changes: Mapping[CaptionKey, Change]) -> np.ndarray:
         meets = np.ones(len(self._table), bool)
-        named = (key.image_id for key in changes) if wanted.levels or wanted.corrected or wanted.text else ()
-        corrected = {key: row for key, row in self._rows_of(named).items() if key in changes}
+        found = self._rows_of(key.image_id for key in changes) if wanted.levels or wanted.text else {}
+        corrected = {key: row for key, row in found.items() if key in changes and key not in self._dropped}
         if wanted.split:
             meets &= pc.equal(self._table["split"], wanted.split).to_numpy()
         for name, level in wanted.levels.items():
@@ -246,17 +260,21 @@ class Review:
             for key, row in corrected.items():
                 has_text[row] |= part in changes[key].new_caption.lower()
             meets &= has_text
-        if wanted.corrected:
-            changed = [row for key, row in corrected.items() if self._as_shown(changes[key]) != UNCHANGED]
-            meets &= np.isin(np.arange(len(meets)), changed)
         return meets
 
+    def _among(self, keys: Collection[CaptionKey]) -> np.ndarray:
+        """Whether each row has one of the keys."""
+        among = np.zeros(len(self), bool)
+        among[[row for key, row in self._rows_of(key.image_id for key in keys).items() if key in keys]] = True
+        return among
+
     def _rows_of(self, image_ids: Iterable[str]) -> dict[CaptionKey, int]:
-        """The row of each caption of those photos."""
+        """The row of each caption of those photos, and of every dropped one."""
         wanted = pa.array(set(image_ids), pa.string())
         rows = np.flatnonzero(pc.is_in(self._table["image_id"], wanted).to_numpy())
         captions = zip(*(self._table[name].take(rows).to_pylist() for name in NAMING), strict=True)
-        return dict(zip(caption_keys(captions, self._edits).values(), rows.tolist(), strict=True))
+        found = dict(zip(caption_keys(captions, self._edits).values(), rows.tolist(), strict=True))
+        return found | {key: row for key, (row, _) in self._dropped.items()}
 
     def _state(self, key: CaptionKey, changes: Mapping[CaptionKey, Change]) -> tuple[Change, bool]:
         """A caption's correction, and whether it is pending."""
@@ -272,11 +290,15 @@ class Review:
         return replace(change, labels=labels)
 
     def _caption(self, row: int, key: CaptionKey, changes: Mapping[CaptionKey, Change]) -> ReviewedCaption:
+        match = None if np.isnan(self.matches[row]) else float(self.matches[row])
+        is_checked = key in self.checks.current()
+        caption = ReviewedCaption(*key, *self._state(key, changes), self._ids[row].as_py(), is_checked, match)
+        if key in self._dropped:
+            return replace(caption, split=self._dropped[key][1].split)
         [cells] = self._table[row : row + 1].to_pylist()
         image_id, text = cells["image_id"], cells["text"]
-        return ReviewedCaption(
-            *key,
-            *self._state(key, changes),
+        return replace(
+            caption,
             text=text,
             split=cells["split"],
             tokens=cells["tokens"],
@@ -299,6 +321,23 @@ def _read_captions(corpus: Path, annotations: Path, ground: Path | None) -> pa.T
     return pa.table(columns).combine_chunks()
 
 
+def _followed(column: pa.ChunkedArray, more: list[str]) -> pa.Array:
+    return pa.concat_arrays([*column.chunks, pa.array(more, pa.string())])
+
+
+def _matches(audit: Path | None, ids: pa.Array, texts: pa.Array, originals: Mapping[str, str]) -> np.ndarray:
+    """Each caption's match, or NaN. A reworded one keeps that of its written text until the next audit."""
+    if not audit:
+        return np.full(len(ids), np.nan)
+    scored = read_table(audit / CAPTIONS, ["caption_id", "text", "match"])
+    scored = scored.take(pc.index_in(ids, scored["caption_id"]))
+    written = pa.array(originals.values(), pa.string()).take(
+        pc.index_in(ids, pa.array(originals, pa.string()))
+    )
+    is_same = pc.or_kleene(pc.equal(scored["text"], texts), pc.equal(scored["text"], written))
+    return pc.if_else(is_same, scored["match"], None).to_numpy()
+
+
 def _check_change(caption: ReviewedCaption, after: Change, controls: Controls, applied: Change) -> None:
     """Refuse a correction that a stage would refuse or pass over. `applied` is the one that they have."""
     known = list(map(column_key, controls.names))
@@ -313,8 +352,8 @@ def _check_change(caption: ReviewedCaption, after: Change, controls: Controls, a
             on_photo(boxes, *caption.size, PLACE)
             if phrases[name].lower() not in text.lower() and not after.drop:
                 raise UserError(
-                    f"The boxes of {name!r} are corrected, and the new text would lack those words. Correct "
-                    "the text alone and apply it, and then correct the boxes."
+                    f"The boxes of {name!r} are corrected, and the new text would lack those words. Keep the "
+                    "words. Or remove this caption's corrections, and apply the text before you move a box."
                 )
         elif name not in caption.correction.boxes | applied.boxes:
             raise UserError(f"This caption has no phrase {name[:80]!r}. Choose one that it has.")

@@ -60,6 +60,18 @@ class Change:
         labels, boxes = self.labels | later.labels, self.boxes | later.boxes
         return replace(later if later.edits else self, labels=labels, boxes=boxes)
 
+    def difference(self, later: "Change") -> str:
+        """What a person has done to make `later` of this change, in words. It is empty if they are equal."""
+        if later == self or later == Change():
+            return "" if later == self else "restored" if self.drop else "removed the corrections of"
+        if later.drop != self.drop:
+            return "dropped" if later.drop else "restored"
+        signals = (
+            name for name in self.labels | later.labels if self.labels.get(name) != later.labels.get(name)
+        )
+        parts = ["text"] * (later.new_caption != self.new_caption) + ["boxes"] * (later.boxes != self.boxes)
+        return f"changed the {' and '.join([*parts, *signals])} of"
+
     def conflict(self, other: "Change") -> str:
         """The first part in which two changes contradict each other: a signal, boxes or text, or nothing."""
         for name, level in other.labels.items():
@@ -210,7 +222,10 @@ def correction_in(row: Row, is_delimited: bool, by_page: bool = False) -> Correc
     occurrence = _number(cells.pop(OCCURRENCE, None), OCCURRENCE, row.place)
     drop = _is_yes(cells.pop(DROP, None), DROP, row.place)
     reset = by_page and _is_yes(cells.pop(RESET, None), RESET, row.place)
-    if new_caption and (drop or new_caption in PLACEHOLDERS or not any(map(str.isalnum, new_caption))):
+    is_ambiguous = drop and not by_page  # the page keeps a dropped caption's new text, to restore it with
+    if new_caption and (
+        is_ambiguous or new_caption in PLACEHOLDERS or not any(map(str.isalnum, new_caption))
+    ):
         raise UserError(
             f"{row.place}: {NEW_CAPTION} is {new_caption[:60]!r}. Either write a caption there, or leave it "
             f"empty and write yes under {DROP}."

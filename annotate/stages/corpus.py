@@ -15,7 +15,7 @@ from capsteer.annotate.corpus.photo_lookup import photos_and_others, write_packe
 from capsteer.annotate.corpus.sources import FolderFacts, find_sources
 from capsteer.annotate.corpus.splits import choose_splits, separate_namesakes
 from capsteer.annotate.corrections.boxes import correct_marked_boxes
-from capsteer.annotate.corrections.captions import edit_captions
+from capsteer.annotate.corrections.captions import edit_captions, write_dropped
 from capsteer.annotate.corrections.table import corrections_of
 from capsteer.annotate.readers.entities import flickr8k_names
 from capsteer.annotate.readers.registry import read_caption_file, reader_for
@@ -109,6 +109,7 @@ def build_corpus(
         mentions.write_boxes(out, boxes)
         columns["mentions"] = mentions.mention_column(kept.values(), boxes)
     write_table(out / CAPTIONS, columns)
+    write_dropped(read, kept, splits, out)
     if settings.signal_columns:
         write_table(out / LABELS, _labels(kept, settings.signal_columns, sources.captions, notes))
     notes.save(out)

@@ -1,8 +1,7 @@
 """The commands that caption a user's own photos: on the command line, and in a page."""
 
-import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,6 @@ from capsteer.annotate.grounding.settings import CheckSettings, GroundSettings
 from capsteer.common.boxes import parse_entity
 from capsteer.common.console import progress, say
 from capsteer.common.errors import UserError, some_of
-from capsteer.common.files import file_digest
 from capsteer.common.photo_files import photos_below
 from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline import build
@@ -24,10 +22,9 @@ from capsteer.pipeline.cli.output import print_json, print_output
 from capsteer.pipeline.job import JobOptions
 from capsteer.pipeline.runs.jobs import folder_of_model, model_feature_settings, model_for_use
 from capsteer.pipeline.stages.models import STAGES_WITH_MODELS
-from capsteer.train.folders import STARTER, WEIGHTS
+from capsteer.train.folders import STARTER
 from capsteer.train.inference.caption_table import CaptionTable
 from capsteer.train.inference.request import (
-    WORD_PARTS,
     CaptionRequest,
     Levels,
     NamedBoxes,
@@ -176,7 +173,7 @@ def caption(
     pending, failures = photos, list[str]()
     if sidecar or out:
         ModelConfig.load(folder)  # which refuses a folder without weights to name
-        stamps = _stamps(folder, request, words, box, own)
+        stamps = Stamps.of(folder, request, words, box, own)
         files += [Sidecars(photos, stamps, overwrite)] if sidecar else []
         files += [CaptionTable(out, stamps, overwrite)] if out else []
         pending, failures = _still_to_caption(photos, files, stamps)
@@ -237,11 +234,15 @@ def serve(
         str, Option(metavar="ADDRESS", help="Listen on this address. There is no login.")
     ] = "127.0.0.1",
     allow_host: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Also answer to this host name. It may be repeated.")
+        list[str] | None,
+        Option(metavar="NAME[:PORT]", help="Also answer to this name, as of a proxy. It may be repeated."),
     ] = None,
     as_json: AsJson = False,
+    captions: Annotated[
+        Path | None, Option(metavar="FILE", help="Open this file of `caption -o`, and save edits in it.")
+    ] = None,
 ) -> None:
-    """Serve a local page that steers captions by hand, and reviews and corrects annotations."""
+    """Serve a local page that captions photos, teaches a model your edits, and reviews annotations."""
     from capsteer.pipeline.web.app import run_server
 
     def on_ready(address: str) -> None:
@@ -249,7 +250,7 @@ def serve(
         print_output([address], as_json, {"address": address})
         sys.stdout.flush()
 
-    run_server(options, model or (), host, port, allow_host or (), on_ready)
+    run_server(options, model or (), host, port, allow_host or (), on_ready, captions)
 
 
 def _say_which_to_check(results: Sequence[PhotoCaption]) -> None:
@@ -331,42 +332,6 @@ def _detector_settings(
     others = [each for each in options.overrides if each not in grounding + checking]
     changes = [each for each in others if model or each.strip().startswith("features.")]
     return model_feature_settings(folder, changes), ground, check
-
-
-def _stamps(
-    folder: Path,
-    request: CaptionRequest,
-    words: str | None,
-    boxes: list[str] | None,
-    own: Mapping[Path, CaptionRequest],
-) -> Stamps:
-    """The stamps of this command.
-
-    Stored files are continued only under the same text. So the order here is fixed, --words and --box stand
-    as they were typed, and an option that is not given must be None.
-    """
-    by_name = bool(request.region_names)
-    options = {
-        "model": file_digest(folder / WEIGHTS)[:8],
-        **request.levels,
-        "words": words,
-        "max-chars": request.max_chars,
-        "box": None if by_name else boxes,
-        "beam": request.beam,
-        **({"region": request.regions} if by_name else {}),
-        "any-order": request.any_order or None,
-        "no-repeats": request.no_repeats,
-        **{part: json.dumps(value) for part in WORD_PARTS if (value := getattr(request, part))},
-        "requests": bool(own) or None,
-        "candidates": request.candidates,
-    }
-    return Stamps(options, request.strict, {photo: _row_values(each) for photo, each in own.items()})
-
-
-def _row_values(request: CaptionRequest) -> list[object]:
-    """All that a row of --requests can change."""
-    words = [getattr(request, part) for part in WORD_PARTS]
-    return [*words, request.region_names, request.levels, request.words, request.max_chars]
 
 
 def _still_to_caption(

@@ -23,13 +23,12 @@ from capsteer.pipeline.fitting import (
     check_trainable,
     fit_corpus,
     is_for_annotation,
-    needs_every_photo,
     recipe_text,
+    training_stage,
 )
 from capsteer.pipeline.job import OWN_RECIPE, JobOptions
 from capsteer.pipeline.recipes.loader import built_in_recipes, load_recipe, override_corpus
 from capsteer.pipeline.recipes.schema import PublicFile
-from capsteer.pipeline.stages.models import ADAPT
 
 SCRATCH = ".downloads"  # the folder, in the data folder, that holds unfinished downloads
 CAPTION_SHOWN = 100  # characters of each caption that `init` shows
@@ -109,9 +108,7 @@ def _next_stage(trial: Trial, data: Path, no_training: bool) -> str:
             raise UserError(f"{error} For a recipe that only annotates, add --no-training.") from None
         say(f"The recipe can annotate these captions, but cannot train a model. {error}")
         return "annotate"
-    if no_training:
-        return "annotate"
-    return ADAPT if needs_every_photo(trial) else "evaluate"
+    return "annotate" if no_training else training_stage(trial)
 
 
 def recipes(as_json: AsJson = False) -> None:

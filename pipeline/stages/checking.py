@@ -120,6 +120,12 @@ def finished_audit(job: Job, inputs: Folders) -> Path | None:
     return None
 
 
+def latest_audit(job: Job) -> Path | None:
+    """The newest audit that the job's recipe has built or used on its data, even if captions have changed."""
+    own = (folder for folder in _earlier(job) if job.origin in store.origins_of(folder))
+    return max(own, key=lambda folder: (folder / store.MANIFEST).stat().st_mtime_ns, default=None)
+
+
 def _audited(job: Job, inputs: Folders) -> dict[str, str]:
     """One digest of the captions and the photos."""
     tables = [

@@ -1,12 +1,11 @@
-"""The photos that the server knows: uploads, the corpus's, and the bundled ones.
+"""The photos that the server knows: uploads, the list's, the corpus's, and the bundled ones.
 
 An id is only ever looked up, and never becomes a path. A photo is sent as a new JPEG, never as its file.
 """
 
 import io
-import secrets
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +13,7 @@ from tempfile import TemporaryDirectory
 from cachetools import LRUCache
 from fastapi import HTTPException
 
+from capsteer.common.files import bytes_digest, file_state
 from capsteer.common.packed_photos import Photo
 from capsteer.extract.decode import open_photo, photo_formats
 from capsteer.pipeline.stages.showcase import PHOTOS, bundled_photo
@@ -22,7 +22,7 @@ MAX_UPLOAD_BYTES = 30 * 10**6
 MAX_UPLOAD_PIXELS = 64 * 10**6
 KEPT_UPLOAD_BYTES = 10**9  # on disk, until the server ends; the least recently used make room
 LEAST_COUNTED_BYTES = 10**6  # of an upload, so that their number is bounded too
-CORPUS, BUNDLED, UPLOAD = "corpus:", "bundled:", "upload:"  # how ids start
+CORPUS, BUNDLED, UPLOAD, LISTED = "corpus:", "bundled:", "upload:", "listed:"  # how ids start
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class KnownPhoto:
     source: Photo
     name: str
     is_upload: bool = False
+
+    @property
+    def version(self) -> object:
+        """A value that changes when the photo's file is replaced."""
+        return file_state(self.source) if isinstance(self.source, Path) else None
 
     @property
     def argument(self) -> str:
@@ -54,9 +59,10 @@ def _counted_bytes(photo: KnownPhoto) -> int:
 
 
 class PhotoLibrary:
-    """All photos by id. Any thread may use it."""
+    """All photos by id. Any thread may use it. `listed` gives the photo of a row of the list, if any."""
 
-    def __init__(self) -> None:
+    def __init__(self, listed: Callable[[str], KnownPhoto | None]) -> None:
+        self._listed = listed
         self.bundled = {BUNDLED + name: KnownPhoto(bundled_photo(name), name) for name in PHOTOS}
         self.corpus: Mapping[str, Photo] = {}  # by image id
         self._uploads = _Uploads(KEPT_UPLOAD_BYTES, _counted_bytes)
@@ -69,14 +75,18 @@ class PhotoLibrary:
         self._folder.cleanup()
 
     def add(self, name: str, content: bytes) -> tuple[str, tuple[int, int]]:
-        """Keep an upload if it is a photo, and return its id and its upright size."""
+        """Keep an upload if it is a photo, and return its id and its upright size.
+
+        The id depends only on the name and the content, so the page knows a photo again after a restart.
+        """
         with self._decoding:
             size = open_photo(Path(name), content, MAX_UPLOAD_PIXELS, photo_formats()).size
-        token = secrets.token_hex(16)
+        token = bytes_digest(name.encode() + b"\0" + content)[:32]
         path = Path(self._folder.name, token)
-        path.write_bytes(content)
         with self._lock:
-            self._uploads[UPLOAD + token] = KnownPhoto(path, name, is_upload=True)
+            if not self._uploads.get(UPLOAD + token):
+                path.write_bytes(content)
+                self._uploads[UPLOAD + token] = KnownPhoto(path, name, is_upload=True)
         return UPLOAD + token, size
 
     def __getitem__(self, photo_id: str) -> KnownPhoto:
@@ -85,6 +95,8 @@ class PhotoLibrary:
         image_id = photo_id.removeprefix(CORPUS)
         if photo_id.startswith(CORPUS) and image_id in self.corpus:
             photo = KnownPhoto(self.corpus[image_id], image_id)
+        if photo_id.startswith(LISTED):
+            photo = self._listed(photo_id.removeprefix(LISTED))
         if not photo:
             raise HTTPException(404, "The server does not have this photo, or no longer. Add it again.")
         return photo

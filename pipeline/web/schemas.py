@@ -1,10 +1,11 @@
 """The bodies of the requests for captions and regions, and of their answers."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from capsteer.train.inference.request import CaptionRequest, NamedBoxes
+from capsteer.train.inference.request import CaptionRequest, NamedBoxes, Region
 
 Box = Annotated[
     tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat],
@@ -12,6 +13,9 @@ Box = Annotated[
 ]
 Entity = Annotated[list[Box], Field(min_length=1, max_length=100)]
 Text = Annotated[str, Field(max_length=1000)]
+WordCount = Annotated[
+    int | tuple[int, int] | None, Field(description="A number of words, or the fewest and the most.")
+]
 
 
 class Body(BaseModel):
@@ -50,15 +54,17 @@ class NamedEntity(Body):
 
     boxes: Entity
     name: Text
+    say: bool = True
+    """Whether the caption must say the name. If not, the answer only tells whether it does."""
 
 
-class VariationsBody(PhotoBody):
-    """A request for a caption at every length and tense."""
+class Steered(Body):
+    """What can be asked of the caption of any photo."""
 
     levels: dict[str, str] = {}
     """Levels by signal, such as {"tense": "ing"}."""
-    regions: list[Entity | NamedEntity | Text] = Field([], max_length=100)
-    """What to describe, in order: each is a list of boxes, boxes with their name, or a name to find."""
+    max_chars: int | None = Field(None, le=10**6)
+    """The most characters."""
     include: list[Text] = Field([], max_length=1000)
     """Words or phrases that the caption must have, in any case and number."""
     avoid: list[Text] = Field([], max_length=1000)
@@ -73,23 +79,45 @@ class VariationsBody(PhotoBody):
     """Give the truest of so many captions. 0 does without the checker, and null is the model's default."""
 
     def request(self) -> CaptionRequest:
-        """What is asked of the caption: every field that a `PhotoBody` lacks, under the same name."""
-        regions = [
-            NamedBoxes(each.boxes, each.name) if isinstance(each, NamedEntity) else each
-            for each in self.regions
-        ]
-        return CaptionRequest(
-            regions=regions, **self.model_dump(exclude={"regions", *PhotoBody.model_fields})
-        )
+        """What is asked of the caption: the fields that it has under the same name."""
+        return CaptionRequest(**self.model_dump(include={*Steered.model_fields, "words"}))
+
+
+class VariationsBody(Steered, PhotoBody):
+    """A request for a caption at every length and tense."""
+
+    regions: list[Entity | NamedEntity | Text] = Field([], max_length=100)
+    """What to describe, in order: each is a list of boxes, boxes with their name, or a name to find."""
+
+    def request(self) -> CaptionRequest:
+        return replace(super().request(), regions=list(map(_region, self.regions)))
+
+    def labels(self) -> dict[int, str]:
+        """The names that the caption need not say, by their regions' places."""
+        named = ((place, each) for place, each in enumerate(self.regions) if isinstance(each, NamedEntity))
+        return {place: each.name for place, each in named if not each.say}
+
+
+def _region(asked: Entity | NamedEntity | str) -> Region:
+    if isinstance(asked, NamedEntity):
+        return NamedBoxes(asked.boxes, asked.name) if asked.say else asked.boxes
+    return asked
 
 
 class CaptionBody(VariationsBody):
     """A request for one caption."""
 
-    words: int | tuple[int, int] | None = None
-    """A number of words, or the fewest and the most."""
-    max_chars: int | None = Field(None, le=10**6)
-    """The most characters."""
+    words: WordCount = None
+
+
+class BatchBody(Steered):
+    """A request for the captions of the list's photos."""
+
+    model: str = ""
+    """The id of a model. The first that the server lists is the default."""
+    words: WordCount = None
+    again: bool = False
+    """Also write the drafts again that another model or other options gave."""
 
 
 class Note(Body):
@@ -108,6 +136,8 @@ class Piece(Body):
     boxes: list[Box] = []
     name: str = ""
     """The region's name: the one that was given, or that was chosen from its crop."""
+    phrase: str = ""
+    """The part of the text that names the region. It is empty if the text is about something else."""
 
 
 class CaptionAnswer(Body):
@@ -125,6 +155,8 @@ class CaptionAnswer(Body):
     """The chance that the caption has no clear mistake, if it was checked."""
     doubtful: list[str] = []
     """Its phrases that the photo may not show."""
+    others: list[str] = []
+    """The candidates that were not chosen, the best first."""
     notes: list[Note] = []
     command: str = ""
     """The shell command that asks the same."""

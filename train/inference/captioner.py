@@ -30,7 +30,7 @@ from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
 from capsteer.train.decode.search import Draft, Search, generate_drafts, style_wording
 from capsteer.train.decode.wording import Wording
-from capsteer.train.inference.matching import truest
+from capsteer.train.inference.matching import ranking, truest
 from capsteer.train.inference.photo_inputs import (
     boxes_on_photo,
     in_likeliest_order,
@@ -421,7 +421,10 @@ class PhotoCaptioner:
         logits = self._checker(photo.embedding, [draft.caption.text for draft in drafts])
         can_be_asked = self.checkpoint.config.model.entry.adapts_base and self.checkpoint.controls.is_english
         place, match, doubtful = truest(drafts, logits, partial(self._odds, photo) if can_be_asked else None)
-        return replace(results[eligible[place]], match=round(match, 3), doubtful=doubtful)
+        _, *others = dict.fromkeys(
+            results[eligible[each]].caption for each in (place, *ranking(drafts, logits))
+        )
+        return replace(results[eligible[place]], match=round(match, 3), doubtful=doubtful, others=others)
 
     def _odds(self, photo: _Inputs, phrase: str) -> float:
         """The log-odds of a phrase in the photo. A name that was asked for cannot be seen, and is trusted."""

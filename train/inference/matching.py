@@ -34,17 +34,27 @@ class Truest(NamedTuple):
 
 def truest(drafts: Sequence[Draft], logits: np.ndarray, odds_of: Callable[[str], float] | None) -> Truest:
     """The choice among drafts with these logits. `odds_of` gives a phrase's log-odds of being seen."""
-    log_probabilities = np.array([draft.log_probability for draft in drafts])
-    bounds = PER_LOGIT * logits + PER_LOG_PROBABILITY * log_probabilities + BIAS
+    bounds = _bounds(drafts, logits)
     ask = cache(odds_of) if odds_of else None
     found: list[Truest] = []
-    for place in np.argsort(-bounds, kind="stable")[:QUESTIONED].tolist():
+    for place in ranking(drafts, logits)[:QUESTIONED]:
         if any(each.match >= expit(bounds[place]) for each in found):  # its phrases can only lower it
             break
         odds = {phrase: ask(phrase) for phrase in _phrases(drafts[place].caption)} if ask else {}
         match = expit(bounds[place] + PER_ODDS * (min([SURE_ODDS, *odds.values()]) - SURE_ODDS))
         found.append(Truest(place, float(match), [each for each in odds if odds[each] < DOUBTFUL_ODDS]))
     return max(found, key=lambda each: each.match)
+
+
+def ranking(drafts: Sequence[Draft], logits: np.ndarray) -> list[int]:
+    """The drafts' places, from the one that is likeliest to be true before any phrase is questioned."""
+    return np.argsort(-_bounds(drafts, logits), kind="stable").tolist()
+
+
+def _bounds(drafts: Sequence[Draft], logits: np.ndarray) -> np.ndarray:
+    """The log-odds that each draft is true, if all its phrases are seen."""
+    log_probabilities = np.array([draft.log_probability for draft in drafts])
+    return PER_LOGIT * logits + PER_LOG_PROBABILITY * log_probabilities + BIAS
 
 
 def _phrases(draft: Chunked) -> list[str]:

@@ -107,6 +107,11 @@ def parse_words(text: str, option: str, place: str = "") -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
+def typed_words(words: Words) -> str | None:
+    """What `parse_words` reads as these words, if there are any."""
+    return "-".join(map(str, words)) if isinstance(words, tuple) else None if words is None else str(words)
+
+
 def parse_calls(texts: Sequence[str], place: str) -> dict[str, str]:
     """The names by their nouns, each of which is written as dog=Rex."""
     calls: dict[str, str] = {}
@@ -152,6 +157,7 @@ class PhotoCaption:
     unseen: list[str] = field(default_factory=list)  # the nouns of `call` that the model does not see
     match: float | None = None  # the chance that it has no clear mistake, if it was checked
     doubtful: list[str] = field(default_factory=list)  # its phrases that the photo may not show
+    others: list[str] = field(default_factory=list)  # the candidates that were not chosen, the best first
 
     @property
     def deserves_a_look(self) -> bool:
@@ -189,6 +195,7 @@ class PhotoCaption:
             "unseen": self.unseen,
             "match": self.match,
             "doubtful": self.doubtful,
+            "others": self.others,
         }
 
     def _miss(self, part: str) -> Miss:

@@ -3,6 +3,12 @@ import { $ } from "./dom.js";
 
 export const PAGE = crypto.getRandomValues(new Uint32Array(2)).join("-");
 const POLL_MILLISECONDS = 400;
+const NO_ANSWER = "The server does not answer. Start it again.";
+const BY_A_PROXY = {
+  413: "A proxy refuses a request of this size. Raise its limit to 30 MB.",
+  502: NO_ANSWER,
+  504: "A proxy has stopped waiting for the server. Try again, or raise its timeout.",
+};
 const latest = new Map(); // what aborts each channel's request
 let unanswered = 0;
 let isPolling = false;
@@ -13,7 +19,7 @@ export const pictureOf = (id, side) => `api/photo.jpg?${new URLSearchParams({ id
 export const abandon = (channel) => latest.get(channel)?.abort();
 
 /**
- * The server's answer. A body is JSON, or a file. A refusal throws its message.
+ * The server's answer. A body is JSON, or a file. A refusal throws its message and `status`.
  * A newer request on the same channel takes this one's place, and this one then gives null.
  */
 export async function ask(path, body, channel = Symbol()) {
@@ -32,13 +38,15 @@ export async function ask(path, body, channel = Symbol()) {
     if (response.status === 409) response = await fetch(`api/${path}`, init);
     if (!response.ok) {
       const refusal = await response.json().catch(() => ({}));
-      throw new Error(refusal.detail ?? "The server failed. Its terminal shows why.");
+      const message =
+        refusal.detail ?? BY_A_PROXY[response.status] ?? "The server failed. Its terminal shows why.";
+      throw Object.assign(new Error(message), { status: response.status });
     }
     const answer = await response.json();
     return controller.signal.aborted ? null : answer;
   } catch (error) {
     if (controller.signal.aborted) return null;
-    throw error instanceof TypeError ? new Error("The server does not answer. Start it again.") : error;
+    throw error instanceof TypeError ? new Error(NO_ANSWER) : error;
   } finally {
     if (latest.get(channel) === controller) latest.delete(channel);
     unanswered -= 1;

@@ -1,48 +1,72 @@
-// The ways to choose a photo: dropping, pasting, a file dialog, the bundled photos and the corpus's.
+// The photos to steer: the latest ones, the bundled ones, and the corpus's.
+// The server forgets an upload when it ends, so the browser keeps the latest files, and sends one again.
+import { goTo } from "./address.js";
 import { ask, pictureOf } from "./api.js";
 import { $, debounced, element } from "./dom.js";
+import { upload } from "./files.js";
+import { local, withFiles } from "./stored.js";
 
 const PHOTOS_A_PAGE = 24;
+const LATEST_PHOTOS = 8;
+let bundled;
 
-/** `onPhoto` is given the chosen photo's id, name, width, height and any credit. */
-export function startChooser(setup, onPhoto) {
-  const megabytes = setup.max_upload_bytes / 1e6;
-  $("limits").textContent =
-    `or drop or paste one, of up to ${megabytes} MB and ${setup.max_upload_pixels / 1e6} megapixels`;
+export const creditOf = (id) => bundled.find((photo) => photo.id === id)?.credit;
 
-  async function open(path, file, credit) {
-    try {
-      if (file?.size > setup.max_upload_bytes) {
-        throw new Error(`${file.name} has over ${megabytes} MB. Save it as a smaller JPEG.`);
-      }
-      const photo = await ask(path, file, "photo");
-      $("photo-problem").textContent = "";
-      if (photo) onPhoto({ ...photo, credit });
-    } catch (error) {
-      $("photo-problem").textContent = error.message;
-    }
+/** The answer to a question about a photo, which is uploaded again if the server has lost it. */
+export async function withPhoto(id, question) {
+  try {
+    return await question();
+  } catch (error) {
+    const file = error.status === 404 && (await withFiles((files) => files.get(id)));
+    if (!file) throw error;
+    await upload(file);
+    return question();
   }
+}
 
-  function upload(files) {
-    if (!files.length) return;
-    location.hash = "steer";
-    if (files.length === 1) open(`photos?${new URLSearchParams({ name: files[0].name })}`, files[0]);
-    else
-      $("photo-problem").textContent = "Give one photo at a time. For many, use `capsteer caption FOLDER`.";
+/** Upload a file, and go to it. */
+export async function choose(file) {
+  const photo = await upload(file, file.name, "photo");
+  if (!photo) return;
+  const copy = new File([await file.arrayBuffer()], file.name); // the original may be moved
+  await withFiles((files) => files.put(copy, photo.id));
+  goTo("steer", { photo: photo.id });
+}
+
+/** Put a photo among the latest. */
+export function noteLatest({ id, name }) {
+  const latest = local.get("latest photos") ?? [];
+  if (![...latest, ...bundled].some((photo) => photo.id === id)) latest.unshift({ id, name });
+  for (const old of latest.splice(LATEST_PHOTOS)) withFiles((files) => files.delete(old.id));
+  local.set("latest photos", latest);
+  showThumbnails(id);
+}
+
+function showThumbnails(current) {
+  const photos = [...(local.get("latest photos") ?? []), ...bundled];
+  const shown = new Map([...$("thumbnails").children].map((each) => [each.value, each]));
+  if (String([...shown.keys()]) !== String(photos.map(({ id }) => id))) {
+    $("thumbnails").replaceChildren(...photos.map((photo) => shown.get(photo.id) ?? thumbnail(photo)));
   }
+  for (const each of $("thumbnails").children) each.ariaPressed = each.value === current;
+}
 
-  function thumbnail({ id, name, credit }) {
-    const onclick = () => {
-      $("corpus-dialog").close();
-      open(`photo?${new URLSearchParams({ id })}`, undefined, credit);
-    };
-    return element(
-      "button",
-      { className: "thumbnail", title: name, onclick },
-      element("img", { src: pictureOf(id, 240), alt: name }),
+function thumbnail({ id, name }) {
+  const image = element("img", { src: pictureOf(id, 240), alt: name });
+  const made = element("button", { className: "thumbnail", title: name, value: id }, image);
+  made.onclick = () => goTo("steer", { photo: id });
+  image.onerror = () => {
+    image.onerror = null;
+    const found = withPhoto(id, () => ask(`photo?${new URLSearchParams({ id })}`));
+    found.then(
+      () => (image.src = pictureOf(id, 241)),
+      () => (made.hidden = true),
     );
-  }
+  };
+  return made;
+}
 
+export function startChooser(setup) {
   async function listCorpus(offset) {
     try {
       const query = new URLSearchParams({ text: $("corpus-text").value, offset, limit: PHOTOS_A_PAGE });
@@ -59,12 +83,8 @@ export function startChooser(setup, onPhoto) {
     }
   }
 
-  $("bundled").replaceChildren(...setup.bundled.map(thumbnail));
-  $("choose").onclick = () => $("file").click();
-  $("file").onchange = () => {
-    upload([...$("file").files]);
-    $("file").value = ""; // so that the same file can be chosen again
-  };
+  bundled = setup.bundled;
+  showThumbnails();
   $("from-corpus").onclick = () => {
     $("corpus-dialog").showModal();
     $("corpus-count").textContent = "Reading the corpus…";
@@ -72,14 +92,4 @@ export function startChooser(setup, onPhoto) {
   };
   $("corpus-close").onclick = () => $("corpus-dialog").close();
   $("corpus-text").oninput = debounced(() => listCorpus(0));
-
-  addEventListener("paste", (event) => $("steer").hidden || upload([...event.clipboardData.files]));
-  for (const type of ["dragover", "dragleave", "drop"]) {
-    addEventListener(type, (event) => {
-      if (!event.dataTransfer.types.includes("Files")) return;
-      event.preventDefault();
-      document.body.classList.toggle("dropping", type === "dragover");
-      if (type === "drop") upload([...event.dataTransfer.files]);
-    });
-  }
 }

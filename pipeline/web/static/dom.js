@@ -14,9 +14,9 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-export const options = (values) => values.map((value) => new Option(value, value));
 export const problem = (text) => element("p", { className: "problem" }, text);
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const note = (each) => problem(`${sentence(each.problem)} ${each.remedy}`);
 
 /** Replace an element's children. The focus moves to the new child that has the old one's data-key. */
 export function refill(parent, children) {
@@ -47,3 +47,47 @@ export function linkRegions(container) {
   container.addEventListener("focusout", () => light(null));
   container.addEventListener("mouseleave", () => light(null));
 }
+
+export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+
+/** The values of a form's enabled fields, by name. */
+export const formValues = (form) => Object.fromEntries(new FormData(form));
+
+/** Give a form's fields those values. Any other, and a list that lacks its value, gets its default. */
+export function fillForm(form, values) {
+  for (const field of form.querySelectorAll("[name]")) {
+    if (field.type === "checkbox") field.checked = Boolean(values[field.name]);
+    else field.value = values[field.name] ?? "";
+    if (field.selectedIndex < 0) field.selectedIndex = 0;
+  }
+}
+
+/** Say in a view what has just been done. Its last failure no longer holds then. */
+export function tell(view, text) {
+  $(`${view}-said`).textContent = text;
+  complain(view, "");
+}
+
+export function complain(view, ...parts) {
+  $(`${view}-problem`).replaceChildren(...parts.filter(Boolean));
+  if (!parts[0]) return;
+  $(`${view}-said`)?.replaceChildren();
+  $(`${view}-problem`).scrollIntoView({ block: "nearest" });
+}
+
+/** Run an action, and say whether it worked. A failure shows in the view until its next action. */
+export async function reporting(view, action) {
+  try {
+    complain(view, "");
+    await action();
+    return true;
+  } catch (error) {
+    complain(view, error.message);
+    return false;
+  }
+}
+
+let lastInTurn = Promise.resolve();
+
+/** Run an action after those that were given here before, since keys are faster than saves. */
+export const inTurn = (action) => (lastInTurn = lastInTurn.then(action, action));

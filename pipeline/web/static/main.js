@@ -1,29 +1,44 @@
-// The page's start, and the switch between its two views.
+// The page's start, and the switch between its views.
+import { address, lastAddress, setAddress } from "./address.js";
 import { ask } from "./api.js";
+import { captions } from "./captions.js";
 import { $ } from "./dom.js";
-import { showReview } from "./review.js";
+import { startDrops } from "./files.js";
+import { review } from "./review.js";
 import { palette } from "./stage.js";
-import { startSteer } from "./steer.js";
+import { steer } from "./steer.js";
+import { useScope } from "./stored.js";
 
-function showView() {
-  const view = location.hash === "#review" ? "review" : "steer";
+const VIEWS = { steer, captions, review }; // each has start(setup), show(), and perhaps refresh()
+const RETRY_MILLISECONDS = 2000;
+
+function showView(first) {
+  if (!Object.hasOwn(VIEWS, address().view)) history.replaceState(null, "", lastAddress(first));
+  const { view, params } = address();
+  setAddress(view, params);
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  if ($(view).hidden) scrollTo(0, 0);
   for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
-    $(link.hash.slice(1)).hidden = !link.ariaCurrent;
+    link.ariaCurrent = link.dataset.view === view ? "page" : null;
+    link.href = lastAddress(link.dataset.view);
+    $(link.dataset.view).hidden = !link.ariaCurrent;
   }
-  scrollTo(0, 0);
-  if (view === "review") showReview();
+  VIEWS[view].show();
 }
 
-try {
-  const setup = await ask("setup");
-  palette.push(...setup.colours);
-  startSteer(setup);
-} catch (error) {
-  $("photo-problem").textContent = error.message;
+let setup;
+while (!setup) {
+  setup = await ask("setup").catch((error) => {
+    $("start-problem").textContent = error.message;
+    return new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+  });
 }
-showView();
-addEventListener("hashchange", showView);
-document.addEventListener("visibilitychange", () => {
-  if (!document.hidden && !$("review").hidden && !$("edit-dialog").open) showReview();
-});
+$("start-problem").textContent = "";
+useScope(setup.scope);
+palette.push(...setup.colours);
+for (const view of Object.values(VIEWS)) view.start(setup);
+startDrops(setup, steer.upload, captions.add);
+const first = setup.opens_file ? "captions" : "steer";
+showView(first);
+addEventListener("hashchange", () => showView(first));
+document.addEventListener("visibilitychange", () => document.hidden || VIEWS[address().view].refresh?.());

@@ -1,9 +1,9 @@
 // The regions that steer a caption: their boxes on the photo, and their list.
+// A region's `name` is the user's or the detector's. `guess` is what the model calls one that has none.
 import { PAGE, abandon, ask, pictureOf } from "./api.js";
-import { $, element, problem, refill } from "./dom.js";
+import { withPhoto } from "./chooser.js";
+import { $, element, note, problem, refill } from "./dom.js";
 import { HELP, Stage, colourOf } from "./stage.js";
-
-const JOINED = " + "; // between the names of regions that have been joined
 
 export class Regions {
   #areAutomatic = false; // whether the model has chosen those that are shown
@@ -11,56 +11,79 @@ export class Regions {
   #photo;
   #model;
 
-  /** `onChange` follows whatever the user does to the regions. */
+  /** `onChange` is told what the user has done to the regions, and whether by an arrow key. */
   constructor(onChange) {
     this.onChange = onChange;
     this.stage = new Stage($("stage"), {
-      onChange: () => this.#changed(),
+      onChange: (said, isArrow) => this.#changed(said, isArrow),
       onAdd: (region) => this.#add(region),
+      drawButton: $("draw"),
     });
     $("add-box").onclick = () => this.#add({ boxes: [this.stage.middleBox()] }, true);
-    $("clear").onclick = () => this.#change((regions) => regions.splice(0));
+    $("clear").onclick = () =>
+      this.stage.regions.length && this.#change("cleared the regions", (regions) => regions.splice(0));
     $("detect").onclick = () => {
       $("detect").ariaPressed = $("detect").ariaPressed !== "true";
       this.#detect();
     };
+    $("name").oninput = () => $("region-notes").replaceChildren();
     $("find").onsubmit = async (event) => {
       event.preventDefault();
-      if (!$("name").value.trim()) return $("name").focus();
-      const [found] = await this.#ask($("name").value);
-      if (!found) return;
-      $("name").value = "";
-      this.#add(found);
+      const name = $("name").value;
+      if (!name.trim()) return $("name").focus();
+      $("name").value = ""; // the next name may be typed while this one is looked for
+      const [found] = await this.#ask(name);
+      if (found) this.#add(found);
+      else $("name").value ||= name;
     };
   }
 
-  /** The user's regions as a request has them. For a model that takes none they stay, but are left out. */
+  /** The user's regions. */
+  get own() {
+    return this.#areAutomatic ? [] : this.stage.regions.map(({ boxes, name }) => ({ boxes, name }));
+  }
+
+  /** Those as a request has them. For a model that takes none they stay, but are left out. */
   get asked() {
-    if (this.#areAutomatic || this.#model.lacks.regions) return [];
-    const isOneName = (name) => name && !name.includes(JOINED);
-    return this.stage.regions.map(({ boxes, name }) =>
-      this.#model.takes_words && isOneName(name) ? { boxes, name } : boxes,
-    );
+    const say = this.#model.takes_words;
+    return this.#model.lacks.regions
+      ? []
+      : this.own.map(({ boxes, name }) => (name ? { boxes, name, say } : boxes));
   }
 
-  /** Go on with this photo, if any, and this model. */
-  use(photo, model) {
-    if (photo !== this.#photo)
-      this.stage.open(pictureOf(photo.id, 1600), [photo.width, photo.height], photo.name);
-    if (photo !== this.#photo || this.#areAutomatic) this.stage.regions = [];
+  open(photo, model, regions) {
     this.#photo = photo;
-    this.#model = model;
-    this.stage.editable = Boolean(photo) && !model.lacks.regions;
-    $("region-controls").disabled = !this.stage.editable;
-    $("region-help").textContent = model.lacks.regions ?? (photo ? HELP : "Choose a photo first.");
-    if (photo) this.#detect();
+    this.#areAutomatic = false;
+    this.stage.open(pictureOf(photo.id, 1600), [photo.width, photo.height], photo.name);
+    this.stage.regions = regions;
+    this.#model = undefined;
+    this.useModel(model);
   }
 
-  /** Show the regions that a model has chosen by itself. Once the user changes them, they are the user's. */
-  showAutomatic(boxes) {
-    if (this.asked.length || !this.stage.editable || !(boxes.length || this.#areAutomatic)) return;
-    this.#areAutomatic = true;
-    this.stage.regions = boxes.map((own) => this.#fitted({ name: "the model's choice", boxes: own }));
+  useModel(model) {
+    if (model.id === this.#model?.id) return;
+    if (this.#areAutomatic) this.stage.regions = [];
+    this.#model = model;
+    this.stage.editable = Boolean(this.#photo) && !model.lacks.regions;
+    $("region-controls").disabled = !this.stage.editable;
+    $("region-help").textContent = model.lacks.regions ?? (this.#photo ? HELP : "Choose a photo first.");
+    if (this.#photo) this.#detect();
+  }
+
+  /** Show what a caption's pieces say of the regions. Any that the model chose are its own until changed. */
+  showAnswer(pieces) {
+    if (!this.stage.editable) return;
+    if (!this.asked.length && (pieces.length || this.#areAutomatic)) {
+      this.#areAutomatic = true;
+      this.stage.regions = pieces.map(({ boxes }) => this.#fitted({ boxes }));
+    }
+    this.stage.regions.forEach((region, place) => {
+      const piece = pieces[place];
+      Object.assign(region, {
+        guess: piece?.name || piece?.phrase,
+        isUnnamed: Boolean(piece) && !piece.phrase,
+      });
+    });
     this.#render();
   }
 
@@ -69,15 +92,13 @@ export class Regions {
   }
 
   async #ask(name) {
-    const photo = this.#photo;
-    const request = { photo: photo.id, model: this.#model.id, name, page: PAGE };
+    const { id } = this.#photo;
+    const request = { photo: id, model: this.#model.id, name, page: PAGE };
     $("region-notes").replaceChildren();
     try {
-      const answer = await ask("regions", request, `regions ${name}`);
-      if (!answer || photo !== this.#photo) return [];
-      $("region-notes").replaceChildren(
-        ...answer.notes.map((note) => problem(`${note.problem} ${note.remedy}`)),
-      );
+      const answer = await withPhoto(id, () => ask("regions", request, `regions ${name}`));
+      if (!answer || id !== this.#photo.id) return [];
+      $("region-notes").replaceChildren(...answer.notes.map(note));
       return answer.regions;
     } catch (error) {
       $("region-notes").replaceChildren(problem(error.message));
@@ -97,68 +118,90 @@ export class Regions {
 
   #add(region, takesFocus = $("stage").contains(document.activeElement)) {
     if (this.#areAutomatic) this.stage.regions = [];
-    this.#change((regions) => regions.push(this.#fitted(region)));
-    if (takesFocus) this.stage.focus(this.stage.regions.length - 1, 0);
+    const added = this.#fitted(region);
+    const known = this.stage.regions.findIndex(({ boxes }) => String(boxes) === String(added.boxes));
+    // A second box in the middle is there to be moved, but a second find is the same region.
+    if (known >= 0 && added.name) {
+      return $("region-notes").replaceChildren(problem(`“${added.name}” is region ${known + 1} already.`));
+    }
+    this.#change(`added region ${this.stage.regions.length + 1}`, (regions) => regions.push(added));
+    this.stage.select(this.stage.regions.length - 1, 0, takesFocus);
   }
 
-  #change(action) {
+  #change(said, action) {
     action(this.stage.regions);
-    this.#changed();
+    this.#changed(said);
   }
 
-  #changed() {
+  #changed(said, isArrow) {
     this.#areAutomatic = false;
     this.stage.regions = this.stage.regions.filter(({ boxes }) => boxes.length);
+    $("region-notes").replaceChildren();
     this.#render();
-    this.onChange();
+    this.onChange(said, isArrow);
   }
 
   #render() {
     const taken = new Set(this.stage.regions.flatMap(({ boxes }) => boxes.map(String)));
     this.stage.offered = this.#detected.filter(({ boxes }) => !taken.has(String(boxes[0])));
     this.stage.render();
-    refill(
-      $("regions"),
-      this.stage.regions.map((region, place) => this.#row(region, place)),
+    const typing = document.activeElement.closest("#regions li:has(input:focus)");
+    const rows = this.stage.regions.map((region, place) => this.#row(region, place));
+    if (!typing || rows.length !== $("regions").children.length) return refill($("regions"), rows);
+    // The row in which a name is being typed stays, with its caret.
+    [...$("regions").children].forEach((old, place) =>
+      old === typing ? old.lastChild.replaceWith(rows[place].lastChild) : old.replaceWith(rows[place]),
     );
   }
 
-  #row({ name, boxes }, place) {
+  #row({ name, guess, isUnnamed, boxes }, place) {
     const last = this.stage.regions.length - 1;
     // After the action, the focus goes to the same button in the row `next`, so that it can be pressed again.
-    const button = (text, label, enabled, next, action) => {
+    const button = (text, label, said, enabled, next, action) => {
       const onclick = () => {
-        this.#change(action);
+        this.#change(`${said} region ${place + 1}`, action);
         const row = $("regions").children[Math.min(next, this.stage.regions.length - 1)];
         (
           row?.querySelector(`[value="${text}"]:enabled`) ??
-          row?.querySelector(":enabled") ??
+          row?.querySelector("button:enabled") ??
           $("add-box")
         ).focus();
       };
       const ariaLabel = label.replace("#", place + 1);
+      const key = `${text} ${place}`;
       return element(
         "button",
-        { value: text, ariaLabel, title: ariaLabel, disabled: !enabled, onclick },
+        { value: text, ariaLabel, title: ariaLabel, disabled: !enabled, "data-key": key, onclick },
         text,
       );
     };
     const moveTo = (other) => (regions) => regions.splice(other, 0, ...regions.splice(place, 1));
-    const join = (regions) => {
-      const names = [regions[place - 1].name, name].filter(Boolean).join(JOINED);
-      regions.splice(place - 1, 2, { name: names, boxes: [...regions[place - 1].boxes, ...boxes] });
-    };
+    const join = (regions) =>
+      regions.splice(place - 1, 2, { boxes: [...regions[place - 1].boxes, ...boxes] });
     const split = (regions) => regions.splice(place, 1, ...boxes.map((box) => ({ boxes: [box] })));
+    const field = element("input", {
+      value: name ?? "",
+      placeholder: guess || "its name",
+      maxLength: 200,
+      ariaLabel: `Name of region ${place + 1}`,
+      "data-key": `name ${place}`,
+      oninput: () => {
+        this.stage.regions[place].name = field.value.trim();
+        this.#changed(`named region ${place + 1}`, true);
+      },
+    });
+    const remark = this.#areAutomatic ? "The model's choice." : isUnnamed && "The caption does not name it.";
     return element(
       "li",
       { "--colour": colourOf(place), "data-region": place },
       element("b", {}, `${place + 1}`),
-      element("span", {}, name || (boxes.length > 1 ? `${boxes.length} boxes` : "a box")),
-      boxes.length > 1 && button("Split", "Split region # into its boxes", true, place, split),
-      button("Join", "Join region # to the one before", place > 0, place - 1, join),
-      button("↑", "Move region # earlier", place > 0, place - 1, moveTo(place - 1)),
-      button("↓", "Move region # later", place < last, place + 1, moveTo(place + 1)),
-      button("×", "Remove region #", true, place, (regions) => regions.splice(place, 1)),
+      field,
+      boxes.length > 1 && button("Split", "Split region # into its boxes", "split", true, place, split),
+      button("Join", "Join region # to the one before", "joined", place > 0, place - 1, join),
+      button("↑", "Move region # earlier", "reordered", place > 0, place - 1, moveTo(place - 1)),
+      button("↓", "Move region # later", "reordered", place < last, place + 1, moveTo(place + 1)),
+      button("×", "Remove region #", "removed", true, place, (regions) => regions.splice(place, 1)),
+      element("p", { className: "hint" }, remark),
     );
   }
 }

@@ -1,169 +1,205 @@
-// The Review view: the filter, a page of captions, undo, and what will rerun.
+// The Review view: a queue of annotated captions, corrections that no longer apply, and what will rerun.
 import { PAGE, ask } from "./api.js";
-import { cardParts } from "./card.js";
-import { $, debounced, element, linkRegions, options, problem, refill } from "./dom.js";
-import { edit } from "./edit.js";
-
-const CAPTIONS_A_PAGE = 20;
-const history = []; // the changes that Undo takes back, the latest last
-let overview;
-let cards = []; // each is { root, caption, photo }
-let offset = 0;
-let saving = Promise.resolve();
+import { Card, UNCHANGED, describe } from "./card.js";
+import { LEVEL, levelOptions, levelsIn } from "./controls.js";
+import {
+  $,
+  counted,
+  debounced,
+  element,
+  fillForm,
+  formValues,
+  inTurn,
+  problem,
+  refill,
+  reporting,
+  tell,
+} from "./dom.js";
+import { resumeEditing } from "./edit.js";
+import { ITEMS_A_PAGE, Queue } from "./queue.js";
+import { Undo } from "./undo.js";
 
 const ABOUT_BOXES = {
   "": ["", "There are no boxes, and so no confidence, until `capsteer ground` has run."],
   markup: ["The boxes are the corpus's markup.", "Markup has no confidence."],
   "model-labelled": ["The boxes are model-labelled.", ""],
 };
+let overview, queue, undo;
 
-const anyOf = (values) => [new Option("any", ""), ...options(values)];
-const isSame = (one, other) => ["image_id", "written", "occurrence"].every((key) => one[key] === other[key]);
+const nameOf = ({ image_id, written, occurrence }) => ({ image_id, written, occurrence });
+const isSame = (one, other) => JSON.stringify(nameOf(one)) === JSON.stringify(nameOf(other));
 
-/** Run an action, and show its failure. */
-async function reporting(action) {
+export const review = { start, show, refresh };
+
+function start() {
+  const actions = {
+    correct,
+    accept,
+    move: (...each) => queue.move(...each),
+    signals: () => overview.signals,
+  };
+  queue = new Queue("review", {
+    search,
+    keyOf: ({ caption_id }) => caption_id,
+    make: () => new Card(actions),
+  });
+  undo = new Undo("review", (step) => inTurn(() => takeBack(step)));
+  $("apply").onclick = () =>
+    reporting("review", async () => {
+      await inTurn(() => {});
+      showOverview(await ask("review/apply", {}));
+      await queue.load();
+      planSoon();
+    });
+}
+
+function show() {
+  return reporting("review", async () => {
+    if (!showOverview(await ask("review", undefined, "review"))) return;
+    await queue.show();
+    resumeEditing(queue.items);
+    planSoon();
+  });
+}
+
+/** Show the view as the server has it now, with whatever has been changed elsewhere. */
+function refresh() {
+  if (!overview) return show();
+  return reporting("review", async () => {
+    if (!showOverview(await ask("review", undefined, "review"))) return;
+    await queue.load();
+    planSoon();
+  });
+}
+
+async function search({ text, show, split, warning, order, match_below, score_below, ...levels }, after) {
+  const filter = {
+    text,
+    split: split || null,
+    levels: levelsIn(levels),
+    warning,
+    match_below: match_below ? Number(match_below) : null,
+    score_below: score_below ? Number(score_below) : null,
+    corrected: show === "corrected",
+    checked: { checked: true, unchecked: false }[show] ?? null,
+  };
+  const answer = await ask("review/search", { filter, order, after, limit: ITEMS_A_PAGE }, "search");
+  if (answer && answer.version !== overview.version) showOverview(await ask("review"));
+  return answer;
+}
+
+/** Describe the corpus, and give the filter its fields. Returns whether there was an answer. */
+function showOverview(answer) {
+  if (!answer) return false;
+  const earlier = overview;
+  const { dataset, captions, checked, table, signals, warnings, boxes, has_matches, version } = (overview =
+    answer);
+  if (earlier && version !== earlier.version)
+    tell("review", "The caption file has changed, and has been read again.");
+  const [origin, noScore] = ABOUT_BOXES[boxes];
+  $("overview").textContent =
+    `${checked.toLocaleString()} of ${counted(captions, "caption")} of ${dataset} are checked. ${origin} Corrections go to ${table}.`;
+  const { form } = queue;
+  if (JSON.stringify([signals, warnings]) !== JSON.stringify([earlier?.signals, earlier?.warnings])) {
+    const values = formValues(form);
+    const withCount = ([name, count]) => new Option(`${name} (${count.toLocaleString()})`, name);
+    const levelFilter = ([name, levels]) =>
+      element(
+        "label",
+        {},
+        element("span", { className: "signal" }, name),
+        element(
+          "select",
+          { name: LEVEL + name, "data-key": name },
+          new Option("any", ""),
+          levelOptions(name, levels),
+        ),
+      );
+    form.elements.warning.replaceChildren(new Option("any", ""), ...Object.entries(warnings).map(withCount));
+    refill($("level-filters"), Object.entries(signals).map(levelFilter));
+    fillForm(form, values);
+  }
+  form.elements.score_below.disabled = Boolean(noScore);
+  form.elements.order.disabled = form.elements.match_below.disabled = !has_matches;
+  $("no-score").textContent =
+    `${has_matches ? "" : "There is no match until `capsteer audit` has run."} ${noScore}`.trim();
+  $("reviewed").hidden = false;
+  showStale(answer);
+  return true;
+}
+
+function showStale({ stale, stale_count }) {
+  const entry = (caption, place) => {
+    const onclick = () =>
+      reporting("review", async () => {
+        const { refusal } = await inTurn(() => correct(caption, UNCHANGED));
+        if (refusal) throw new Error(refusal);
+      });
+    const text = `${caption.image_id}, “${caption.written}”: ${describe(caption.correction)} `;
+    return element("li", {}, text, element("button", { "data-key": place, onclick }, "Remove"));
+  };
+  $("stale").hidden = !stale_count;
+  $("stale").firstChild.textContent =
+    `Corrections whose captions the corpus no longer has: ${stale_count.toLocaleString()}`;
+  refill($("stale").lastChild, stale.map(entry));
+}
+
+/** Send a change to a caption, and show the result. A failure is given as the answer's refusal. */
+async function send(path, caption, fields) {
   try {
-    $("review-problem").textContent = "";
-    await action();
+    const answer = await ask(path, { ...nameOf(caption), ...fields });
+    for (const card of queue.items.values()) if (isSame(card.caption, caption)) card.update(answer.caption);
+    return answer;
   } catch (error) {
-    complain(error.message);
+    if (error.status === 422) refresh(); // the corpus may have changed
+    return { refusal: error.message };
+  } finally {
+    describeSoon();
   }
 }
 
-function complain(message) {
-  $("review-problem").textContent = message;
-  $("review-problem").scrollIntoView({ block: "nearest" });
-}
-
-/** Show the view as the server has it now, with whatever another tab has corrected. */
-export function showReview() {
-  return reporting(async () => load(await ask("review", undefined, "review")));
-}
-
-async function load(answer) {
-  if (!answer) return;
-  const { dataset, captions, table, signals, warnings, boxes } = (overview = answer);
-  const [origin, noScore] = ABOUT_BOXES[boxes];
-  $("overview").textContent =
-    `${captions.toLocaleString()} captions of ${dataset}. ${origin} Corrections go to ${table}.`;
-  const { levels, split, warning } = filter();
-  const choose = (select, values, value) => {
-    select.replaceChildren(...values);
-    select.selectedIndex = Math.max(
-      0,
-      values.findIndex((option) => option.value === value),
-    );
-    return select;
-  };
-  const counted = Object.entries(warnings).map(
-    ([name, count]) => new Option(`${name} (${count.toLocaleString()})`, name),
+/** Give a caption another correction. Changes to one level in a row, as by arrow keys, are one step. */
+async function correct(caption, after, isLevel = false) {
+  const answer = await send("review/correct", caption, { before: caption.correction, after });
+  if (answer.refusal) return answer;
+  const { last } = undo;
+  const continues = isLevel && last?.said === answer.said && isSame(last.caption, caption);
+  const [before, now] = [continues ? last.before : caption.correction, answer.caption.correction];
+  const said = JSON.stringify(before) === JSON.stringify(now) ? "" : answer.said;
+  undo.add(
+    { said, caption: nameOf(caption), before, after: now, place: queue.place(caption.caption_id) },
+    continues,
   );
-  choose($("split"), anyOf(["train", "val", "test"]), split);
-  choose($("warning"), [...anyOf([]), ...counted], warning);
-  const levelFilter = ([name, own]) =>
-    element(
-      "label",
-      {},
-      element("span", { className: "signal" }, name),
-      choose(element("select", { name }), anyOf(own), levels[name]),
-    );
-  $("level-filters").replaceChildren(...Object.entries(signals).map(levelFilter));
-  $("score").disabled = Boolean(noScore);
-  $("no-score").textContent = noScore;
-  $("reviewed").hidden = false;
-  await search();
+  planSoon();
+  return answer;
+}
+
+async function accept(caption, checked) {
+  const answer = await send("review/check", caption, { checked });
+  if (answer.said)
+    undo.add({
+      said: answer.said,
+      caption: nameOf(caption),
+      checked,
+      place: queue.place(caption.caption_id),
+    });
+  return answer;
+}
+
+async function takeBack({ caption, before, after, checked, place }) {
+  const { refusal } = await (before
+    ? send("review/correct", caption, { before: after, after: before })
+    : send("review/check", caption, { checked: !checked }));
+  if (refusal) throw new Error(refusal);
+  await reporting("review", () => queue.show(place));
   planSoon();
 }
 
-function filter() {
-  const levels = [...$("level-filters").querySelectorAll("select")].filter(({ value }) => value);
-  return {
-    text: $("text").value,
-    split: $("split").value || null,
-    levels: Object.fromEntries(levels.map(({ name, value }) => [name, value])),
-    warning: $("warning").value,
-    score_below: $("score").value === "" ? null : Number($("score").value),
-    corrected: $("corrected").checked,
-  };
-}
-
-async function search() {
-  $("cards").ariaBusy = true;
-  const found = await ask("review/search", { filter: filter(), offset, limit: CAPTIONS_A_PAGE }, "search");
-  if (!found) return;
-  if (offset && !found.captions.length) return turnTo(0);
-  const photos = new Map(Object.entries(found.photos));
-  cards = found.captions.map((caption) => ({
-    root: element("article", { tabIndex: -1 }),
-    caption,
-    photo: photos.get(caption.image_id),
-  }));
-  for (const card of cards) {
-    linkRegions(card.root);
-    render(card);
-  }
-  $("cards").replaceChildren(...cards.map(({ root }) => root));
-  $("cards").ariaBusy = false;
-  const [first, last, total] = [offset + 1, offset + cards.length, found.total].map((number) =>
-    number.toLocaleString(),
-  );
-  $("count").textContent = found.total ? `${first} to ${last} of ${total}` : "No caption meets the filter.";
-  $("previous").disabled = !offset;
-  $("next").disabled = offset + CAPTIONS_A_PAGE >= found.total;
-}
-
-function turnTo(first) {
-  offset = first;
-  scrollTo(0, Math.min(scrollY, $("filter").offsetTop));
-  return reporting(search);
-}
-
-function render(card) {
-  const { root, photo } = card;
-  // Arrow keys change a level faster than it is saved, so each change waits for the one before.
-  const correct = (change) =>
-    (saving = saving.then(async () => {
-      const { correction } = card.caption;
-      const refusal = await write(card.caption, correction, { ...correction, ...change(correction) }, true);
-      if (refusal) root.lastChild.append(Object.assign(problem(refusal), { role: "alert" }));
-    }));
-  const open = () => {
-    const opened = card.caption;
-    $("edit-dialog").onclose = () => root.querySelector('[data-key="edit"]')?.focus();
-    edit(opened, photo, (after) => write(opened, opened.correction, after, true));
-  };
-  const hadFocus = root.contains(document.activeElement);
-  root.className = card.caption.correction.drop ? "card dropped" : "card";
-  refill(root, cardParts(card.caption, photo, overview.signals, correct, open));
-  if (hadFocus && !root.contains(document.activeElement)) root.focus();
-}
-
-/** Change a caption's correction, and return the reason if that was refused. */
-async function write({ image_id, written, occurrence }, before, after, canUndo) {
-  try {
-    const body = { image_id, written, occurrence, before, after };
-    const { caption, refusal } = await ask("review/correct", body);
-    for (const card of cards.filter((each) => isSame(each.caption, caption))) {
-      card.caption = caption;
-      render(card);
-    }
-    if (canUndo && !refusal) history.push({ caption, before, after });
-    $("undo").disabled = !history.length;
-    planSoon();
-    return refusal;
-  } catch (error) {
-    cards.forEach(render); // so that no control shows a change that was not saved
-    return error.message;
-  }
-}
-
-async function undo() {
-  const { caption, before, after } = history.pop();
-  $("undo").disabled = true;
-  const refusal = await write(caption, after, before, false);
-  $("undo").disabled = !history.length;
-  if (refusal) complain(`Nothing was undone. ${refusal}`);
-}
+const describeSoon = debounced(async () => {
+  const { version } = overview;
+  const answer = await ask("review", undefined, "counts").catch(() => null); // the next action will say why
+  if (showOverview(answer) && answer.version !== version) queue.load().catch(() => {});
+}, 500);
 
 const planSoon = debounced(async () => {
   const [summary, details] = $("rerun").children;
@@ -186,10 +222,3 @@ const planSoon = debounced(async () => {
     details.replaceChildren(problem(error.message));
   }
 });
-
-$("filter").onsubmit = (event) => event.preventDefault();
-$("filter").oninput = debounced(() => turnTo(0));
-$("previous").onclick = () => turnTo(offset - CAPTIONS_A_PAGE);
-$("next").onclick = () => turnTo(offset + CAPTIONS_A_PAGE);
-$("undo").onclick = undo;
-$("apply").onclick = () => reporting(async () => load(await ask("review/apply", {}, "review")));

@@ -2,9 +2,10 @@
 // A region is { name, boxes }, and a box is [x1, y1, x2, y2] in whole pixels of the photo.
 import { element, refill } from "./dom.js";
 
-export const HELP =
-  "Drag on the photo to draw a box; inside another, hold Shift. Drag a box or its corners. " +
-  "Keys: arrows move a box, Shift with arrows resizes it, and Delete removes it.";
+export const HELP = matchMedia("(pointer: coarse)").matches
+  ? "Tap “Draw”, and drag on the photo. Tap a box, and then drag it or a corner."
+  : "Drag on the photo to draw a box; inside another, hold Shift. Drag a box or its corners. " +
+    "Arrow keys move it, with Shift they resize it, and Delete removes it.";
 export const palette = [];
 export const colourOf = (region) => palette[region % palette.length];
 
@@ -18,17 +19,35 @@ export class Stage {
   regions = [];
   offered = []; // regions that a click adds
   editable = false;
+  #selected = ""; // the key of the box that has handles, and that a finger moves
+  #isDragging = false;
+  #hasDragged = false; // since the pointer last went down
 
-  /** `onChange` follows a change to the regions' boxes. `onAdd` is given a region that is drawn or clicked. */
-  constructor(root, { onChange, onAdd } = {}) {
-    Object.assign(this, { root, onChange, onAdd });
+  /**
+   * `onChange` is told what was done to a box, and whether by an arrow key. `onAdd` is given a region that is
+   * drawn or clicked. A finger scrolls the page, unless `drawButton` is pressed or it is on the selected box.
+   */
+  constructor(root, { onChange, onAdd, drawButton } = {}) {
+    Object.assign(this, { root, onChange, onAdd, drawButton });
     root.classList.add("stage");
+    if (!drawButton) return;
+    drawButton.onclick = () => {
+      this.#setDrawing(!root.classList.contains("drawing"));
+      root.scrollIntoView({ block: "nearest" });
+    };
     root.addEventListener("pointerdown", (event) => this.#drag(event));
+    root.addEventListener("click", ({ target, pointerType }) => {
+      if (this.#hasDragged) return;
+      const key = target.closest(".box")?.dataset.key ?? "";
+      this.#select(pointerType === "touch" && key === this.#selected ? "" : key);
+    });
     // Otherwise a quick drag counts as a fling, and the browser ignores the tap that follows it.
     root.addEventListener(
       "touchmove",
-      (event) => this.editable && event.cancelable && event.preventDefault(),
-      { passive: false },
+      (event) => this.#isDragging && event.cancelable && event.preventDefault(),
+      {
+        passive: false,
+      },
     );
   }
 
@@ -54,11 +73,13 @@ export class Stage {
     return [x1, y1, x2, y2];
   }
 
-  focus(region, place) {
-    this.root.querySelector(`[data-key="${region}-${place}"]`)?.focus();
+  select(region, place, takesFocus) {
+    this.#select(`${region}-${place}`);
+    if (takesFocus) this.root.querySelector(".selected")?.focus();
   }
 
   render() {
+    if (this.#isDragging) return; // it would take the box from under the pointer
     this.root.classList.toggle("editable", this.editable);
     const boxes = this.regions.flatMap(({ boxes }, region) =>
       boxes.map((_, place) => this.#box(region, place)),
@@ -66,8 +87,19 @@ export class Stage {
     refill(this.root, [this.image, ...boxes, ...this.offered.map((region) => this.#offer(region))]);
   }
 
+  #select(key) {
+    this.#selected = key;
+    for (const box of this.root.querySelectorAll(".box"))
+      box.classList.toggle("selected", box.dataset.key === key);
+  }
+
+  #setDrawing(isDrawing) {
+    this.drawButton.ariaPressed = this.root.classList.toggle("drawing", isDrawing);
+  }
+
   #box(region, place) {
-    const { name, boxes } = this.regions[region];
+    const { boxes } = this.regions[region];
+    const name = this.regions[region].name || this.regions[region].guess || "";
     const made = element("div", { className: "box", "--colour": colourOf(region), "data-region": region });
     if (this.editable) {
       Object.assign(made, {
@@ -75,10 +107,11 @@ export class Stage {
         role: "application",
         onkeydown: (event) => this.#press(event, region, place),
       });
-      made.ariaLabel = `Box of region ${region + 1} ${name ?? ""}, at ${boxes[place].join(", ")}`;
+      made.ariaLabel = `Box of region ${region + 1} ${name}, at ${boxes[place].join(", ")}`;
       Object.assign(made.dataset, { key: `${region}-${place}`, place });
+      made.classList.toggle("selected", made.dataset.key === this.#selected);
       const corners = CORNERS.map((edges) => element("i", { className: "corner", "data-edges": edges }));
-      made.append(element("span", { className: "tag" }, `${region + 1}`), ...corners);
+      made.append(element("span", { className: "tag" }, `${region + 1} ${name}`), ...corners);
     }
     return this.#placed(made, boxes[place]);
   }
@@ -124,20 +157,28 @@ export class Stage {
     } else if (event.key === "Delete" || event.key === "Backspace") boxes.splice(place, 1);
     else return;
     event.preventDefault();
-    this.onChange();
+    this.onChange(
+      `${event.key in ARROWS ? "moved" : "removed"} a box of region ${region + 1}`,
+      event.key in ARROWS,
+    );
   }
 
   #drag(down) {
+    this.#hasDragged = false;
     if (!this.editable || down.button || !down.isPrimary) return;
     const frame = this.root.getBoundingClientRect();
     const inPixels = (x, y) => [(x * this.size[0]) / frame.width, (y * this.size[1]) / frame.height];
-    const held = down.shiftKey ? null : down.target.closest(".box");
+    const isDrawing = down.shiftKey || this.root.classList.contains("drawing");
+    const held = isDrawing ? null : down.target.closest(".box");
+    if (down.pointerType === "touch" && !isDrawing && !held?.classList.contains("selected")) return;
     const boxes = held && this.regions[held.dataset.region].boxes;
     const origin = inPixels(down.clientX - frame.left, down.clientY - frame.top);
     const first = held ? boxes[held.dataset.place] : [...origin, ...origin];
     const edges = held ? down.target.dataset.edges : "23";
     const shown = held ?? element("div", { className: "box", "--colour": "#fff" });
     const listening = new AbortController();
+    listening.signal.onabort = () => (this.#isDragging = false);
+    this.#isDragging = true;
     let box = null;
     const on = (type, action) =>
       addEventListener(type, (event) => event.pointerId === down.pointerId && action(event), listening);
@@ -145,7 +186,8 @@ export class Stage {
     on("pointermove", (event) => {
       const moved = [event.clientX - down.clientX, event.clientY - down.clientY];
       if (!box && Math.hypot(...moved) < LEAST_DRAG) return;
-      this.root.setPointerCapture(down.pointerId); // which also keeps the drag from ending in a click
+      this.root.setPointerCapture(down.pointerId); // which keeps the drag from ending in a click on a button
+      this.#hasDragged = true;
       box = this.#shifted(first, inPixels(...moved), edges);
       this.#placed(shown, box);
       if (!held) this.root.append(shown);
@@ -154,8 +196,11 @@ export class Stage {
       listening.abort();
       if (box && held) {
         boxes[held.dataset.place] = box;
-        this.onChange();
-      } else if (box) this.onAdd({ boxes: [box] });
+        this.onChange(`moved a box of region ${Number(held.dataset.region) + 1}`);
+      } else if (box) {
+        this.#setDrawing(false);
+        this.onAdd({ boxes: [box] });
+      }
     });
     on("pointercancel", () => {
       listening.abort();

@@ -1,223 +1,135 @@
-// The Steer view: its controls, and the caption that follows them.
+// The Steer view: one photo, its controls, and the request that follows them. Each photo keeps its own.
+import { address, goTo } from "./address.js";
 import { PAGE, abandon, ask } from "./api.js";
-import { startChooser } from "./chooser.js";
-import { $, debounced, element, linkRegions, options, problem, sentence } from "./dom.js";
+import { captions } from "./captions.js";
+import { choose, creditOf, noteLatest, startChooser, withPhoto } from "./chooser.js";
+import { Controls } from "./controls.js";
+import { $, complain, debounced, linkRegions, reporting } from "./dom.js";
+import { chosenIn } from "./files.js";
 import { Regions } from "./regions.js";
-import { colourOf } from "./stage.js";
+import { Result } from "./result.js";
+import { local } from "./stored.js";
+import { Undo } from "./undo.js";
+import { showVariations } from "./variations.js";
 
-let models, photo, regions;
-let shown = {}; // the last answer
+let photo, controls, regions, result, undo;
 let variedFor = ""; // the request whose variations are shown
+const updateSoon = debounced(update, 400);
+const upload = (file) => reporting("steer", () => choose(file)).then((worked) => worked || showProblem());
+const stateOf = (id) => local.get(`photo ${id}`) ?? {};
 
-const model = () => models.find(({ id }) => id === $("model").value);
-const selects = () => [...$("signals").querySelectorAll("select")];
-const selectOf = (signal) => selects().find(({ name }) => name === signal);
-const numberIn = (id) => ($(id).value === "" ? null : Number($(id).value));
-const updateSoon = debounced(update);
+export const steer = { start, show, upload };
 
-export function startSteer(setup) {
-  models = setup.models;
-  regions = new Regions(changed);
-  for (const { id, label, problem } of models) {
-    $("model").add(
-      element("option", { value: id, disabled: Boolean(problem) }, problem ? `${label}: ${problem}` : label),
-    );
-  }
-  $("controls").onsubmit = (event) => event.preventDefault();
-  $("controls").oninput = ({ target }) => {
-    if (target.id === "model") showControls();
-    // A number of words and a length level ask for the same thing, so the later one wins.
-    if (target.name === "length") $("fewest").value = $("most").value = "";
-    if (["fewest", "most"].includes(target.id)) selectOf("length").value = "";
+function start(setup) {
+  undo = new Undo("steer", takeBack);
+  controls = new Controls($("steer-controls"), setup.models, () => {
+    regions.useModel(controls.model);
     changed();
+  });
+  regions = new Regions((said, isArrow) => {
+    const continues = isArrow && undo.last?.said === said && undo.last.photo === photo.id;
+    const before = continues ? undo.last.regions : (stateOf(photo.id).regions ?? []);
+    undo.add({ said, photo: photo.id, regions: before }, continues);
+    changed();
+  });
+  result = new Result(undo);
+  regions.useModel(controls.model);
+  $("vary").oninput = changed;
+  $("choose").onclick = () => $("file").click();
+  $("file").onchange = () => {
+    const files = chosenIn($("file"));
+    if (files.length === 1) upload(files[0][0]);
+    else if (files.length) captions.add(files);
   };
-  $("copy-caption").onclick = () => copy(shown.caption, $("caption"));
-  $("copy-command").onclick = () => copy(shown.command, $("command"));
   linkRegions($("steer"));
-  showControls();
-  startChooser(setup, (chosen) => {
-    photo = chosen;
-    $("empty").hidden = true;
-    $("stage").hidden = false;
-    $("photo-name").textContent = [photo.name, `${photo.width} × ${photo.height}`, photo.credit]
-      .filter(Boolean)
-      .join(" · ");
-    show({});
-    regions.use(photo, model());
-    update();
+  startChooser(setup);
+}
+
+/** Bring the view's failure into sight, if another view is on show. */
+function showProblem() {
+  const message = $("steer-problem").textContent;
+  if (!$("steer").hidden) return;
+  addEventListener("hashchange", () => complain("steer", message), { once: true });
+  goTo("steer");
+}
+
+function show() {
+  const { photo: id } = address().params;
+  return reporting("steer", () => id && open(id));
+}
+
+async function open(id) {
+  const found = await withPhoto(id, () => ask(`photo?${new URLSearchParams({ id })}`, undefined, "photo"));
+  if (!found) return;
+  const state = stateOf(id);
+  photo = found;
+  noteLatest(photo);
+  $("empty").hidden = true;
+  $("stage").hidden = $("result").hidden = false;
+  const about = [photo.name, `${photo.width} × ${photo.height}`, creditOf(id)];
+  $("photo-name").textContent = about.filter(Boolean).join(" · ");
+  controls.values = state.controls ?? controls.values;
+  $("vary").checked = state.vary ?? $("vary").checked;
+  regions.open(photo, controls.model, state.regions ?? []);
+  await result.open(photo);
+  remember();
+  update();
+}
+
+function remember() {
+  local.set(`photo ${photo.id}`, {
+    controls: controls.values,
+    vary: $("vary").checked,
+    regions: regions.own,
   });
 }
 
-/** Give the model's signals their controls, and keep the levels that it has too. */
-function showControls() {
-  const { signals, lacks, max_words, terms } = model();
-  const chosen = new Map(selects().map(({ name, value }) => [name, value]));
-  const labels = Object.entries({ length: [], tense: [], ...signals }).map(([name, levels]) => {
-    const select = element(
-      "select",
-      { name, disabled: !levels.length, "aria-describedby": "lacks" },
-      new Option("any", ""),
-      options(levels),
-    );
-    select.value = levels.includes(chosen.get(name)) ? chosen.get(name) : "";
-    return element("label", { "data-about": name }, element("span", { className: "signal" }, name), select);
-  });
-  $("signals").replaceChildren(...labels);
-  $("lacks").textContent = [lacks.length, lacks.tense].filter(Boolean).join(" ");
-  $("vary").disabled = Boolean(lacks.length && lacks.tense);
-  $("terms").hidden = !terms;
-  $("terms").lastChild.textContent = `It was trained on ${terms}`;
-  $("most").placeholder = max_words;
-  regions.use(photo, model());
+async function takeBack(step) {
+  if (step.undo) await ask("captions/undo", { undo: step.undo });
+  else local.set(`photo ${step.photo}`, { ...stateOf(step.photo), regions: step.regions });
+  if (step.photo === photo?.id) await open(step.photo);
+  else goTo("steer", { photo: step.photo });
 }
 
 function changed() {
   if (!photo) return;
+  remember();
   abandon("caption");
-  setBusy(true);
+  complain("steer", "");
+  result.wait();
   updateSoon();
 }
 
-function setBusy(isBusy) {
-  $("caption").ariaBusy = isBusy;
-  $("copied").textContent = "";
-  $("copy-caption").disabled = isBusy || !shown.caption;
-  $("copy-command").disabled = isBusy || !shown.command;
-}
-
 async function update() {
-  setBusy(true);
-  const levels = Object.fromEntries(
-    selects()
-      .filter(({ value }) => value)
-      .map(({ name, value }) => [name, value]),
-  );
-  const request = {
-    photo: photo.id,
-    model: model().id,
-    levels,
-    regions: regions.asked,
-    strict: $("strict").checked,
-    page: PAGE,
-  };
-  const { length, tense, ...otherLevels } = levels;
-  const varied = $("vary").checked && !$("vary").disabled && { ...request, levels: otherLevels, candidates: 0 };
-  if (JSON.stringify(varied) !== variedFor) {
-    variedFor = "";
-    $("variations").hidden = true;
-  }
-  if (!$("controls").checkValidity()) {
-    return show({
-      notes: [{ about: "size", problem: "A size is a whole number from 1.", remedy: "Correct it." }],
-    });
-  }
-  const [fewest, most] = [numberIn("fewest"), numberIn("most")];
-  const size = { words: most === null ? fewest : [fewest ?? 1, most], max_chars: numberIn("max-chars") };
+  const { id } = photo;
+  const question = (path, body) => withPhoto(id, () => ask(path, body, "caption"));
+  result.wait();
   try {
-    const answer = await ask("caption", { ...request, ...size }, "caption");
-    if (!answer) return;
-    show(answer);
-    regions.showAutomatic(answer.pieces.map(({ boxes }) => boxes).filter((boxes) => boxes.length));
-    if (varied && !variedFor) showVariations(await ask("variations", varied, "caption"), varied);
-  } catch (error) {
-    show({ notes: [{ problem: error.message, remedy: "" }] });
-  }
-}
-
-const noteOf = (note) => problem(`${sentence(note.problem)} ${note.remedy}`);
-
-function show(answer) {
-  const { pieces = [], notes = [], produced = {}, command = "" } = (shown = answer);
-  const parts = pieces.map(({ text, boxes }, region) => {
-    if (!boxes.length) return text;
-    const words = text.replace(/^[\s,;:]+/, "");
-    const mark = element(
-      "mark",
-      { tabIndex: 0, title: `Region ${region + 1}`, "--colour": colourOf(region), "data-region": region },
+    const request = { ...controls.request, photo: id, regions: regions.asked, page: PAGE };
+    const {
       words,
-    );
-    return [text.slice(0, text.length - words.length), words && mark];
-  });
-  $("caption").replaceChildren(...parts.flat());
-  $("notes").replaceChildren(...notes.map(noteOf));
-  for (const control of $("panel").querySelectorAll("[data-about]")) {
-    control.classList.toggle(
-      "unmet",
-      notes.some(({ about }) => about === control.dataset.about),
-    );
-  }
-  const levels = Object.entries(produced).map(([name, level]) => `${name} ${level}`);
-  const { match = null, doubtful = [] } = answer;
-  const checks = [
-    match !== null && `match ${match.toFixed(2)}`,
-    doubtful.length && `doubtful: ${doubtful.join("; ")}`,
-  ].filter(Boolean);
-  $("produced").textContent = answer.caption
-    ? [...levels, `${[...answer.caption].length} characters`, ...checks].join(" · ")
-    : "";
-  $("command").textContent = command;
-  $("command-line").hidden = !command;
-  setBusy(false);
-}
-
-function showVariations(answer, request) {
-  if (!answer) return;
-  const { length: lengths = [undefined], tense: tenses = [undefined] } = model().signals;
-  const cell = (length, tense) => {
-    const { caption, notes } = answer.captions.find(
-      ({ asked }) => asked.length === length && asked.tense === tense,
-    );
-    const onclick = () => {
-      $("fewest").value = $("most").value = $("max-chars").value = "";
-      selectOf("length").value = length ?? "";
-      selectOf("tense").value = tense ?? "";
+      levels: { tense, ...levels },
+      ...shared
+    } = request;
+    const { lacks, signals } = controls.model;
+    $("vary").disabled = Boolean(lacks.length && lacks.tense);
+    const varied = $("vary").checked && !$("vary").disabled && { ...shared, levels, candidates: 0 };
+    if (JSON.stringify(varied) !== variedFor) {
+      variedFor = "";
+      $("variations").hidden = true;
+    }
+    const answer = await question("caption", request);
+    if (!answer || id !== photo.id) return;
+    result.show(answer);
+    regions.showAnswer(answer.pieces.filter(({ boxes }) => boxes.length));
+    const table = varied && !variedFor && (await question("variations", varied));
+    if (!table) return;
+    variedFor = JSON.stringify(varied);
+    showVariations(table, signals, (length, tense) => {
+      controls.values = { ...controls.values, words: length ?? controls.values.words, "level tense": tense };
       changed();
-    };
-    return element(
-      "td",
-      {},
-      element(
-        "button",
-        { onclick },
-        caption,
-        notes.map((note) => element("small", {}, sentence(note.problem))),
-      ),
-    );
-  };
-  const table = () =>
-    element(
-      "table",
-      {},
-      element(
-        "tr",
-        {},
-        element("th", {}, "Words"),
-        tenses.map((tense) => element("th", { scope: "col" }, tense)),
-      ),
-      lengths.map((length) =>
-        element(
-          "tr",
-          {},
-          element("th", { scope: "row" }, length),
-          tenses.map((tense) => cell(length, tense)),
-        ),
-      ),
-    );
-  $("variations").replaceChildren(...(answer.captions.length ? [table()] : answer.notes.map(noteOf)));
-  $("variations").hidden = false;
-  if (document.activeElement === $("vary")) $("variations").scrollIntoView({ block: "nearest" });
-  variedFor = JSON.stringify(request);
-}
-
-/** Copy text. A page that is not on loopback has no clipboard, so the text is then selected instead. */
-async function copy(text, holder) {
-  try {
-    await navigator.clipboard.writeText(text);
-    $("copied").textContent = "Copied.";
-  } catch {
-    $("command-line").open ||= holder === $("command");
-    getSelection().selectAllChildren(holder);
-    holder.scrollIntoView({ block: "nearest" });
-    $("copied").textContent = "It is selected. Copy it from there.";
+    });
+  } catch (error) {
+    result.show({ notes: [{ problem: error.message, remedy: "" }] }, update);
   }
 }

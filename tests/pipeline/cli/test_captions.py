@@ -364,6 +364,7 @@ def test_a_stamp_has_the_options_in_a_fixed_order_and_as_they_were_typed(cli, pr
             "unseen",
             "match",
             "doubtful",
+            "others",
             "options",
         ]
         assert row["options"].startswith(f"model={model} {stamp} photo=")

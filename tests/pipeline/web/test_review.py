@@ -1,7 +1,13 @@
+import json
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from capsteer.annotate.corrections.checked import CHECKED
 from capsteer.common.parquet import read_table
 from capsteer.pipeline.job import JobOptions
 
@@ -114,7 +120,6 @@ def test_what_a_stage_would_refuse_is_never_written(serve, project):
         ({"labels": {"length": "9"}}, "the length is counted"),
         ({"labels": {"caption": "a"}}, "no signal 'caption'"),
         ({"new_caption": "..."}, "Either write a caption"),
-        ({"new_caption": "a dog", "drop": True}, "Either write a caption"),
         ({"new_caption": "a" * 20_001}, "the limit is 20,000"),
         ({"boxes": {"a dog": [LEFT]}}, "no phrase 'a dog'"),
     ]:
@@ -219,9 +224,141 @@ def test_equal_captions_are_corrected_one_by_one(serve, project, built, owl):
         each for each in find(api, text="0.png") if (each["image_id"], each["written"]) == ("0.png", "A dog.")
     ]
     assert [(each["occurrence"], each["correction"]["drop"]) for each in shown] == [
+        (1, True),
         (2, False),
         (3, False),
-        (1, True),
     ]
     rows = built("ground")
     assert [rows[f"0.png#{n}"]["boxes"] for n in (1, 3, 4, 5)] == [[[LEFT]], [[LEFT]], [[[1, 2, 3, 4]]], []]
+
+
+def name_of(caption):
+    return {key: caption[key] for key in ("image_id", "written", "occurrence")}
+
+
+def test_any_mix_of_corrections_and_paging_shows_every_caption_once(
+    serve, cli, project, tiny_siglip, siglip_too
+):
+    with (project.data / "captions.csv").open("a") as file:
+        file.write("0.png,a dog is running,train\n11.png,a bird is running,test\n")  # equal ones
+    cli("audit", *project.options)
+    api = serve()
+    filters = [{}, {"levels": {"tense": "be"}}, {"text": "running"}, {"split": "train"}, {"match_below": 1}]
+    changes = [{"labels": {"tense": "ed"}}, {"new_caption": "A dog."}, {"drop": True}, "check", None, None]
+
+    @settings(max_examples=8, suppress_health_check=list(HealthCheck))
+    @given(st.sampled_from(filters), st.sampled_from(["file", "match"]), st.randoms(use_true_random=True))
+    def walk(wanted, order, random):
+        for name in ("capsteer-corrections.csv", CHECKED):
+            (project.data / name).unlink(missing_ok=True)
+        api.call("review/apply", {})
+        asked = {"filter": wanted | {"checked": False}, "order": order}
+        expected = [
+            each["caption_id"] for each in api.call("review/search", asked | {"limit": 200})["captions"]
+        ]
+        shown, after = [], ""
+        while after is not None:
+            page = api.call("review/search", asked | {"after": after, "limit": random.randint(3, 9)})
+            for caption in page["captions"]:
+                shown.append(caption["caption_id"])
+                if (change := random.choice(changes)) == "check":
+                    api.call("review/check", name_of(caption))
+                elif change:
+                    body = name_of(caption) | {"before": {}, "after": change}
+                    assert not api.call("review/correct", body)["refusal"]
+            if random.random() < 0.2:
+                api.call("review/apply", {})
+            after = page["next"]
+        assert len(expected) >= 12 and shown == expected
+
+    walk()
+
+
+def test_the_audits_match_orders_and_filters_as_soon_as_there_is_one(
+    serve, cli, project, tiny_siglip, siglip_too
+):
+    api = serve()
+    assert not api.call("review")["has_matches"]
+    scored = read_table(Path(cli("audit", *project.options).out.strip()) / "captions.parquet").to_pylist()
+    matches = {row["caption_id"]: row["match"] for row in scored}
+    assert api.call("review")["has_matches"]
+    correct(api, "0.png", "A dog.", {"new_caption": "A hound."})
+    correct(api, "1.png", "A cat.", {"drop": True})
+    api.call("review/apply", {})
+    found = api.call("review/search", {"order": "match", "limit": 200})["captions"]
+    assert [(each["caption_id"], each["match"]) for each in found] == sorted(
+        matches.items(), key=lambda x: x[1]
+    )
+    limit = found[10]["match"]
+    assert len(find(api, match_below=limit)) == sum(match < limit for match in matches.values()) > 0
+
+
+def test_what_is_checked_outlasts_the_server_and_reruns_nothing(serve, project, cli):
+    one, other = serve(), serve()
+    first, second, third = map(name_of, find(one, text="0.png")[:3])
+    assert one.call("review/check", first)["said"] == "accepted “A dog.” of 0.png"
+    assert other.call("review/check", first)["said"] == ""
+    other.call("review/check", second)
+    with (project.data / CHECKED).open("a") as log:
+        log.write('{"image_id": "0.png", "wri')  # as a crash leaves it
+    one.call("review/check", third)
+    one.call("review/check", second | {"checked": False})
+    again = serve()
+    assert list(map(name_of, find(again, checked=True))) == [first, third]
+    assert (again.call("review")["checked"], len(find(again, checked=False))) == (2, 34)
+    assert again.call("review/plan")["stages"] == []
+    cli("init", project.data, "-o", project.work / "found.toml")  # which does not take the log for captions
+
+
+def test_a_changed_corpus_is_read_again_and_its_stale_corrections_can_be_removed(serve, project):
+    api, path = serve(), project.data / "captions.csv"
+    version, label = api.call("review")["version"], {"labels": {"tense": "ed"}}
+    correct(api, "0.png", "A dog.", label)
+    path.write_text(
+        path.read_text().replace("0.png,A dog.", "0.png,A hound.").replace("1.png,A cat.,train\n", "")
+    )
+    gone = {"image_id": "1.png", "written": "A cat.", "before": {}, "after": label}
+    assert "no longer" in api.call("review/correct", gone, 422)["detail"]
+    assert [each["text"] for each in find(api, text="hound")] == ["A hound."]
+    overview = api.call("review")
+    [stale] = overview["stale"]
+    assert overview["version"] != version and (stale["written"], stale["correction"]["labels"]) == (
+        "A dog.",
+        {"tense": "ed"},
+    )
+    assert "can only be removed" in correct(api, "0.png", "A dog.", {"drop": True}, label)["refusal"]
+    assert (
+        correct(api, "0.png", "A dog.", {}, label)["said"] == "removed the corrections of “A dog.” of 0.png"
+    )
+    assert api.call("review")["stale"] == []
+    assert not correct(api, "0.png", "A dog.", label)["refusal"]  # which undoes that
+
+
+@pytest.mark.parametrize("table", ["capsteer-corrections.csv", "mine.csv"])
+def test_a_dropped_caption_keeps_its_text_boxes_split_and_place(serve, project, built, owl, table):
+    (project.data / table).write_text("image,caption,new_caption\n9.png,a dog is running,a bird is running\n")
+    setting = f"corpus.corrections={table}"
+    built("ground", "--set", setting)
+    api, key = serve(overrides=[setting]), ("9.png", "a dog is running")
+    order = [(each["caption_id"], each["split"]) for each in find(api)]
+    text = {"new_caption": "a bird is running"}
+    moved = text | {"boxes": {"a bird": [[1, 2, 3, 4]]}}
+    assert correct(api, *key, moved, text)["said"] == "changed the boxes of “a dog is running” of 9.png"
+    assert not correct(api, *key, moved | {"drop": True}, moved)["refusal"]
+    for written in ("A dog.", LONG):  # so that the photo has none left
+        correct(api, "9.png", written, {"drop": True})
+    api.call("review/apply", {})
+    assert [(each["caption_id"], each["split"]) for each in find(api)] == order
+    assert [each["correction"]["drop"] for each in find(api, split="val")] == [False] * 3 + [True] * 3
+
+    # A result of the last release does not record them.
+    corpus = max(project.work.glob("corpus/*/dropped.json"), key=lambda path: path.stat().st_mtime).parent
+    manifest = json.loads((corpus / "manifest.json").read_text())
+    del manifest["files"]["dropped.json"]
+    (corpus / "manifest.json").write_text(json.dumps(manifest))
+    (corpus / "dropped.json").unlink()
+    api = serve(overrides=[setting])
+    assert [(each["caption_id"], each["split"]) for each in find(api)] == order
+    assert not correct(api, *key, moved, moved | {"drop": True})["refusal"]
+    row = built("ground", "--set", setting)["9.png#1"]
+    assert (row["tokens"][1], row["boxes"]) == ("bird", [[[1, 2, 3, 4]]])

@@ -10,12 +10,13 @@ from pathlib import Path
 import httpx
 from PIL import Image
 
-from capsteer.pipeline.web import app, photo_library
-from capsteer.pipeline.web.app import STATIC, Guard
+from capsteer.pipeline.web import guard, photo_library
+from capsteer.pipeline.web.app import STATIC
+from capsteer.pipeline.web.guard import Guard
 
 
 def test_other_sites_and_hosts_are_refused(serve):
-    api, open_api = serve(), serve(guard=Guard(["Lab.example"], any_address=True))
+    api, open_api = serve(), serve(guard=Guard(["Lab.example", "one.example:8443"], any_address=True))
     port = api.base_url.port
     for client, headers, status in [
         (api, {"Host": f"localhost:{port}"}, 200),
@@ -31,6 +32,16 @@ def test_other_sites_and_hosts_are_refused(serve):
         (open_api, {"Host": "192.0.2.1"}, 200),
         (open_api, {"Host": "lab.example:80"}, 200),
         (open_api, {"Host": "other.example"}, 400),
+        # Through a proxy that changes Host, or drops its port:
+        (open_api, {"Origin": "https://lab.example"}, 200),
+        (open_api, {"Host": "lab.example", "Origin": "http://lab.example:8080"}, 200),
+        (open_api, {"Origin": "https://one.example:8443"}, 200),
+        (api, {"Origin": "http://localhost:8080", "Sec-Fetch-Site": "same-origin"}, 200),
+        (open_api, {"Origin": "https://one.example"}, 403),
+        (open_api, {"Origin": "http://192.0.2.1"}, 403),
+        (open_api, {"Host": "lab.example:8080", "Origin": "http://lab.example:9090"}, 403),
+        (open_api, {"Origin": "https://lab.example:9090", "Sec-Fetch-Site": "same-site"}, 403),
+        (api, {"Origin": "https://other.example", "Sec-Fetch-Site": "same-origin"}, 403),
     ]:
         assert client.post("/api/photos", content=api.png(), headers=headers).status_code == status, headers
     page = api.get("/", headers={"Sec-Fetch-Site": "cross-site"})  # a link to it
@@ -69,7 +80,7 @@ def test_bad_uploads_and_requests_get_one_clear_message(serve, monkeypatch):
     api = serve()
     Image.new("1", (8001, 8000)).save(huge := io.BytesIO(), "PNG")
     Image.new("RGB", (8, 8)).save(program := io.BytesIO(), "EPS")
-    monkeypatch.setattr(app, "MAX_UPLOAD_BYTES", 10**6)
+    monkeypatch.setattr(guard, "MAX_UPLOAD_BYTES", 10**6)
     for content, status, message in [
         (b"", 422, "a b.png cannot be read as a photo (its format is unknown)"),
         (program.getvalue(), 422, "its format is unknown"),
@@ -108,8 +119,8 @@ def test_the_schema_describes_every_route_that_the_page_uses(serve):
     paths = serve().get("/openapi.json").json()["paths"]
     assert all(route["description"].endswith(".") for path in paths.values() for route in path.values())
     scripts = "".join(path.read_text() for path in STATIC.glob("*.js"))
-    used = set(re.findall(r"""ask\(\s*["`]([a-z/]+)""", scripts))
-    assert len(used) > 8
+    used = set(re.findall(r"""(?<!#)(?:ask|send|change|question)\(\s*["`]([a-z/]+)""", scripts))
+    assert len(used) > 18
     assert {f"/api/{path}" for path in used} <= paths.keys()
     assert not re.search(r"innerHTML|insertAdjacentHTML|https?://", scripts)
 
@@ -117,6 +128,11 @@ def test_the_schema_describes_every_route_that_the_page_uses(serve):
 def test_a_port_that_is_taken_or_a_missing_model_is_refused(cli, project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--port N" in cli("serve", "--port", taken.getsockname()[1], *project.options, code=2).err
+    for name, message in (
+        ("absent.csv", "is no file"),
+        (project.data / "captions.csv", "add the column options"),
+    ):
+        assert message in cli("serve", "--port", 0, "--captions", name, *project.options, code=2).err
     assert "Did you mean" in cli("serve", "--port", 0, "--model", "startr", *project.options, code=2).err
 
 

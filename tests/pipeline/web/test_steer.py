@@ -1,14 +1,15 @@
 import json
 import shlex
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from capsteer.common.console import progress
 from capsteer.common.errors import RequestError
 from capsteer.pipeline.web import steering, worker
+from capsteer.pipeline.web.pieces import pieces_of
 from capsteer.train.inference.request import Chunk, PhotoCaption
 from capsteer.train.models.base import Captioner
 
@@ -17,14 +18,6 @@ from capsteer.train.models.base import Captioner
 def api(cli, project, serve):
     cli("train-xe", *project.options)
     return serve("train-xe")
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return found
 
 
 def test_a_photo_is_encoded_once_and_the_command_gives_its_caption(api, cli, project, monkeypatch, tmp_path):
@@ -111,8 +104,20 @@ def test_the_work_folders_models_are_offered_with_their_controls(cli, project, o
 def test_pieces_keep_the_captions_case_and_punctuation():
     box = [(0, 0, 1, 1)]
     chunks = [Chunk("a man's café", box), Chunk("", box), Chunk("with t-shirts", box), Chunk("on", [])]
-    pieces = steering.pieces_of(PhotoCaption("", "A man's café, with T-shirts on.", {}, {}, chunks))
+    pieces = pieces_of(PhotoCaption("", "A man's café, with T-shirts on.", {}, {}, chunks), {})
     assert [each.text for each in pieces] == ["A man's café", "", ", with T-shirts", " on."]
+
+
+def test_a_piece_has_a_phrase_only_if_it_names_its_region():
+    box = [(0, 0, 1, 1)]
+    texts = ["rex", "with a cat sitting on a red couch", "next to two small dogs", "near a window"]
+    chunks = [Chunk(text, box, name) for text, name in zip(texts, ["dog", "couch", "", ""], strict=True)]
+    result = PhotoCaption(
+        "", "Rex with a cat sitting on a red couch, next to two small dogs near a window.", {}, {}, chunks
+    )
+    pieces = pieces_of(result, {2: "the brown dog", 3: "the lamp"})
+    assert [each.phrase for each in pieces] == ["Rex", "a red couch", "two small dogs", "", ""]
+    assert pieces_of(replace(result, missed=["regions"]), {})[0].phrase == ""
 
 
 def test_a_newer_request_cancels_the_running_and_the_waiting_one_of_its_page(api, monkeypatch):
@@ -133,7 +138,7 @@ def test_a_newer_request_cancels_the_running_and_the_waiting_one_of_its_page(api
             body = {"photo": photo, "page": page, "words": 3 + waiting}
             answers.append(pool.submit(api.post, "/api/caption", json=body))
             state = {"doing": "Counting", "done": 3, "total": 8, "waiting": waiting}
-            wait_for(lambda state=state: api.call("activity")["captioning"] == state)
+            api.wait_for(lambda state=state: api.call("activity")["captioning"] == state)
         go.set()
     assert [each.result().status_code for each in answers] == [409, 409, 200, 200]
     assert [len(each.result().json()["caption"].split()) for each in answers[2:]] == [5, 6]
@@ -148,7 +153,7 @@ def test_a_full_queue_refuses_at_once(cli, project, serve, monkeypatch):
         pool.submit(api.call, "caption", {"photo": "a"})
         assert started.wait(60)
         pool.submit(api.call, "caption", {"photo": "b"})
-        wait_for(lambda: api.call("activity")["captioning"]["waiting"])
+        api.wait_for(lambda: api.call("activity")["captioning"]["waiting"])
         assert "Try again" in api.call("caption", {"photo": "c"}, 503)["detail"]
         go.set()
 
