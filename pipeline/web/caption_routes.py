@@ -1,6 +1,7 @@
 """The routes of the JSON API for the list of captions: editing it, captioning it, and teaching it."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -133,7 +134,9 @@ def status(service: Served) -> ListStatus:
     """Count the rows, and say how far captioning and teaching have come."""
     captions = service.workbench.list
     batch = replace(service.batch.progress)  # before the counts, which then hold all that it has done
-    return ListStatus(printable(str(captions.path)), captions.counts(), batch, service.teaching.progress)
+    path = captions.path.absolute()
+    file = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return ListStatus(printable(str(file)), captions.counts(), batch, service.teaching.progress)
 
 
 @caption_routes.post("/add")

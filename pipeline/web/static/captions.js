@@ -17,12 +17,7 @@ export const captions = { start, show, refresh, add };
 function start(setup) {
   const list = { move: (...each) => queue.move(...each), done, remove, others };
   queue = new Queue("captions", {
-    search: (filter, after) =>
-      ask(
-        `captions?${new URLSearchParams({ ...filter, after, limit: ITEMS_A_PAGE })}`,
-        undefined,
-        "captions",
-      ),
+    search,
     keyOf: ({ id }) => id,
     make: (row) => new Row(row, list),
   });
@@ -32,8 +27,8 @@ function start(setup) {
       await reporting("captions", () => Promise.all([queue.show(step.place), work.refresh()]));
     }),
   );
-  // New drafts would move the rows under someone who is working on them.
-  work = new Work(setup, () => queue.hasFocus || queue.load());
+  work = new Work(setup, () => (queue.isInUse ? ($("new-drafts").hidden = false) : queue.load()));
+  $("new-drafts").onclick = (event) => queue.restart(!event.detail);
   for (const [button, input] of [
     ["add-files", "files"],
     ["add-folder", "folder"],
@@ -49,6 +44,15 @@ function start(setup) {
     event.preventDefault();
     change("captions/replace", formValues($("replace"))).then(countReplacements);
   };
+}
+
+function search(filter, after) {
+  $("new-drafts").hidden = true;
+  return ask(
+    `captions?${new URLSearchParams({ ...filter, after, limit: ITEMS_A_PAGE })}`,
+    undefined,
+    "captions",
+  );
 }
 
 function show() {

@@ -39,7 +39,7 @@ export class Editor {
     };
     root.onkeydown = (event) => {
       if (event.isComposing || event.altKey || event.shiftKey) return;
-      if (event.key === "Escape") onEscape();
+      if (event.key === "Escape" && root.classList.contains("typed")) onEscape();
       else if (event.key === "ArrowDown" && this.#isAtEnd()) this.another();
       else return;
       event.preventDefault();

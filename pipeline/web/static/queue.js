@@ -18,14 +18,21 @@ export class Queue {
     this.form.onkeydown = (event) => {
       if (event.key !== "Enter") return;
       event.preventDefault();
-      this.#turn("").then(() => this.#focus(0, true));
+      this.restart(true);
     };
+    this.list.onkeydown = ({ key, defaultPrevented }) =>
+      key !== "Escape" || defaultPrevented || this.form.elements.text.focus();
     $(`${view}-previous`).onclick = (event) => this.#leaf(-1, !event.detail);
     $(`${view}-next`).onclick = $(`${view}-more`).onclick = (event) => this.#leaf(1, !event.detail, 0);
   }
 
   get hasFocus() {
     return this.list.contains(document.activeElement);
+  }
+
+  /** Whether someone may be about to act on an item, which should then not move. */
+  get isInUse() {
+    return this.hasFocus || this.list.matches(":hover") || this.list.getBoundingClientRect().top < 0;
   }
 
   /** What the address is for the item of that key. */
@@ -74,6 +81,11 @@ export class Queue {
     $(`${this.view}-count`).textContent = answer.total ? `${first} to ${last} of ${total}` : "None to show.";
     $(`${this.view}-previous`).disabled = answer.previous === null;
     $(`${this.view}-next`).disabled = $(`${this.view}-more`).hidden = answer.next === null;
+  }
+
+  /** Go to the first item. */
+  async restart(byKey) {
+    if (await this.#turn("")) this.#focus(0, byKey);
   }
 
   /** Go from an item to the one after or before it, also on another page. */

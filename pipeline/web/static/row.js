@@ -96,7 +96,11 @@ export class Row {
         : [];
     this.badges.replaceChildren(this.#typed ? badge("not saved", "") : badge(STATES[state], state), ...score);
     this.editor.root.classList.toggle("typed", Boolean(this.#typed));
-    this.accept.textContent = this.#typed ? "Save" : "Accept";
+    this.accept.textContent = this.#typed
+      ? "Save"
+      : ["draft", "replaced"].includes(state)
+        ? "Accept"
+        : "Go on";
     this.discard.hidden = !this.#typed;
   }
 

@@ -131,6 +131,8 @@ export class Stage {
   #placed(made, box) {
     const [x1, y1, x2, y2] = box.map((value, edge) => (100 * value) / this.size[edge % 2]);
     const zIndex = 10001 - Math.round((x2 - x1) * (y2 - y1)); // so that a small box is in reach inside a large one
+    made.classList.toggle("at-top", y1 < 8);
+    made.classList.toggle("at-right", x1 > 55);
     Object.assign(made.style, {
       left: `${x1}%`,
       top: `${y1}%`,

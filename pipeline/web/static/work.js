@@ -51,8 +51,7 @@ export class Work {
         offerModels((await ask("setup")).models);
       this.#status = status;
       this.#show(status, earlier);
-      const [now, before] = [status, earlier ?? status].map(({ batch }) => `${batch.done} ${batch.running}`);
-      if (now !== before) await this.onDrafts();
+      if (earlier && status.batch.done && status.batch.done !== earlier.batch.done) await this.onDrafts();
     } finally {
       clearTimeout(this.#timer);
       const busy = ["batch", "teaching"].find((name) => this.#status?.[name].running);
@@ -70,8 +69,9 @@ export class Work {
   #summarise() {
     const { model, ...others } = this.controls.values;
     const set = Object.values(others).filter(Boolean).length;
-    $("batch-settings").firstChild.textContent =
-      `Controls: ${model}${set ? `, ${set} set` : ", size, tense, words"}`;
+    $("batch-settings").firstChild.textContent = set
+      ? `${model}, with ${counted(set, "control")} set`
+      : `${model}: set size, tense or words`;
   }
 
   async #caption(again) {
@@ -79,7 +79,7 @@ export class Work {
       ask("captions/batch", { ...this.controls.request, again }),
     );
     if (!started) return ($("batch-settings").open = true);
-    this.#status.batch = { running: true }; // so that even a batch that has ended by now is noticed
+    this.#status.batch = { running: true, done: 0 }; // so that even a batch that has ended by now is noticed
     await reporting("batch", () => this.refresh());
     $("batch").lastChild.focus();
   }
@@ -115,7 +115,7 @@ export class Work {
     $("batch-problem").textContent =
       batch.problem || failed || (isIdle ? "No draft needs writing again with these controls." : "");
 
-    $("teach").textContent = `Teach ${counted(checked, "caption")}`;
+    $("teach").textContent = checked ? `Teach ${counted(checked, "caption")}` : "Teach";
     $("teach").disabled = checked < fewest_to_teach || teaching.running;
     $("teach-help").textContent =
       checked < fewest_to_teach
