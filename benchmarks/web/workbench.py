@@ -93,10 +93,13 @@ def working(data: Path, scratch: Path) -> Iterator[bool]:
             memory.setdefault(batch["done"], server.gigabytes)
             return batch["running"]
 
-        for photo in photos:
-            server.ask("captions/add", {"photo": server.upload(photo)[0]["id"]})
+        added = [
+            server.ask("captions/add", {"photo": server.upload(each)[0]["id"]})[0]["id"] for each in photos
+        ]
         started = time.perf_counter()
         server.ask("captions/batch", {"strict": True})
+        # Libraries hold Python's lock while they load, so this part is timed by itself.
+        yield time_edits(server, "while the models load", lambda: is_captioning() and max(memory) < 1)
         yield time_edits(server, "during a batch", is_captioning)
         print(f"== {(time.perf_counter() - started) / PHOTOS:.1f} s a photo, beside the edits")
         spans = [range(first + 1, first + WARM_PHOTOS + 1) for first in range(0, PHOTOS, WARM_PHOTOS)]
@@ -106,8 +109,7 @@ def working(data: Path, scratch: Path) -> Iterator[bool]:
         )
         yield max(medians[1:]) < medians[1] * (1 + MOST_GROWTH)
 
-        for photo in photos[:TAUGHT]:
-            [row] = server.ask(f"captions?text={photo.name}&show=unchecked")[0]["captions"]
+        for row in [each for each in server.ask("captions")[0]["captions"] if each["id"] in added[:TAUGHT]]:
             server.ask("captions/edit", {"id": row["id"], "seen": "", "caption": f"Photo: {row['caption']}"})
         server.ask("captions/teach", {})
         yield time_edits(

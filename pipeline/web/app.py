@@ -1,5 +1,6 @@
 """The web application, and the server that runs it."""
 
+import gc
 import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -101,5 +102,6 @@ def run_server(
         shown = "localhost" if address.is_unspecified else f"[{host}]" if ":" in host else host
         on_ready(f"http://{shown}:{port}/")
         sys.setswitchinterval(0.001)  # or each file operation of a save waits 5 ms for a busy worker
+        gc.set_threshold(*gc.get_threshold()[:2], 10_000)  # a full collection holds a save up for 0.25 s
         config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=1)
         uvicorn.Server(config).run([listener])

@@ -1,5 +1,6 @@
 """Answering the requests for captions and regions. One thread does it all, so nothing here needs a lock."""
 
+import gc
 import shlex
 from itertools import product
 from pathlib import Path
@@ -117,6 +118,9 @@ class Steering:
     def _captioner(self, model_id: str) -> PhotoCaptioner:
         model = self._models[model_id]
         if model not in self._captioners:
+            if len(self._captioners) == KEPT_MODELS:
+                self._captioners.popitem()
+                gc.collect()  # which the server otherwise puts off
             self._captioners[model] = PhotoCaptioner(
                 model.folder,
                 self._options.device,
