@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from unicodedata import normalize
 
 from capsteer.common.files import append, value_digest
 
@@ -33,8 +34,8 @@ def is_unedited(caption: str, stamp: str) -> bool:
 
 
 def is_generated(caption: str, stamp: str) -> bool:
-    """Whether the caption is still as a model wrote it, but for what an editor does to spaces and quotes."""
-    spellings = caption, " ".join(caption.translate(STRAIGHT_QUOTES).split())
+    """Whether a caption is as a model wrote it, but for what an editor does to spaces, quotes and accents."""
+    spellings = caption, normalize("NFC", " ".join(caption.translate(STRAIGHT_QUOTES).split()))
     return any(is_unedited(each, stamp) for each in spellings) and f" photo={HUMAN_TEXT} " not in stamp
 
 

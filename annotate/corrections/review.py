@@ -141,12 +141,13 @@ class Review:
         self._dropped = {each.key: (row, each) for row, each in enumerate(dropped, len(self._table))}
         self._ids = _followed(self._table["caption_id"], [each.caption_id for each in dropped])
         texts = _followed(self._table["text"], [each.written for each in dropped])
-        self.matches = _matches(audit, self._ids, texts, self._edits.get("originals", {}))
+        self._matches = _matches(audit, self._ids, texts, self._edits.get("originals", {}))
+        self.has_matches = not np.isnan(self._matches).all()
         kept = pc.index_in(self._table["caption_id"], read_table(corpus / CAPTIONS, ["caption_id"])[0])
         places = np.append(kept.to_numpy(), [each.place - 0.5 for each in dropped])
         self._orders = {
             "file": np.argsort(places, kind="stable"),
-            "match": np.lexsort((places, self.matches)),
+            "match": np.lexsort((places, self._matches)),
         }
 
     def __len__(self) -> int:
@@ -159,6 +160,10 @@ class Review:
 
         No correction moves a caption, so going on after the last one shown skips none, as an offset would.
         """
+        if (order == "match" or wanted.match_below is not None) and not self.has_matches:
+            raise UserError(
+                "No audit has scored these captions. Run `capsteer audit`, or leave the match out."
+            )
         changes, ordered = self.corrections.changes(), self._orders[order]
         ranks = np.flatnonzero(self._meeting(wanted, changes)[ordered])
         if after and (last := pc.index(self._ids, after).as_py()) >= 0:
@@ -231,7 +236,7 @@ class Review:
         if wanted.checked is not None:
             meets &= self._among(self.checks.current()) == wanted.checked
         if wanted.match_below is not None:
-            meets &= self.matches < wanted.match_below
+            meets &= self._matches < wanted.match_below
         return meets
 
     def _annotations_meeting(self, wanted: Filter, changes: Mapping[CaptionKey, Change]) -> np.ndarray:
@@ -290,7 +295,7 @@ class Review:
         return replace(change, labels=labels)
 
     def _caption(self, row: int, key: CaptionKey, changes: Mapping[CaptionKey, Change]) -> ReviewedCaption:
-        match = None if np.isnan(self.matches[row]) else float(self.matches[row])
+        match = None if np.isnan(self._matches[row]) else float(self._matches[row])
         is_checked = key in self.checks.current()
         caption = ReviewedCaption(*key, *self._state(key, changes), self._ids[row].as_py(), is_checked, match)
         if key in self._dropped:

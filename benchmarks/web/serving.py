@@ -19,6 +19,7 @@ class Server:
     def __init__(self, client: httpx.Client, process: psutil.Process) -> None:
         self.client = client
         self.process = process
+        self.slowest = 0.0  # the seconds of its slowest answer
 
     def ask(self, path: str, body: object = None, **request: Any) -> tuple[Any, float]:
         """The answer, and the seconds that it took."""
@@ -26,7 +27,9 @@ class Server:
         response = self.client.request(
             "POST" if body is not None or request else "GET", path, json=body, **request
         )
-        return response.raise_for_status().json(), time.perf_counter() - started
+        seconds = time.perf_counter() - started
+        self.slowest = max(self.slowest, seconds)
+        return response.raise_for_status().json(), seconds
 
     def upload(self, photo: Path) -> tuple[dict[str, Any], float]:
         """The photo's id and size, and the seconds that it took."""

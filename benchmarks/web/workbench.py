@@ -61,7 +61,7 @@ def opening(_: Path, scratch: Path) -> Iterator[bool]:
 def time_edits(server: Server, title: str, goes_on: Callable[[], object]) -> bool:
     """Edit one draft again and again while something goes on, and say whether every save was quick."""
     [row] = server.ask("captions?limit=1&text=photos/")[0]["captions"]
-    times = []
+    times, server.slowest = [], 0
     while goes_on():
         body = {"id": row["id"], "seen": row["caption"], "caption": f"Edit {len(times)}."}
         answer, seconds = server.ask("captions/edit", body)
@@ -70,13 +70,12 @@ def time_edits(server: Server, title: str, goes_on: Callable[[], object]) -> boo
         times.append(seconds)
         time.sleep(0.25)
     server.ask("captions/remove", {"id": row["id"]})  # it has no photo to be taught with
-    slow = sum(each >= MOST_TO_SAVE for each in times)
     print(
         f"== {len(times):,} edits, {title}: median {statistics.median(times):.3f} s, at most "
-        f"{max(times):.3f} s; {slow} took {MOST_TO_SAVE} s or more",
+        f"{max(times):.3f} s; the slowest request of any kind took {server.slowest:.3f} s",
         flush=True,
     )
-    return not slow
+    return server.slowest < MOST_TO_SAVE  # what holds up another request would hold up an edit
 
 
 def working(data: Path, scratch: Path) -> Iterator[bool]:

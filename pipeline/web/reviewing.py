@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from capsteer.annotate.corpus.sources import find_sources
 from capsteer.annotate.corrections.captions import DROPPED_FILE, read_edits
 from capsteer.annotate.corrections.review import Review, ReviewedCaption
@@ -147,7 +145,7 @@ class CorpusReview:
             review.controls.level_names,
             {name: int(applies.sum()) for name, applies in review.warnings.items()},
             boxes if review.phrases else "",
-            not np.isnan(review.matches).all(),
+            review.has_matches,
             review.checked_count(),
             stale[:MOST_STALE],
             len(stale),

@@ -93,7 +93,9 @@ def test_a_models_caption_is_accepted_by_deleting_its_stamp(photos, read_corpus)
 
 
 def test_an_editors_quotes_and_spaces_are_no_edit():
-    stamp = Stamps({"model": "1a2b3c4d"}, strict=True).write("none", 'A man\'s "Open" sign.')
+    stamps = Stamps({"model": "1a2b3c4d"}, strict=True)
+    assert is_generated("A cafe\u0301.", stamps.write("none", "A café."))
+    stamp = stamps.write("none", 'A man\'s "Open" sign.')
     assert is_generated("A\xa0man’s “Open” sign.", stamp) and not is_generated('a man\'s "Open" sign', stamp)
 
 

@@ -53,6 +53,7 @@ def test_filters(serve, project):
         {"levels": {"mood": "a"}},
         {"warning": "a"},
         {"score_below": 1},
+        {"match_below": 1},
     ):
         api.call("review/search", {"filter": wanted}, 422)
 
