@@ -47,6 +47,8 @@ $(COMMANDS): $(READY)
 doctor recipes: $(READY)
 	@$(call with_args,$(BIN)/capsteer $@)
 
+# Each of the two processes gets half of the cores, or their threads would wait for each other.
+test: export OMP_NUM_THREADS ?= $(shell echo $$((($$(nproc) + 1) / 2)))
 test: $(READY)
 	$(call with_args,$(BIN)/pytest -n 2 --dist worksteal)
 

@@ -29,23 +29,15 @@ from capsteer.annotate.corrections.checked import CheckedCaptions
 from capsteer.annotate.corrections.editing import PLACE, CorrectionsTable
 from capsteer.annotate.corrections.labels import corrected_levels, level_meant
 from capsteer.annotate.corrections.table import CaptionKey, Change
+from capsteer.annotate.corrections.warnings import NO_BOX, find_warnings
 from capsteer.annotate.records import CAPTIONS, Mention, clean_caption, normalised
 from capsteer.annotate.settings import CorpusSettings
 from capsteer.annotate.signals.controls import Controls
 from capsteer.annotate.tables.rows import column_key
-from capsteer.annotate.text.fluency import repeats_trigram
-from capsteer.annotate.text.ngrams import lengths, tagged_captions
-from capsteer.common.console import progress
 from capsteer.common.errors import UserError, suggest
 from capsteer.common.parquet import read_table
 from capsteer.common.photo_names import PhotoNames
 from capsteer.common.settings import Split
-
-BAD_ENDING = "bad ending"
-REPEAT = "repeated trigram"
-TOO_LONG = "too long to train on"
-RARE_WORD = "word outside the vocabulary"
-NO_BOX = "phrase without a box"
 
 UNCHANGED = Change()
 
@@ -129,7 +121,7 @@ class Review:
         self._edits = read_edits(corpus)
         self._table = _read_captions(corpus, annotations, ground)
         vocabulary = stored.read_vocabulary(annotations).words
-        self.warnings = _find_warnings(self._table, self.controls, vocabulary, max_words)
+        self.warnings = find_warnings(self._table, self.controls, vocabulary, max_words)
         boxed = corpus if (corpus / BOXES).exists() else ground
         self.phrases = Phrases(boxed, self._table["caption_id"]) if boxed else None
         if self.phrases:
@@ -369,25 +361,3 @@ def _check_change(caption: ReviewedCaption, after: Change, controls: Controls, a
         )
         for old, new in ((caption.text, caption.written), (caption.written, text)):
             marked = moved_mentions(marked, old, new, PLACE)
-
-
-def _find_warnings(
-    table: pa.Table, controls: Controls, vocabulary: list[str], max_words: int
-) -> dict[str, np.ndarray]:
-    """For each warning about text, which of the annotated captions it applies to."""
-    endings, repeats = [], []
-    with progress("checking captions", len(table)) as advance:
-        for tokens, tags in tagged_captions(table):
-            endings.append(controls.bad_endings(tokens, tags))
-            repeats.append(np.fromiter(map(repeats_trigram, tokens), bool))
-            advance(len(tokens))
-    counts = lengths(table["tokens"])
-    known = pc.is_in(pc.list_flatten(table["tokens"]), pa.array(vocabulary, pa.string())).to_numpy()
-    rare = np.zeros(len(table), bool)
-    rare[np.repeat(np.arange(len(table)), counts)[~known]] = True
-    return {
-        BAD_ENDING: np.concatenate(endings),
-        REPEAT: np.concatenate(repeats),
-        TOO_LONG: counts > max_words,
-        RARE_WORD: rare,
-    }

@@ -9,6 +9,7 @@ from pathlib import Path
 from fastapi import HTTPException
 
 from capsteer.common.errors import UserError
+from capsteer.common.interrupts import check_cancelled
 from capsteer.pipeline.web.models import Models
 from capsteer.pipeline.web.schemas import BatchBody
 from capsteer.pipeline.web.worker import Worker
@@ -83,5 +84,6 @@ class Batch:
         result = self.caption(body.model, self.captions.photo(row), body.request())
         if isinstance(result, PhotoFailure):
             return result.reason.replace(str(self.captions.photo(row)), name_of(row))
+        check_cancelled()
         self.captions.draft(row_id, result, stamps)
         return ""

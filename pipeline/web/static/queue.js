@@ -9,12 +9,15 @@ export class Queue {
   #after = "";
   #at = ""; // the key of the item that last had the focus
   #answer = {};
+  #filter; // the one that was last asked for
 
   /** `search(filter, after)` asks for a page, `keyOf` names a caption, and `make` gives an item for one. */
   constructor(view, { search, keyOf, make }) {
     Object.assign(this, { view, search, keyOf, make, form: $(`${view}-filter`), list: $(`${view}-items`) });
     this.form.onsubmit = (event) => event.preventDefault();
-    this.form.oninput = debounced(() => this.#turn(""));
+    this.form.oninput = debounced(
+      () => this.#filter === JSON.stringify(formValues(this.form)) || this.#turn(""),
+    );
     this.form.onkeydown = (event) => {
       if (event.key !== "Enter") return;
       event.preventDefault();
@@ -55,6 +58,7 @@ export class Queue {
 
   /** Show the page as the server has it now. Items that stay keep their typed text and the focus. */
   async load() {
+    this.#filter = JSON.stringify(formValues(this.form));
     const answer = await this.search(formValues(this.form), this.#after);
     if (!answer) return;
     if (this.#after && !answer.captions.length) {

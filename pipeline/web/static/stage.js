@@ -36,6 +36,7 @@ export class Stage {
       root.scrollIntoView({ block: "nearest" });
     };
     root.addEventListener("pointerdown", (event) => this.#drag(event));
+    root.addEventListener("dragstart", (event) => event.preventDefault()); // of text that Shift has selected
     root.addEventListener("click", ({ target, pointerType }) => {
       if (this.#hasDragged) return;
       const key = target.closest(".box")?.dataset.key ?? "";

@@ -44,6 +44,7 @@ export class Work {
   /** Show how things stand, and go on doing so while the server works. */
   async refresh() {
     const earlier = this.#status;
+    clearTimeout(this.#timer);
     try {
       const status = await ask("captions/status", undefined, "status");
       if (!status) return;

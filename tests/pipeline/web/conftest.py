@@ -175,20 +175,32 @@ class Tab:
 
     @contextmanager
     def holding(self, path):
-        """Keep the requests to a route waiting while the block runs. It is given their list."""
-        held = []
-        self.page.route(f"**/api/{path}", lambda route: held.append(route))
-        yield held
-        while not held:
-            self.page.wait_for_timeout(20)
-        self.page.unroute(f"**/api/{path}")  # which lets them go on
+        """Keep the block's request to a route waiting until the block ends."""
+        self.page.evaluate(
+            """path => {
+                const send = fetch, { promise, resolve } = Promise.withResolvers();
+                window.letGo = null;
+                window.fetch = (address, init) => {
+                    if (address !== `api/${path}`) return send(address, init);
+                    [window.fetch, window.letGo] = [send, resolve];
+                    return promise.then(() => send(address, init));
+                };
+            }""",
+            path,
+        )
+        yield
+        self.page.wait_for_function("() => Boolean(window.letGo)")
+        self.page.evaluate("letGo()")
 
     @contextmanager
     def failing(self, path):
         """Let no request to a route reach the server while the block runs."""
-        self.page.route(f"**/api/{path}", lambda route: route.abort())
+        ended = threading.Event()
+        self.page.route(
+            f"**/api/{path}", lambda route: route.continue_() if ended.is_set() else route.abort()
+        )
         yield
-        self.page.unroute(f"**/api/{path}")
+        ended.set()
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 import subprocess
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from playwright.sync_api import expect
 
 from capsteer.pipeline.job import JobOptions
 from capsteer.pipeline.web.guard import Guard
+from capsteer.pipeline.web.schemas import CaptionAnswer
+from capsteer.pipeline.web.steering import Steering
+from capsteer.train.inference.request import PhotoCaption
 
 NGINX = """daemon off; master_process off; pid nginx.pid; events {{}}
 http {{
@@ -158,6 +162,44 @@ def test_mending_by_keyboard_beside_a_second_tab(serve, visit, file):
         expect(tab.locator("#captions-said")).to_have_text(f"Undone: {said}.")
     expect(row).to_contain_text("A cat.")
     assert saved(file)[1:] == [("A man.", "edited"), ("A cat.", "model=1a2b3c4d")]
+
+
+def test_a_dropped_folder_is_captioned_without_moving_the_row_in_use(
+    serve, visit, write, tmp_path, monkeypatch
+):
+    go = threading.Semaphore(0)
+
+    def caption_once(self, model, photo, request):
+        assert go.acquire(timeout=60)
+        return PhotoCaption("", f"Number {photo.stem}.", {}, {}, match=0.9 - int(photo.stem) / 10)
+
+    monkeypatch.setattr(Steering, "caption_once", caption_once)
+    monkeypatch.setattr(Steering, "caption", lambda *_: CaptionAnswer(caption="Written now."))
+    (file := tmp_path / "empty.csv").write_text("image,caption,options,match\n")
+    tab = visit(serve(captions=file), "steer")
+    folder = write({"1.png": 1, "in/2.png": 2, "in/3.png": 3, "notes.txt": ""}, "trip")
+    session, data = tab.context.new_cdp_session(tab.page), {"items": [], "dragOperationsMask": 1}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send(
+            "Input.dispatchDragEvent", {"type": kind, "x": 9, "y": 9, "data": data | {"files": [str(folder)]}}
+        )
+    editors = tab.locator(".listed .editor")
+    tab.button("Caption 3 photos").press("Enter")
+    go.release()
+    expect(editors).to_have_text(["Number 1.", "", ""])
+    editors.first.focus()
+    go.release()
+    expect(tab.locator("#batch")).to_contain_text("Captioning: 2 of 3")
+    tab.button("Stop captioning").click()
+    expect(tab.button("Caption 1 photo")).to_be_focused()
+    go.release()
+    expect(editors).to_have_text(["Number 1.", "", ""])
+    tab.button("Show new").press("Enter")
+    expect(editors).to_have_text(["Number 2.", "Number 1.", ""])
+    tab.press("ArrowDown")  # a CSV file holds no candidates
+    expect(editors.first).to_have_text("Written now.")
+    tab.press("PageDown")
+    expect(tab.locator("#captions-said")).to_have_text("Edited the caption of trip/in/2.png.")
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ def test_one_key_goes_through_a_queue_that_skips_nothing_and_keeps_its_place(pro
     expect(tab.locator("#review-count")).to_have_text("1 to 20 of 24")
     expect(focused).to_have_count(1)
     for number in range(24):
-        seen.append(tab.url)
+        seen.append(tab.evaluate("location.href"))
         if number < 3:  # which takes it out of the filter
             focused.get_by_label("tense").select_option("ed")
         if number == 21:
@@ -90,7 +90,7 @@ def test_one_key_goes_through_a_queue_that_skips_nothing_and_keeps_its_place(pro
             tab.reload()
             expect(tab.field("Tense")).to_have_value("be")
             expect(focused).to_have_count(1)
-            assert tab.url == seen[-1]
+            assert tab.evaluate("location.href") == seen[-1]
         tab.press("Enter" if number != 5 else "ArrowDown")
         if number < 23:
             tab.wait_for_function("seen => location.href !== seen && /at=/.test(location.hash)", arg=seen[-1])
