@@ -4,12 +4,16 @@ Ctrl-C and SIGTERM both unwind the stack, and training puts them off until it ha
 thread gets no signals, so it is cancelled, and looks for that between its steps.
 """
 
+import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn
+
+SECONDS_TO_RESEND = 0.05  # by when the finaliser has ended
 
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 
@@ -51,6 +55,30 @@ def signal_handler(numbers: Sequence[int], handler: Callable[[int, Any], object]
     finally:
         for number, previous in earlier.items():
             signal.signal(number, signal.SIG_DFL if previous is None else previous)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Let Ctrl-C and SIGTERM unwind the block.
+
+    Python drops what is raised in a finaliser, so a signal that lands in one is sent again.
+    """
+    earlier = sys.unraisablehook
+
+    def send_again(dropped: Any) -> None:
+        if not isinstance(dropped.exc_value, KeyboardInterrupt | SystemExit):
+            return earlier(dropped)
+        number = signal.SIGINT if dropped.exc_type is KeyboardInterrupt else signal.SIGTERM
+        timer = threading.Timer(SECONDS_TO_RESEND, os.kill, (os.getpid(), number))
+        timer.daemon = True
+        return timer.start()
+
+    sys.unraisablehook = send_again
+    try:
+        with signal_handler([signal.SIGTERM], raise_interrupt):
+            yield
+    finally:
+        sys.unraisablehook = earlier
 
 
 @contextmanager

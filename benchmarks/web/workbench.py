@@ -40,6 +40,9 @@ def write_drafts(path: Path) -> Path:
 
 def opening(_: Path, scratch: Path) -> Iterator[bool]:
     """Time the command's start, and then a browser until it shows the first rows."""
+    started = time.perf_counter()
+    with serving("--work", scratch / "work"):
+        print(f"== without a file, the command is ready in {time.perf_counter() - started:.2f} s")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for name in ("captions.csv", "captions.jsonl"):

@@ -2,7 +2,6 @@
 
 import errno
 import io
-import signal
 import sys
 from collections.abc import Callable
 from importlib import metadata
@@ -12,7 +11,7 @@ import typer
 
 from capsteer.common.console import say
 from capsteer.common.errors import UserError, plain_failures
-from capsteer.common.interrupts import raise_interrupt, signal_handler
+from capsteer.common.interrupts import interruptible
 from capsteer.pipeline.cli.annotations import chunks, diff, export_annotations, levels
 from capsteer.pipeline.cli.captions import caption, serve
 from capsteer.pipeline.cli.features import export_features, show_regions
@@ -89,7 +88,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose the result
     try:
-        with signal_handler([signal.SIGTERM], raise_interrupt), plain_failures():
+        with interruptible(), plain_failures():
             app(arguments, prog_name="capsteer")
     except UserError as error:
         say(f"error: {error}")

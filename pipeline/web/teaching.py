@@ -8,7 +8,6 @@ import json
 import multiprocessing
 import os
 import re
-import signal
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,7 +19,7 @@ from capsteer.annotate.layout.detect import detect_layout
 from capsteer.common.console import announce, listening
 from capsteer.common.errors import UserError, plain_failures, some_of
 from capsteer.common.files import file_digest, replace_content
-from capsteer.common.interrupts import raise_interrupt, signal_handler
+from capsteer.common.interrupts import interruptible
 from capsteer.pipeline.api import build_stage
 from capsteer.pipeline.cache.names import run_names
 from capsteer.pipeline.fitting import FEWEST_PHOTOS, check_trainable, fit_corpus, recipe_text, training_stage
@@ -118,7 +117,7 @@ def _teach(options: JobOptions, folder: Path, examples: Examples, server: Connec
         server.send({"doing": doing[:1].upper() + doing[1:], "done": done, "total": total})
 
     os.nice(10)
-    with suppress(KeyboardInterrupt, BrokenPipeError), signal_handler([signal.SIGTERM], raise_interrupt):
+    with suppress(KeyboardInterrupt, BrokenPipeError), interruptible():
         try:
             with listening(report), plain_failures():
                 data = _write_lesson(folder, examples, options)

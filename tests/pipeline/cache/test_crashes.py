@@ -8,12 +8,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from capsteer.common.interrupts import interruptible
 from capsteer.train import objectives, stages, trainer
 from capsteer.train.optimizer import Updater
 
@@ -42,6 +45,13 @@ def steps(monkeypatch):
 
     monkeypatch.setattr(Updater, "__call__", counted)
     return seen
+
+
+def test_a_signal_that_lands_in_a_finaliser_is_not_lost():
+    with pytest.raises(SystemExit) as stop, interruptible():
+        weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+        time.sleep(30)
+    assert stop.value.code == 128 + signal.SIGTERM
 
 
 def test_random_kills_change_no_artifact():
