@@ -39,6 +39,11 @@ def is_generated(caption: str, stamp: str) -> bool:
     return any(is_unedited(each, stamp) for each in spellings) and f" photo={HUMAN_TEXT} " not in stamp
 
 
+def log_line(name: str, stamp: str) -> str:
+    """The line of a folder's log that gives the photo of that name its stamp."""
+    return json.dumps({"image": name, "options": stamp})
+
+
 class StampLog:
     """The stamps of a folder's text files. Lines are only ever added, perhaps by several commands."""
 
@@ -60,7 +65,5 @@ class StampLog:
         return next((stamp for stamp in stamps if is_unedited(text, stamp)), stamps[0])
 
     def add(self, stamps: Mapping[Path, str]) -> None:
-        lines = (
-            json.dumps({"image": photo.name, "options": stamp}) + "\n" for photo, stamp in stamps.items()
-        )
+        lines = (log_line(photo.name, stamp) + "\n" for photo, stamp in stamps.items())
         append(self.path, "".join(lines).encode())

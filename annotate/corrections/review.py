@@ -157,22 +157,23 @@ class Review:
                 "No audit has scored these captions. Run `capsteer audit`, or leave the match out."
             )
         changes, ordered = self.corrections.changes(), self._orders[order]
-        ranks = np.flatnonzero(self._meeting(wanted, changes)[ordered])
+        checked = self.checks.current()
+        ranks = np.flatnonzero(self._meeting(wanted, changes, checked)[ordered])
         if after and (last := pc.index(self._ids, after).as_py()) >= 0:
             offset += int(np.searchsorted(ranks, np.argmax(ordered == last), "right"))
-        rows = ordered[ranks].tolist()
+        rows = ordered[ranks]
         offset = min(offset, len(rows))
         chosen = rows[offset : offset + limit]
-        photos = self._table["image_id"].take([row for row in chosen if row < len(self._table)] or [0])
+        photos = self._table["image_id"].take(chosen[chosen < len(self._table)])
         keys = {row: key for key, row in self._rows_of(photos.to_pylist()).items()}
 
         def id_before(place: int) -> str:
-            return self._ids[rows[place - 1]].as_py() if place > 0 else ""
+            return self._ids[int(rows[place - 1])].as_py() if place > 0 else ""
 
         return CaptionPage(
             len(rows),
             offset,
-            [self._caption(row, keys[row], changes) for row in chosen],
+            [self._caption(row, keys[row], changes, checked) for row in chosen.tolist()],
             id_before(offset - limit) if offset else None,
             id_before(offset + limit) if offset + limit < len(rows) else None,
         )
@@ -181,7 +182,7 @@ class Review:
         """The caption of that key, or only its correction if that no longer applies."""
         changes = self.corrections.changes()
         if (row := self._rows_of([key.image_id]).get(key)) is not None:
-            return self._caption(row, key, changes)
+            return self._caption(row, key, changes, self.checks.current())
         if key in changes or key in self._applied:
             return ReviewedCaption(*key, *self._state(key, changes))
         raise UserError(
@@ -213,7 +214,9 @@ class Review:
         other = (key for key in {*changes, *self._applied} if changes.get(key) != self._applied.get(key))
         return sum(self._state(key, changes)[1] for key in other)
 
-    def _meeting(self, wanted: Filter, changes: Mapping[CaptionKey, Change]) -> np.ndarray:
+    def _meeting(
+        self, wanted: Filter, changes: Mapping[CaptionKey, Change], checked: Collection[CaptionKey]
+    ) -> np.ndarray:
         """Whether each row meets the filter. A dropped caption has no annotation to meet it with."""
         asks_annotation = wanted.levels or wanted.warning or wanted.score_below is not None
         dropped = [
@@ -226,7 +229,7 @@ class Review:
         if wanted.corrected:
             meets &= self._among({key for key, each in changes.items() if self._as_shown(each) != UNCHANGED})
         if wanted.checked is not None:
-            meets &= self._among(self.checks.current()) == wanted.checked
+            meets &= self._among(checked) == wanted.checked
         if wanted.match_below is not None:
             meets &= self._matches < wanted.match_below
         return meets
@@ -286,10 +289,13 @@ class Review:
                 labels[name] = level_meant(written, levels) or written
         return replace(change, labels=labels)
 
-    def _caption(self, row: int, key: CaptionKey, changes: Mapping[CaptionKey, Change]) -> ReviewedCaption:
+    def _caption(
+        self, row: int, key: CaptionKey, changes: Mapping[CaptionKey, Change], checked: Collection[CaptionKey]
+    ) -> ReviewedCaption:
         match = None if np.isnan(self._matches[row]) else float(self._matches[row])
-        is_checked = key in self.checks.current()
-        caption = ReviewedCaption(*key, *self._state(key, changes), self._ids[row].as_py(), is_checked, match)
+        caption = ReviewedCaption(
+            *key, *self._state(key, changes), self._ids[row].as_py(), key in checked, match
+        )
         if key in self._dropped:
             return replace(caption, split=self._dropped[key][1].split)
         [cells] = self._table[row : row + 1].to_pylist()

@@ -16,6 +16,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from capsteer.annotate.layout.detect import detect_layout
+from capsteer.annotate.text.tokenizers import capitalised
 from capsteer.common.console import announce, listening
 from capsteer.common.errors import UserError, plain_failures, some_of
 from capsteer.common.files import file_digest, replace_content
@@ -114,7 +115,7 @@ def _teach(options: JobOptions, folder: Path, examples: Examples, server: Connec
     """The training process. It ends with its next report if the server has gone."""
 
     def report(doing: str, done: int, total: int) -> None:
-        server.send({"doing": doing[:1].upper() + doing[1:], "done": done, "total": total})
+        server.send({"doing": capitalised(doing), "done": done, "total": total})
 
     os.nice(10)
     with suppress(KeyboardInterrupt, BrokenPipeError), interruptible():

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from fastapi import HTTPException
 
+from capsteer.annotate.text.tokenizers import capitalised
 from capsteer.common.console import listening
 from capsteer.common.errors import plain_failures
 from capsteer.common.interrupts import CancelledError, cancelled_by
@@ -89,4 +90,4 @@ class Worker:
                 future.set_result(result)
 
     def _note(self, doing: str, done: int, total: int) -> None:
-        self._activity = Activity(doing[:1].upper() + doing[1:], done, total)
+        self._activity = Activity(capitalised(doing), done, total)

@@ -1,7 +1,6 @@
 """A list's captions as a file to take away. Stamps go with them, so a model's text is still known as such."""
 
 import io
-import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from capsteer.common.stamps import STAMPS
+from capsteer.common.stamps import STAMPS, log_line
 from capsteer.train.inference.caption_list import name_of, printable
 from capsteer.train.inference.caption_rows import BOM, CaptionRow, CaptionRows
 from capsteer.train.inference.stamps import check_format
@@ -48,7 +47,7 @@ def _sidecars(rows: Sequence[CaptionRow]) -> bytes:
         path = path if sharing[path] == 1 else photo.with_name(f"{photo.name}.txt")
         files.setdefault(path, []).append(printable(row.text("caption")))
         if row.state == "draft":
-            stamp = json.dumps({"image": photo.name, "options": row.text("options")})
+            stamp = log_line(photo.name, row.text("options"))
             files.setdefault(photo.with_name(STAMPS), []).append(stamp)
     with ZipFile(stream := io.BytesIO(), "w", ZIP_DEFLATED) as archive:
         for path, lines in files.items():

@@ -16,12 +16,14 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from capsteer.annotate.records import check_caption, normalised
+from capsteer.annotate.text.tokenizers import capitalised
 from capsteer.common.errors import UserError
 from capsteer.common.files import real_path
 from capsteer.train.inference.caption_rows import CaptionRow, CaptionRows
-from capsteer.train.inference.request import LOOK_BELOW, PhotoCaption
+from capsteer.train.inference.request import PhotoCaption, is_doubted
 from capsteer.train.inference.stamps import FORMAT, STAMP, Stamps, State, check_format
 
+TO_CHECK: tuple[State, ...] = ("draft", "replaced")
 CHECKED: tuple[State, ...] = ("edited", "accepted")
 PERSONS: tuple[State, ...] = (*CHECKED, "replaced")  # no model overwrites these
 FOREIGN = "Open a file of `capsteer caption -o`, or add the column options to this one."
@@ -142,7 +144,7 @@ class CaptionList:
         pattern, new = re.compile(rf"(?<!\w){re.escape(words)}(?!\w)", re.I), _tidy(new)
 
         def in_its_case(found: re.Match[str]) -> str:
-            return new[:1].upper() + new[1:] if found[0][0].isupper() and words[0].islower() else new
+            return capitalised(new) if found[0][0].isupper() and words[0].islower() else new
 
         with self._editing():
             changes = {}
@@ -223,8 +225,7 @@ def is_free(row: CaptionRow) -> bool:
 
 def is_unsure(row: CaptionRow) -> bool:
     """Whether the row is still to be checked, and deserves a look."""
-    is_low = row.match is not None and row.match < LOOK_BELOW
-    return row.state in ("draft", "replaced") and (is_low or bool(row.texts("doubtful")))
+    return row.state in TO_CHECK and is_doubted(row.match, row.texts("doubtful"))
 
 
 def name_of(row: CaptionRow) -> str:
@@ -240,7 +241,7 @@ def printable(text: str) -> str:
 
 def _place(row_id: str, row: CaptionRow) -> str:
     """A text that sorts the rows: drafts by their match, photos without a caption, and the checked ones."""
-    if row.state in ("draft", "replaced"):
+    if row.state in TO_CHECK:
         return f"a{2 if row.match is None else row.match:.3f} {name_of(row)} {row_id}"
     return f"{'b' if row.state == 'empty' else 'c'} {name_of(row)} {row_id}"
 

@@ -15,8 +15,6 @@ from cachetools import LRUCache
 from capsteer.annotate.grounding.checker import Checker
 from capsteer.annotate.grounding.locate import NamedRegion, RegionFinder
 from capsteer.annotate.grounding.settings import CheckSettings, GroundSettings
-from capsteer.annotate.text.tokenizers import join_words
-from capsteer.annotate.text.vocabulary import Chunked
 from capsteer.common.console import announce
 from capsteer.common.devices import pick_device
 from capsteer.common.download import DownloadError
@@ -31,6 +29,7 @@ from capsteer.train.data.batches import Request
 from capsteer.train.decode.search import Draft, Search, generate_drafts, style_wording
 from capsteer.train.decode.wording import Wording
 from capsteer.train.inference.matching import ranking, truest
+from capsteer.train.inference.outcome import result_of
 from capsteer.train.inference.photo_inputs import (
     boxes_on_photo,
     in_likeliest_order,
@@ -42,7 +41,6 @@ from capsteer.train.inference.photo_inputs import (
 from capsteer.train.inference.phrasing import wording_of
 from capsteer.train.inference.request import (
     CaptionRequest,
-    Chunk,
     Levels,
     NamedBoxes,
     PhotoCaption,
@@ -412,7 +410,12 @@ class PhotoCaptioner:
         if not drafts:
             problem = f"{photo.name}: no caption of that size was found."
             raise RequestError("size", problem, "Allow more characters or other words.")
-        results = [self._unchecked(photo, draft.caption) for draft in drafts]
+        results = [
+            result_of(
+                draft.caption, photo.name, photo.regions, photo.wording, photo.resolved, self.checkpoint
+            )
+            for draft in drafts
+        ]
         if photo.embedding is None:
             return results[0]
         fewest = min(len(result.missed) for result in results)
@@ -431,44 +434,11 @@ class PhotoCaptioner:
         names = [each.lower() for each in photo.resolved.request.include if not each.islower()]
         return math.inf if phrase in names else self.checkpoint.model.odds_of(photo.features, phrase)
 
-    def _unchecked(self, photo: _Inputs, draft: Chunked) -> PhotoCaption:
-        """A draft's caption, with what it has met and missed."""
-        resolved, wording, asked = photo.resolved, photo.wording, photo.asked
-        written = wording.edit(draft)
-        request, controls = resolved.request, self.checkpoint.controls
-        aimed_at = controls.describe(asked.levels)
-        produced = controls.describe(controls.label([written.words])[0].tolist())
-        # Nothing can label a column's level, so it counts as met if the model has learned it.
-        untrained = self.checkpoint.config.untrained_levels
-        learned = {name: level for name, level in aimed_at.items() if f"{name}={level}" not in untrained}
-        missed = [name for name in request.levels if (learned | produced).get(name) != aimed_at[name]]
-        chunks = _chunks(written, photo.regions) if photo.regions else []
-        phrases = wording.missed(draft)
-        if not request.call:  # a name of the model's style is no demand
-            phrases.pop("call", None)
-        if "regions" not in phrases and request.regions and not all(chunk.text for chunk in chunks):
-            missed.append("regions")
-        missed += phrases
-        unseen = [
-            call.noun for call in wording.calls if not (call.is_required or wording.mentions(call, draft))
-        ]
-        return PhotoCaption(
-            photo.name, written.text, aimed_at, produced, chunks, missed, request, phrases, unseen
-        )
-
 
 def check_photo(path: Path) -> None:
     """Refuse a path that is no file."""
     if not path.is_file():
         raise UserError(f"{path} is not a file. Give the path of a photo.")
-
-
-def _chunks(written: Chunked, regions: Sequence[NamedBoxes]) -> list[Chunk]:
-    """A chunk for each region, and one for any words after the last."""
-    # A caption that ran out of steps may lack NEXTs.
-    ends = [*written.chunk_ends, *[len(written.words)] * len(regions)][: len(regions)]
-    pairs = zip(Chunked(written.words, ends).chunks(), [*regions, NamedBoxes([], "")], strict=True)
-    return [Chunk(join_words(words), list(boxes), name) for words, (boxes, name) in pairs if words or boxes]
 
 
 def _checked(result: PhotoCaption) -> PhotoCaption:

@@ -107,6 +107,11 @@ def parse_words(text: str, option: str, place: str = "") -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
+def is_doubted(match: float | None, doubtful: Sequence[str]) -> bool:
+    """Whether a caption with this match and these doubtful phrases deserves a look."""
+    return bool(doubtful) or (match is not None and match < LOOK_BELOW)
+
+
 def typed_words(words: Words) -> str | None:
     """What `parse_words` reads as these words, if there are any."""
     return "-".join(map(str, words)) if isinstance(words, tuple) else None if words is None else str(words)
@@ -162,7 +167,7 @@ class PhotoCaption:
     @property
     def deserves_a_look(self) -> bool:
         """Whether its match is low, or a phrase is doubtful."""
-        return bool(self.doubtful) or (self.match is not None and self.match < LOOK_BELOW)
+        return is_doubted(self.match, self.doubtful)
 
     @property
     def met(self) -> list[str]:
