@@ -1,5 +1,6 @@
 """Devices: choosing the CPU or a GPU, and the number format in which a network runs on it."""
 
+import math
 import os
 import re
 import subprocess
@@ -90,6 +91,19 @@ def claim_device(name: str) -> str:
     raise UserError(
         f"all {torch.cuda.device_count()} GPUs are taken by other workers. Start one for each GPU."
     )
+
+
+def batch_size(device: torch.device, on_cpu: int, megabytes: float, most: int = 64) -> int:
+    """How many items to run at once, of which each takes about so much memory.
+
+    On a GPU it is the power of two that fits into a quarter of the free memory. A processor is kept busy by
+    few items, and more would only overflow its caches.
+    """
+    if device.type != "cuda":
+        return on_cpu
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)  # held by PyTorch
+    fitting = (torch.cuda.mem_get_info(device)[0] + unused) / 4 / (megabytes * 1e6)
+    return min(most, 2 ** int(math.log2(max(1, fitting))))
 
 
 @contextmanager

@@ -40,6 +40,8 @@ from capsteer.common.versions import library_versions, source_digest
 if TYPE_CHECKING:
     from distributed import Client, Future, LocalCluster
 
+    from capsteer.common.packed_photos import Photo
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -90,6 +92,13 @@ def load_once(key: Hashable, load: Callable[[], Result]) -> Result:
         _loaded.clear()
         _loaded[key] = load()
     return _loaded[key]
+
+
+def require_files(paths: Iterable[Photo]) -> None:
+    """Refuse to work, on a worker that lacks one of the files which the client has just seen."""
+    for path in paths:
+        if not path.is_file():
+            raise UserError(f"it cannot see {path}. {REMEDY}")
 
 
 def _unload() -> None:
@@ -289,7 +298,7 @@ def _unmet_requirements(requirements: WorkerRequirements) -> str:
 def _run_task(
     requirements: WorkerRequirements, task: Callable[[Any], Result], item: Any
 ) -> tuple[Result, list[str]] | UserError:
-    """A task's result and the warnings that it printed, which nobody would see on this worker.
+    """A task's result and the warnings and notes that it printed, which nobody would see on this worker.
 
     The worker must first prove fit. A user's mistake is returned and not raised, because Dask would try the
     task again, and that mends nothing.
@@ -304,4 +313,6 @@ def _run_task(
             return UserError(f"A worker on {host}: {error}")
         except Exception:
             raise TaskError(f"on {host}:\n{traceback.format_exc(-TRACEBACK_FRAMES).rstrip()}") from None
-    return result, [line for line in printed.getvalue().splitlines() if line.startswith("warning:")]
+    return result, [
+        line for line in printed.getvalue().splitlines() if line.startswith(("warning:", "note:"))
+    ]

@@ -21,13 +21,14 @@ from capsteer.common.packed_photos import PackedPhoto, Photo, stored_order
 from capsteer.common.pools import EMBEDDED, Cluster
 from capsteer.common.settings import Outcome
 from capsteer.extract.decode import as_shown, is_deep, open_photo, stored_photo, to_srgb
+from capsteer.extract.encoding import PhotoRequests, photo_key, prefetch_photos
 from capsteer.extract.given_boxes import GivenBoxes
 from capsteer.extract.regions import ClassNames
 from capsteer.extract.settings import FeatureSettings, fingerprint
 from capsteer.extract.store.files import LABELS, ExtractionFailure, check_failures, report_failures
 from capsteer.extract.store.index import write_store
 from capsteer.extract.store.shards import DECODER, decoder_of, engine_of, read_shards
-from capsteer.extract.tasks import CHANGED, Extraction, PhotoRequests, photo_key, prefetch_photos
+from capsteer.extract.tasks import CHANGED, Extraction
 
 REGION_BYTES = 2 * 2048  # of the usual networks
 

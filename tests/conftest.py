@@ -239,6 +239,14 @@ def project(tmp_path, detector):
 
 
 @pytest.fixture(autouse=True)
+def photo_cache(tmp_path_factory, monkeypatch):
+    """Gives each test a cache of features of its own, since many have a stand-in for a detector."""
+    folder = tmp_path_factory.mktemp("features")
+    monkeypatch.setenv("CAPSTEER_FEATURE_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(autouse=True)
 def tiny_checker(request, monkeypatch):
     """Makes the tiny SigLIP the default checker, in a test that has it or the tiny SmolVLM."""
     if {"tiny_siglip", "tiny_smolvlm"} & set(request.fixturenames):

@@ -63,7 +63,7 @@ def measure(data: Path, work: Path) -> dict[str, float]:
     """The seconds of both steps, and this process's peak memory."""
     from capsteer.common.packed_photos import stored_order
     from capsteer.extract.decode import open_photo
-    from capsteer.extract.tasks import prefetch_photos
+    from capsteer.extract.encoding import prefetch_photos
     from capsteer.pipeline import build
     from capsteer.pipeline.job import JobOptions
     from capsteer.pipeline.stages import photos

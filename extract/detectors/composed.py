@@ -16,6 +16,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from capsteer.common.devices import batch_size
 from capsteer.extract.regions import ClassNames, Labels, Regions, Resized, kept_map
 
 Pooling = Callable[[Sequence[Tensor]], list[Tensor]]  # from each photo's boxes, their features (R, F)
@@ -56,13 +57,12 @@ class Encoder(Protocol):
 class ComposedDetector:
     """The `Detector` that a proposer and an encoder make together. Given boxes need the encoder alone."""
 
-    batch_photos = 8
-
     def __init__(self, proposer: Proposer, encoder: Encoder, device: torch.device) -> None:
         self.proposer = proposer
         self.encoder = encoder
         self.device = device
         self.names = proposer.names
+        self.batch_photos = batch_size(device, on_cpu=8, megabytes=200)
 
     def resize(self, photo: Image.Image) -> np.ndarray:
         """The photo, squashed to one square so that all can share a batch.

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from PIL.Image import Image
 
 from capsteer.common.console import progress
-from capsteer.common.devices import pick_device
+from capsteer.common.devices import batch_size, pick_device
 from capsteer.extract.detectors.clip import Clip
 from capsteer.extract.detectors.registry import weights_or_default
 from capsteer.extract.detectors.settings import DetectorSettings
@@ -21,7 +21,6 @@ from capsteer.extract.detectors.siglip import Siglip, load_siglip
 from capsteer.extract.embeddings import as_features
 from capsteer.extract.regions import ClassNames, Labels, Regions, Resized
 
-TEXTS_A_BATCH = 64
 MANY_TEXTS = 500  # whose progress is shown
 
 
@@ -38,13 +37,14 @@ class TextEmbedder:
 
     def __init__(self, settings: DetectorSettings, device: str = "auto", kept: float = math.inf) -> None:
         self.model = load_image_text(settings, pick_device(device))
+        self._size = batch_size(pick_device(device), on_cpu=64, megabytes=5, most=512)
         self._known: LRUCache[str, np.ndarray] = LRUCache(kept)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         found = {text: self._known[text] for text in texts if text in self._known}
         new = [text for text in dict.fromkeys(texts) if text not in found]
         with progress("embedding texts", len(new)) if len(new) > MANY_TEXTS else nullcontext() as advance:
-            for batch in (new[start : start + TEXTS_A_BATCH] for start in range(0, len(new), TEXTS_A_BATCH)):
+            for batch in (new[start : start + self._size] for start in range(0, len(new), self._size)):
                 found |= dict(zip(batch, self.model.embed_texts(batch), strict=True))
                 if advance:
                     advance(len(batch))
@@ -59,7 +59,7 @@ class PhotoEmbedder:
 
     def __init__(self, settings: DetectorSettings, device: torch.device) -> None:
         self._model = load_image_text(settings, device)
-        self.batch_photos = 8 if device.type == "cpu" else 64
+        self.batch_photos = batch_size(device, on_cpu=8, megabytes=20)
 
     def resize(self, photo: Image) -> np.ndarray:
         return self._model.resize(photo)

@@ -65,7 +65,9 @@ def _diagnosis(error: Exception, setting: str, source: str) -> tuple[str, str]:
     return cause, f"Check the name and the connection to huggingface.co, {copy}"
 
 
-def load_network(network_class: Any, source: str, optional: str = "", reads_text: bool = False) -> Any:
+def load_network(
+    network_class: Any, source: str, optional: str = "", reads_text: bool = False, **options: Any
+) -> Any:
     """A transformers network in float32. If it `reads_text`, its tokeniser is fetched too, for use offline.
 
     A missing tensor would be filled at random, so only those whose names start with `optional` may be.
@@ -76,7 +78,7 @@ def load_network(network_class: Any, source: str, optional: str = "", reads_text
             tokenizer_folder(source)
     # A configuration's choice of attention may name a kernel, which is code on the hub.
     network, report = from_folder(
-        network_class, folder, dtype="float32", attn_implementation=None, output_loading_info=True
+        network_class, folder, dtype="float32", attn_implementation=None, output_loading_info=True, **options
     )
     if missing := [name for name in report["missing_keys"] if not (optional and name.startswith(optional))]:
         raise ValueError(f"it lacks the tensor {min(missing)}.")

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import box_convert, box_iou
 
-from capsteer.common.devices import computing_in, network_dtype
+from capsteer.common.devices import batch_size, computing_in, network_dtype
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.composed import normalise
 from capsteer.extract.detectors.registry import weights_or_default
@@ -51,7 +51,7 @@ class OwlDetector:
         self.network = load_owl(weights_or_default(settings)).to(device)
         self.device = device
         self.dtype = network_dtype(device, settings.precision)
-        self.batch_photos = 1 if device.type == "cpu" else 16
+        self.batch_photos = batch_size(device, on_cpu=1, megabytes=100)
         self._side = self.network.config.vision_config.image_size
         self._is_v2 = self.network.config.model_type == "owlv2"
 

@@ -14,12 +14,12 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from capsteer.common.devices import computing_in, network_dtype
+from capsteer.common.devices import batch_size, computing_in, network_dtype
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.composed import normalise
+from capsteer.extract.detectors.quantised import quantise_if_faster
 
 PIXEL_MEAN = PIXEL_STD = (0.5, 0.5, 0.5)
-TEXTS_A_BATCH = 16
 
 _in_use: WeakValueDictionary[tuple[str, torch.device, str], "Siglip"] = WeakValueDictionary()
 
@@ -42,6 +42,8 @@ class Siglip:
             if (kind := self._network.config.model_type) != "siglip":
                 raise ValueError(f"it is a {kind}, and no SigLIP of a fixed resolution")
         self._device, self._dtype = device, network_dtype(device, precision)
+        for tower in (self._network.vision_model, self._network.text_model):
+            quantise_if_faster(tower, device, precision)
         vision = self._network.config.vision_config
         self._image_size: int = vision.image_size
         self.grid: int = vision.image_size // vision.patch_size
@@ -90,9 +92,8 @@ class Siglip:
             lower, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
         ).input_ids
         with computing_in(self._device, self._dtype):
-            parts = [
-                tower(input_ids=each).pooler_output for each in ids.to(self._device).split(TEXTS_A_BATCH)
-            ]
+            size = batch_size(self._device, on_cpu=16, megabytes=5, most=512)
+            parts = [tower(input_ids=each).pooler_output for each in ids.to(self._device).split(size)]
         return functional.normalize(torch.cat(parts).float()).cpu().numpy()
 
     @cached_property

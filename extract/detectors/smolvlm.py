@@ -6,17 +6,18 @@ B photos, S their side in pixels, G the side of the grid of tokens, D the langua
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from capsteer.common.devices import computing_in, network_dtype
+from capsteer.common.devices import batch_size, computing_in, network_dtype
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.composed import ComposedDetector, Pooling, Proposals, normalise
 from capsteer.extract.detectors.encoders import patch_map, pool_boxes
+from capsteer.extract.detectors.quantised import quantise_if_faster
 from capsteer.extract.detectors.registry import weights_or_default
 from capsteer.extract.detectors.settings import DetectorSettings
 from capsteer.extract.regions import ClassNames, Labels
@@ -25,14 +26,17 @@ FAMILY = ("idefics3", "smolvlm")  # the `model_type` of SmolVLM and of SmolVLM2
 PIXEL_MEAN = PIXEL_STD = (0.5, 0.5, 0.5)
 
 
-def load_smolvlm(setting: str, source: str) -> Any:
-    """The whole model that a setting names, frozen and in float32."""
-    from transformers import AutoModelForImageTextToText
+def load_smolvlm(setting: str, source: str, without: Literal["vision", "text", None] = None) -> Any:
+    """The model that a setting names, frozen and in float32. The layers of one half may be left unread."""
+    from transformers import AutoConfig, AutoModelForImageTextToText
 
     with hub.loading(setting, source):
-        network = hub.load_network(AutoModelForImageTextToText, source, reads_text=True)
-        if network.config.model_type not in FAMILY:
-            raise ValueError(f"it is a {network.config.model_type}, and not of the SmolVLM family")
+        config = hub.from_folder(AutoConfig, hub.model_folder(source))
+        if config.model_type not in FAMILY:
+            raise ValueError(f"it is a {config.model_type}, and not of the SmolVLM family")
+        if without:
+            getattr(config, f"{without}_config").num_hidden_layers = 0
+        network = hub.load_network(AutoModelForImageTextToText, source, reads_text=True, config=config)
     return network.eval().requires_grad_(False)
 
 
@@ -45,11 +49,12 @@ class VisionTokenEncoder:
     """The encoder that averages a SmolVLM's vision tokens over each box."""
 
     def __init__(self, settings: DetectorSettings, device: torch.device) -> None:
-        whole = load_smolvlm("features.weights", weights_or_default(settings))
+        whole = load_smolvlm("features.weights", weights_or_default(settings), without="text")
         self.image_size = whole.config.vision_config.image_size  # at any other size it is nearly blind
         self.grid = grid_side(whole.config)
         self.dtype = network_dtype(device, settings.precision)
         self.tower = whole.model.vision_model.to(device)
+        quantise_if_faster(self.tower, device, settings.precision)
         self.connector = whole.model.connector.to(device)
 
     def encode(self, pixels: Tensor) -> Pooling:
@@ -79,8 +84,7 @@ class SmolVlmDetector(ComposedDetector):
     def __init__(self, settings: DetectorSettings, device: torch.device) -> None:
         encoder = VisionTokenEncoder(settings, device)
         super().__init__(GridProposer(encoder.grid, encoder.image_size), encoder, device)
-        if device.type == "cpu":
-            self.batch_photos = 1  # one photo's thousand patches already fill the processor
+        self.batch_photos = batch_size(device, on_cpu=1, megabytes=100)
 
     def resize(self, photo: Image.Image) -> np.ndarray:
         """The photo as the model's own processor resizes it when it makes no tiles."""

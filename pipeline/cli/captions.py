@@ -1,9 +1,9 @@
 """The commands that caption a user's own photos: on the command line, and in a page."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from capsteer.common.boxes import parse_entity
 from capsteer.common.console import progress, say
 from capsteer.common.errors import UserError, some_of
 from capsteer.common.photo_files import photos_below
+from capsteer.common.resources import collector_paused
 from capsteer.extract.settings import FeatureSettings
 from capsteer.pipeline import build
 from capsteer.pipeline.cache.revisions import as_loaded
@@ -43,7 +44,7 @@ UNSURE_SHOWN = 10
 CaptionFile = CaptionTable | Sidecars
 
 
-@takes(*RECIPE_OPTIONS, "device")
+@takes(*RECIPE_OPTIONS, "device", "workers", "scheduler")
 def caption(
     options: JobOptions,
     context: Context,
@@ -157,10 +158,12 @@ def caption(
         )
     folder = _model_folder(model or model_for_use(options), options)
 
-    from capsteer.extract import draw as drawing
-    from capsteer.extract.decode import open_photo
-    from capsteer.train.inference.captioner import PhotoCaptioner, check_photo
-    from capsteer.train.model_config import ModelConfig
+    with collector_paused():  # it would walk through PyTorch's objects again and again
+        from capsteer.extract import draw as drawing
+        from capsteer.extract.decode import open_photo
+        from capsteer.extract.opened import check_photo
+        from capsteer.train.inference.bulk import Captioning
+        from capsteer.train.model_config import ModelConfig
 
     if draw:
         drawing.check_drawing_path(draw, photos[0], overwrite)
@@ -178,23 +181,22 @@ def caption(
         files += [CaptionTable(out, stamps, overwrite)] if out else []
         pending, failures = _still_to_caption(photos, files, stamps)
 
-    results: Iterable[PhotoCaption | PhotoFailure] = ()
-    if pending:
-        asked = [own.get(photo, request) for photo in pending] if own else request
-        results = PhotoCaptioner(folder, options.device, features, ground, check=check).caption_all(
-            pending, asked
-        )
-    written = []
+    asked = [own.get(photo, request) for photo in pending] if own else request
+    results = Captioning(folder, options.device, features, ground, check).run(pending, asked, options.cluster)
+    tally, records = _Tally(), []
     prints = not (as_json or files)
     # Captions that are printed to a terminal are their own sign of progress.
     is_quiet = len(pending) < 2 or (prints and sys.stdout.isatty())
-    with nullcontext(lambda _: None) if is_quiet else progress("captioning", len(pending)) as advance:
+    shown = nullcontext(lambda _: None) if is_quiet else progress("captioning", len(pending))
+    with shown as advance, closing(results):
         for photo, result in zip(pending, results, strict=True):
             advance(1)
             if isinstance(result, PhotoFailure):
                 failures.append(result.reason)
                 continue
-            written.append(result)
+            tally.add(result)
+            if as_json:
+                records.append(result.record())
             for file in files:
                 file.add(photo, result)
             if prints:
@@ -211,10 +213,10 @@ def caption(
                 names = [chunk.name for chunk in result.chunks]
                 drawing.save_drawing(drawing.draw_caption(open_photo(photo), chunks, names), draw)
     if files:
-        say(f"Captioned {len(written):,} of {len(pending):,} photos.")
-    _say_which_to_check(written)
-    if as_json and (written or not failures):
-        print_json([result.record() for result in written])
+        say(f"Captioned {tally.written:,} of {len(pending):,} photos.")
+    tally.say_which_to_check()
+    if as_json and (records or not failures):
+        print_json(records)
     if failures:
         heading = [f"{len(failures):,} of the photos got no caption:"] if len(photos) > 1 else []
         raise UserError("\n  ".join([*heading, *failures]))
@@ -253,15 +255,29 @@ def serve(
     run_server(options, model or (), host, port, allow_host or (), on_ready, captions)
 
 
-def _say_which_to_check(results: Sequence[PhotoCaption]) -> None:
-    """Count the captions that deserve a look, and name the worst. A lone good caption needs no word."""
-    checked = [result for result in results if result.match is not None]
-    unsure = sorted((each for each in checked if each.deserves_a_look), key=lambda each: each.match or 0)
-    if unsure or len(checked) > 1:
-        say(f"Captions that deserve a look: {len(unsure):,} of {len(checked):,}.")
-    for each in unsure[:UNSURE_SHOWN]:
-        doubts = f", doubtful: {'; '.join(each.doubtful)}" if each.doubtful else ""
-        say(f"  {each.image}: match {each.match:.2f}{doubts}")
+@dataclass
+class _Tally:
+    """The counts of a command's captions, and the worst of those that deserve a look."""
+
+    written: int = 0
+    checked: int = 0
+    unsure: int = 0
+    worst: list[PhotoCaption] = field(default_factory=list)
+
+    def add(self, result: PhotoCaption) -> None:
+        self.written += 1
+        self.checked += result.match is not None
+        if result.deserves_a_look:
+            self.unsure += 1
+            self.worst = sorted([*self.worst, result], key=lambda each: each.match or 0)[:UNSURE_SHOWN]
+
+    def say_which_to_check(self) -> None:
+        """Count the captions that deserve a look, and name the worst. A lone good caption needs no word."""
+        if self.unsure or self.checked > 1:
+            say(f"Captions that deserve a look: {self.unsure:,} of {self.checked:,}.")
+        for each in self.worst:
+            doubts = f", doubtful: {'; '.join(each.doubtful)}" if each.doubtful else ""
+            say(f"  {each.image}: match {each.match:.2f}{doubts}")
 
 
 def _levels(pairs: list[str], length: int | None, tense: str | None) -> Levels:

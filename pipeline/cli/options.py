@@ -48,10 +48,12 @@ Overrides = Annotated[
 Device = Annotated[str, _grouped(HARDWARE, "--device", "DEVICE", "Compute on auto, cpu, cuda or cuda:N.")]
 Workers = Annotated[
     int,
-    _grouped(HARDWARE, "--workers", "N", "Extract and annotate in N local Dask workers.", min=0, max=256),
+    _grouped(
+        HARDWARE, "--workers", "N", "Extract, annotate or caption in N local Dask workers.", min=0, max=256
+    ),
 ]
 Scheduler = Annotated[
-    str, _grouped(HARDWARE, "--scheduler", "ADDRESS", "Extract and annotate on this Dask cluster.")
+    str, _grouped(HARDWARE, "--scheduler", "ADDRESS", "Extract, annotate or caption on this Dask cluster.")
 ]
 Devices = Annotated[
     int,

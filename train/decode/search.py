@@ -27,7 +27,7 @@ from capsteer.annotate.text.fluency import words_that_would_loop, words_that_wou
 from capsteer.annotate.text.phrases import has_phrase
 from capsteer.annotate.text.vocabulary import PAD, Chunked
 from capsteer.common.console import progress
-from capsteer.common.devices import autocast
+from capsteer.common.devices import autocast, batch_size
 from capsteer.common.resources import adapt_spinning
 from capsteer.common.settings import Precision
 from capsteer.train.checkpoint import Checkpoint
@@ -40,6 +40,7 @@ from capsteer.train.decode.wording import Wording, Words
 from capsteer.train.models.context import OPEN, Context
 
 WIDER_BEAMS = (8, 32)  # tried in turn for the captions that still have a fault
+MOST_BEAMS = 2048  # of all captions that a GPU searches for at once
 EXTRA_BEAMS = 3  # of a first search for words: they hold the hypotheses that have more of those
 # The penalties of faults. All are far beyond any log-probability, and each matters more than the one before.
 MISSED_LEVEL = 1e3
@@ -223,6 +224,14 @@ def _words(task: Task) -> Words | None:
 CONSTRAINTS: list[Callable[[Task], Constraint | None]] = [NoRepeats.of, Size.of, LevelsAndEnding.of, _words]
 
 
+def captions_per_batch(checkpoint: Checkpoint, beam: int) -> int:
+    """How many captions the model's device searches for at once, with so many beams each."""
+    model = checkpoint.model
+    return max(
+        1, batch_size(checkpoint.device, model.beams_per_batch, model.beam_megabytes, MOST_BEAMS) // beam
+    )
+
+
 def find_captions(
     checkpoint: Checkpoint,
     context: Context,
@@ -254,16 +263,15 @@ def find_captions(
     best_penalties = _penalties(constraints, range(len(context)), best)
 
     def search_again(least_penalty: float, width: int, guided: bool, under: Sequence[Constraint]) -> None:
-        if not len(faulty := np.flatnonzero(best_penalties >= least_penalty)):
-            return
-        rows, captions = torch.from_numpy(faulty).to(context.device), faulty.tolist()
-        found = beam_search(
-            model, context.pick(rows).compact(), rules.pick(rows), width, under, captions, guided, finalists
-        )
-        found_penalties = _penalties(constraints, captions, found)
-        better = found_penalties < best_penalties[faulty]
-        best[faulty[better]] = found[torch.from_numpy(better).to(found.device)]
-        best_penalties[faulty[better]] = found_penalties[better]
+        to_do, size = np.flatnonzero(best_penalties >= least_penalty), captions_per_batch(checkpoint, width)
+        for faulty in (to_do[start : start + size] for start in range(0, len(to_do), size)):
+            rows, captions = torch.from_numpy(faulty).to(context.device), faulty.tolist()
+            own = context.pick(rows).compact()
+            found = beam_search(model, own, rules.pick(rows), width, under, captions, guided, finalists)
+            found_penalties = _penalties(constraints, captions, found)
+            better = found_penalties < best_penalties[faulty]
+            best[faulty[better]] = found[torch.from_numpy(better).to(found.device)]
+            best_penalties[faulty[better]] = found_penalties[better]
 
     guided = any(constraint.guides for constraint in constraints)
     # The widest search takes a pretrained model seconds, which a level missed in a test is not worth.
@@ -378,7 +386,7 @@ def generate_for_photos(
     checkpoint: Checkpoint, photos: SplitPhotos, requests: Sequence[Sequence[Request]], search: Search
 ) -> list[Chunked]:
     """A caption in the model's style for every request of every photo of a split, generated in batches."""
-    size = max(1, checkpoint.model.beams_per_batch // search.beam)
+    size = max(1, captions_per_batch(checkpoint, search.beam) // max(map(len, requests), default=1))
     captions: list[Chunked] = []
     with progress("writing captions", len(requests)) as advance:
         for start in range(0, len(requests), size):

@@ -127,7 +127,8 @@ class CaptionRows:
         self, replaced: Mapping[CaptionRow, CaptionRow | None], added: Sequence[CaptionRow] = ()
     ) -> None:
         """Replace or remove some rows, and add others, while `current` is held. `rows` is then a new list."""
-        rows = [*filter(None, (replaced.get(row, row) for row in self.rows)), *added]
+        kept = filter(None, (replaced.get(row, row) for row in self.rows)) if replaced else self.rows
+        rows = [*kept, *added]
         if replaced or not self._can_append:
             replace_content(self.path, self.content(rows))
         else:

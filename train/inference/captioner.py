@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import groupby, starmap
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,17 +16,17 @@ from capsteer.annotate.grounding.checker import Checker
 from capsteer.annotate.grounding.locate import NamedRegion, RegionFinder
 from capsteer.annotate.grounding.settings import CheckSettings, GroundSettings
 from capsteer.common.console import announce
-from capsteer.common.devices import pick_device
+from capsteer.common.devices import autocast, batch_size, pick_device
 from capsteer.common.download import DownloadError
 from capsteer.common.errors import RequestError, UserError
 from capsteer.common.files import bytes_digest
 from capsteer.extract.embeddings import Embeddings
-from capsteer.extract.opened import OpenedPhoto
+from capsteer.extract.opened import OpenedPhoto, check_photo, open_together
 from capsteer.extract.regions import Detector
 from capsteer.extract.settings import FeatureSettings
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request
-from capsteer.train.decode.search import Draft, Search, generate_drafts, style_wording
+from capsteer.train.decode.search import Draft, Search, captions_per_batch, generate_drafts, style_wording
 from capsteer.train.decode.wording import Wording
 from capsteer.train.inference.matching import ranking, truest
 from capsteer.train.inference.outcome import result_of
@@ -48,10 +48,10 @@ from capsteer.train.inference.request import (
     Region,
     Words,
 )
-from capsteer.train.inference.resolve import ResolvedRequest
+from capsteer.train.inference.resolve import ResolvedRequest, candidates_of
 from capsteer.train.model_config import ModelConfig
 
-PHOTOS_PER_BATCH = 8
+CPU_PHOTOS = 32  # in a batch, whose captions are saved together
 KEPT_SEARCHES = 64
 
 AnyPhoto = Path | str | OpenedPhoto
@@ -269,8 +269,7 @@ class PhotoCaptioner:
         """
         for result, photo in zip(self._attempt_all(photos, request), photos, strict=True):
             outcome = (result.error or result) if isinstance(result, PhotoCaption) else result
-            name = photo.name if isinstance(photo, OpenedPhoto) else str(Path(photo))
-            yield PhotoFailure(name, str(outcome)) if isinstance(outcome, UserError) else outcome
+            yield PhotoFailure(_name(photo), str(outcome)) if isinstance(outcome, UserError) else outcome
 
     def attempt(self, photo: AnyPhoto, request: CaptionRequest) -> PhotoCaption:
         """Give the closest caption that the search finds. A missed level is no error, even if it is strict.
@@ -284,9 +283,7 @@ class PhotoCaptioner:
             >>> print(result.caption, [miss.problem for miss in result.misses])
         """
         [result] = self._attempt_all([self.open(photo)], request)
-        if isinstance(result, UserError):
-            raise result
-        return result
+        return _raised(result)
 
     def attempt_variations(
         self, photo: AnyPhoto, levels: Iterable[Levels], request: CaptionRequest
@@ -306,9 +303,21 @@ class PhotoCaptioner:
         varied = [self._resolve(replace(request, levels=each)) for each in levels]
         opened = self.open(photo)
         inputs = self._inputs(opened, with_boxes(opened, request, self.finder, self.checkpoint), shared)
-        announce("Writing the captions")
-        each_level = [inputs._replace(resolved=resolved) for resolved in varied]
-        return list(map(self._result, each_level, self._drafts(each_level)))
+        return list(map(_raised, self._write([inputs._replace(resolved=resolved) for resolved in varied])))
+
+    def batch_photos(self, request: CaptionRequest | Sequence[CaptionRequest]) -> int:
+        """How many photos `caption_all` takes at a time, which follows from the device and the beams.
+
+        Args:
+            request: As for `caption_all`.
+
+        Example:
+            >>> captioner.batch_photos(CaptionRequest(beam=2, candidates=0))
+        """
+        requests = [request] if isinstance(request, CaptionRequest) else request
+        beams = (max(each.beam, candidates_of(each, self.checkpoint)) for each in requests)
+        most = batch_size(self.checkpoint.device, CPU_PHOTOS, megabytes=10, most=256)
+        return min(most, captions_per_batch(self.checkpoint, max(1, max(beams, default=1))))
 
     def _resolve(self, request: CaptionRequest) -> ResolvedRequest:
         return ResolvedRequest(request, self.checkpoint, self.folder)
@@ -318,31 +327,62 @@ class PhotoCaptioner:
     ) -> Iterator[PhotoCaption | UserError]:
         """Each photo's closest caption, or its own fault. A fault that concerns all photos is raised."""
         requests = [self._resolve(request)] * len(photos) if isinstance(request, CaptionRequest) else request
-        pairs = list(zip(photos, requests, strict=True))
-        for start in range(0, len(pairs), PHOTOS_PER_BATCH):
-            read = list(starmap(self._try_to_read, pairs[start : start + PHOTOS_PER_BATCH]))
+        pairs, size = zip(photos, requests, strict=True), self.batch_photos(request)
+        while batch := list(islice(pairs, size)):
+            read = self._read(batch)
             results = iter(self._write([photo for photo in read if isinstance(photo, _Inputs)]))
             yield from (next(results) if isinstance(photo, _Inputs) else photo for photo in read)
 
-    def _try_to_read(self, photo: AnyPhoto, request: CaptionRequest | ResolvedRequest) -> _Inputs | UserError:
-        """The photo's inputs, or its own fault. The detector's concerns all photos, and is raised."""
+    def _read(
+        self, batch: Sequence[tuple[AnyPhoto, CaptionRequest | ResolvedRequest]]
+    ) -> list[_Inputs | UserError]:
+        """Each photo's inputs, or its own fault. A detector's concerns all photos, and is raised."""
+        asked = [(photo, self._try_to_resolve(request, photo)) for photo, request in batch]
+        wanted = [
+            (Path(photo), self._extractors(resolved))
+            for photo, resolved in asked
+            if not isinstance(photo, OpenedPhoto) and not isinstance(resolved, UserError)
+        ]
+        opened = open_together(wanted, self.finder.detectors)
+        return [
+            resolved
+            if isinstance(resolved, UserError)
+            else self._try_to_read(photo if isinstance(photo, OpenedPhoto) else next(opened), resolved)
+            for photo, resolved in asked
+        ]
+
+    def _try_to_resolve(
+        self, request: CaptionRequest | ResolvedRequest, photo: AnyPhoto
+    ) -> ResolvedRequest | UserError:
         try:
-            opened = self.open(photo)
+            return self._resolve(request) if isinstance(request, CaptionRequest) else request
         except UserError as error:
-            return error
+            return UserError(f"{_name(photo)}: {error}")
+
+    def _extractors(self, resolved: ResolvedRequest) -> list[FeatureSettings]:
+        """The extractors whose own regions of a photo the request needs. Given boxes are pooled later."""
+        request, needed = resolved.request, []
+        if resolved.candidates:
+            _ = self._checker  # loaded before its extractor, so that a failure has its own message
+            needed.append(self._check)
+        if request.region_names:
+            needed.append(self.finder.settings.detector)
+        if self.checkpoint.config.model.entry.reads_grid or not request.regions:
+            needed.append(self.features)
+        return needed
+
+    def _try_to_read(self, photo: OpenedPhoto | UserError, resolved: ResolvedRequest) -> _Inputs | UserError:
+        if isinstance(photo, UserError):
+            return photo
         try:
-            resolved = self._resolve(request) if isinstance(request, CaptionRequest) else request
-        except UserError as error:
-            return UserError(f"{opened.name}: {error}")
-        try:
-            regions = with_boxes(opened, resolved.request, self.finder, self.checkpoint)
+            regions = with_boxes(photo, resolved.request, self.finder, self.checkpoint)
         except RequestError as error:
             return error
         try:
-            boxes_on_photo([region.boxes for region in regions], opened)
+            boxes_on_photo([region.boxes for region in regions], photo)
         except UserError as error:
             return error
-        return self._inputs(opened, regions, resolved)
+        return self._inputs(photo, regions, resolved)
 
     def _inputs(
         self, photo: OpenedPhoto, regions: Sequence[NamedBoxes], resolved: ResolvedRequest
@@ -374,13 +414,14 @@ class PhotoCaptioner:
         if not photos:
             return []
         announce("Writing the caption")
-        results: list[PhotoCaption | UserError] = []
-        for photo, drafts in zip(photos, self._drafts(photos), strict=True):
-            try:
-                results.append(self._result(photo, drafts))
-            except RequestError as error:
-                results.append(error)
-        return results
+        finals = list(map(self._finalists, photos, self._drafts(photos)))
+        checked = [n for n, photo in enumerate(photos) if finals[n] and photo.embedding is not None]
+        chosen = self._choose([photos[n] for n in checked], [finals[n] for n in checked]) if checked else []
+        by_number = dict(zip(checked, chosen, strict=True))
+        return [
+            by_number.get(number) or (own[0][1] if own else _no_size(photo.name))
+            for number, (photo, own) in enumerate(zip(photos, finals, strict=True))
+        ]
 
     def _drafts(self, photos: Sequence[_Inputs]) -> list[list[Draft]]:
         """The first search's drafts for each. Those that have one kind of search are searched together."""
@@ -404,41 +445,57 @@ class PhotoCaptioner:
         return self._searched[key]
 
     @torch.inference_mode()
-    def _result(self, photo: _Inputs, drafts: list[Draft]) -> PhotoCaption:
-        """The truest of those drafts of a first search that miss the least. A wrong size is refused."""
+    def _finalists(self, photo: _Inputs, drafts: list[Draft]) -> list[tuple[Draft, PhotoCaption]]:
+        """The drafts of the right size, with their results. The checker gets those that miss the least."""
         drafts = photo.resolved.fit(drafts, photo.features, photo.asked, photo.wording)
-        if not drafts:
-            problem = f"{photo.name}: no caption of that size was found."
-            raise RequestError("size", problem, "Allow more characters or other words.")
         results = [
             result_of(
                 draft.caption, photo.name, photo.regions, photo.wording, photo.resolved, self.checkpoint
             )
             for draft in drafts
         ]
-        if photo.embedding is None:
-            return results[0]
-        fewest = min(len(result.missed) for result in results)
-        eligible = [number for number, result in enumerate(results) if len(result.missed) == fewest]
-        drafts = [drafts[number] for number in eligible]
-        logits = self._checker(photo.embedding, [draft.caption.text for draft in drafts])
+        fewest = min((len(result.missed) for result in results), default=0)
+        pairs = zip(drafts, results, strict=True)
+        return [pair for pair in pairs if photo.embedding is None or len(pair[1].missed) == fewest]
+
+    @torch.inference_mode()
+    def _choose(
+        self, photos: Sequence[_Inputs], finals: Sequence[Sequence[tuple[Draft, PhotoCaption]]]
+    ) -> list[PhotoCaption]:
+        """The truest of each photo's finalists."""
+        drafts, counts = [[draft for draft, _ in own] for own in finals], list(map(len, finals))
+        embeddings = np.repeat(np.array([photo.embedding for photo in photos]), counts, 0)
+        logits = self._checker(embeddings, [draft.caption.text for own in drafts for draft in own])
+        choices = list(zip(drafts, np.split(logits, np.cumsum(counts)[:-1]), strict=True))
         can_be_asked = self.checkpoint.config.model.entry.adapts_base and self.checkpoint.controls.is_english
-        place, match, doubtful = truest(drafts, logits, partial(self._odds, photo) if can_be_asked else None)
-        _, *others = dict.fromkeys(
-            results[eligible[each]].caption for each in (place, *ranking(drafts, logits))
-        )
-        return replace(results[eligible[place]], match=round(match, 3), doubtful=doubtful, others=others)
+        found = truest(choices, partial(self._odds, photos) if can_be_asked else None)
+        chosen = []
+        for own, choice, (place, match, doubtful) in zip(finals, choices, found, strict=True):
+            _, *others = dict.fromkeys(own[each][1].caption for each in (place, *ranking(*choice)))
+            chosen.append(replace(own[place][1], match=round(match, 3), doubtful=doubtful, others=others))
+        return chosen
 
-    def _odds(self, photo: _Inputs, phrase: str) -> float:
-        """The log-odds of a phrase in the photo. A name that was asked for cannot be seen, and is trusted."""
-        names = [each.lower() for each in photo.resolved.request.include if not each.islower()]
-        return math.inf if phrase in names else self.checkpoint.model.odds_of(photo.features, phrase)
+    def _odds(self, photos: Sequence[_Inputs], asked: Sequence[tuple[int, str]]) -> list[float]:
+        """The log-odds of phrases in the numbered photos. A name that was asked for cannot be seen."""
+        with autocast(self.checkpoint.device, "auto"):  # as in the search, whose prefixes then serve again
+            odds = self.checkpoint.model.odds_of([(photos[number].features, text) for number, text in asked])
+        names = [[n.lower() for n in photo.resolved.request.include if not n.islower()] for photo in photos]
+        return [math.inf if text in names[n] else own for (n, text), own in zip(asked, odds, strict=True)]
 
 
-def check_photo(path: Path) -> None:
-    """Refuse a path that is no file."""
-    if not path.is_file():
-        raise UserError(f"{path} is not a file. Give the path of a photo.")
+def _name(photo: AnyPhoto) -> str:
+    return photo.name if isinstance(photo, OpenedPhoto) else str(Path(photo))
+
+
+def _no_size(name: str) -> RequestError:
+    problem = f"{name}: no caption of that size was found."
+    return RequestError("size", problem, "Allow more characters or other words.")
+
+
+def _raised(result: PhotoCaption | UserError) -> PhotoCaption:
+    if isinstance(result, UserError):
+        raise result
+    return result
 
 
 def _checked(result: PhotoCaption) -> PhotoCaption:

@@ -7,7 +7,6 @@ single phrase nor a detector's score added anything.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,11 @@ from capsteer.train.decode.search import Draft
 PER_LOGIT, PER_LOG_PROBABILITY, PER_ODDS, BIAS = 0.157, 0.205, 0.2, 1.2
 SURE_ODDS = 4.0  # a phrase with higher log-odds is no truer
 DOUBTFUL_ODDS = 0.0
-QUESTIONED = 3  # drafts at most, since each new phrase costs a pass over the photo
+QUESTIONED = 3  # drafts at most, since each new phrase is a question to the base model
+
+Choice = tuple[Sequence[Draft], np.ndarray]  # the drafts of one caption, and the checker's logits of those
+# From pairs of a choice's number and a phrase, the log-odds that each phrase is seen.
+OddsOf = Callable[[Sequence[tuple[int, str]]], Sequence[float]]
 
 
 class Truest(NamedTuple):
@@ -32,18 +35,27 @@ class Truest(NamedTuple):
     doubtful: list[str]
 
 
-def truest(drafts: Sequence[Draft], logits: np.ndarray, odds_of: Callable[[str], float] | None) -> Truest:
-    """The choice among drafts with these logits. `odds_of` gives a phrase's log-odds of being seen."""
-    bounds = _bounds(drafts, logits)
-    ask = cache(odds_of) if odds_of else None
-    found: list[Truest] = []
-    for place in ranking(drafts, logits)[:QUESTIONED]:
-        if any(each.match >= expit(bounds[place]) for each in found):  # its phrases can only lower it
-            break
-        odds = {phrase: ask(phrase) for phrase in _phrases(drafts[place].caption)} if ask else {}
-        match = expit(bounds[place] + PER_ODDS * (min([SURE_ODDS, *odds.values()]) - SURE_ODDS))
-        found.append(Truest(place, float(match), [each for each in odds if odds[each] < DOUBTFUL_ODDS]))
-    return max(found, key=lambda each: each.match)
+def truest(choices: Sequence[Choice], odds_of: OddsOf | None) -> list[Truest]:
+    """The draft to give of each choice. All choices' best drafts are questioned together, then the next."""
+    bounds = [_bounds(*choice) for choice in choices]
+    found: list[list[Truest]] = [[] for _ in choices]
+    odds: dict[tuple[int, str], float] = {}
+    for turn in range(QUESTIONED):
+        questioned = {}
+        for number, (drafts, logits) in enumerate(choices):
+            for place in ranking(drafts, logits)[turn : turn + 1]:
+                # A draft's phrases can only lower its match.
+                if all(each.match < expit(bounds[number][place]) for each in found[number]):
+                    questioned[number, place] = _phrases(drafts[place].caption) if odds_of else []
+        asked = [(number, phrase) for (number, _), phrases in questioned.items() for phrase in phrases]
+        if odds_of and (new := [each for each in dict.fromkeys(asked) if each not in odds]):
+            odds |= dict(zip(new, odds_of(new), strict=True))
+        for (number, place), phrases in questioned.items():
+            own = {phrase: odds[number, phrase] for phrase in phrases}
+            match = expit(bounds[number][place] + PER_ODDS * (min([SURE_ODDS, *own.values()]) - SURE_ODDS))
+            doubtful = [phrase for phrase in own if own[phrase] < DOUBTFUL_ODDS]
+            found[number].append(Truest(place, float(match), doubtful))
+    return [max(own, key=lambda each: each.match) for own in found]
 
 
 def ranking(drafts: Sequence[Draft], logits: np.ndarray) -> list[int]:

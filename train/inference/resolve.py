@@ -37,9 +37,7 @@ class ResolvedRequest:
         self.limits = _limits(request, checkpoint.config.model.max_words)
         _check_regions(request, checkpoint, folder)
         check_phrases(request, checkpoint, self.limits)
-        # `match` is calibrated for a model that chooses its own levels, and writes English.
-        is_checked = checkpoint.config.model.reads_keywords and checkpoint.controls.is_english
-        self.candidates = CANDIDATES * is_checked if request.candidates is None else request.candidates
+        self.candidates = candidates_of(request, checkpoint)
         self._search = replace(_search(request, checkpoint), candidates=max(1, self.candidates))
         self._holds_length = request.strict and "length" in request.levels
         self._levels = dict(request.levels)
@@ -125,6 +123,13 @@ class ResolvedRequest:
             if is_last or len(wording.edit(drafts[0].caption).words) >= len(caption.words):
                 break
         return drafts
+
+
+def candidates_of(request: CaptionRequest, checkpoint: Checkpoint) -> int:
+    """How many captions the checker compares."""
+    # `match` is calibrated for a model that chooses its own levels, and writes English.
+    is_checked = checkpoint.config.model.reads_keywords and checkpoint.controls.is_english
+    return CANDIDATES * is_checked if request.candidates is None else request.candidates
 
 
 def _limits(request: CaptionRequest, max_words: int) -> Limits | None:

@@ -36,7 +36,8 @@ class Captioner(nn.Module, ABC):
     codec: Codec | None = None  # its own, unless it writes the words of its corpus's vocabulary
     # The place of the length among its signals, and each level's fewest and most words. A checkpoint sets it.
     length_levels: tuple[int, list[tuple[int, int]]] | None = None
-    beams_per_batch = 100  # photos times beam width, in a search
+    beams_per_batch = 500  # captions times beam width, in a search on a CPU
+    beam_megabytes = 2.0  # from which follows how many a GPU takes
     # If not, samples are scored again in one pass, which costs a deep model less than gradients at each step.
     samples_with_gradients = True
     takes_open_levels = False  # whether a level may be OPEN, so that the model chooses it
@@ -97,8 +98,8 @@ class Captioner(nn.Module, ABC):
         """Whether it finds that thing in a photo's features (R, F), which its caption may leave out."""
         return False
 
-    def odds_of(self, features: np.ndarray, phrase: str) -> float:
-        """The log-odds that the photo shows what a noun phrase names, if it has a base model to ask."""
+    def odds_of(self, phrases: Sequence[tuple[np.ndarray, str]]) -> list[float]:
+        """The log-odds that each photo's features show what its phrase names, if it has a base model."""
         raise NotImplementedError
 
     def step(self, context: Context, state: Rows, reading: Reading) -> tuple[Tensor, Rows]:

@@ -51,7 +51,7 @@ class PretrainedCaptioner(Captioner):
 
     codec: PieceCodec
     folded: Tensor
-    beams_per_batch = 32
+    beams_per_batch = 128
     samples_with_gradients = False
 
     def __init__(
@@ -73,6 +73,7 @@ class PretrainedCaptioner(Captioner):
         self.decoder, self.head = base.decoder, base.head  # stored weights have these names
         self.codec = base.codec
         self.max_words = settings.max_words
+        self.beam_megabytes = base.megabytes_of(2 * settings.max_words)
         self._site_layers = [site * base.depth // (SITES - 1) for site in range(SITES - 1)]
         self.takes_open_levels = settings.takes_words or settings.takes_regions
         self.flags = MentionFlags(base.depth, base.heads, SITES * width) if settings.takes_words else None
@@ -91,14 +92,16 @@ class PretrainedCaptioner(Captioner):
                 weight.requires_grad_(False).zero_()
 
     def sees(self, features: np.ndarray, noun: str, surely: bool = False) -> bool:
-        return self.odds_of(features, noun) > (SURE_ODDS if surely else LEAST_ODDS)
+        return self.odds_of([(features, noun)])[0] > (SURE_ODDS if surely else LEAST_ODDS)
 
-    def odds_of(self, features: np.ndarray, phrase: str) -> float:
-        tokens = torch.tensor(features[None, : self.base.cells, : self.base.width], device=self.folded.device)
-        if count_of(words(phrase)) != 1:
-            return self.base.odds_of_yes(tokens, f"Are there {phrase} in the image?")
-        thing = phrase if phrase.startswith(("a ", "an ")) else f"a {phrase.removeprefix('the ')}"
-        return self.base.odds_of_yes(tokens, f"Is there {thing} in the image?")
+    def odds_of(self, phrases: Sequence[tuple[np.ndarray, str]]) -> list[float]:
+        photos = {id(features): features[: self.base.cells, : self.base.width] for features, _ in phrases}
+        rows = {key: row for row, key in enumerate(photos)}
+        return self.base.odds_of_yes(
+            torch.tensor(np.stack(list(photos.values())), device=self.folded.device),
+            torch.tensor([rows[id(features)] for features, _ in phrases]),
+            [_question(phrase) for _, phrase in phrases],
+        )
 
     def reference_requests(self, requests: Requests) -> Requests:
         """The requests with some of their levels left open, if the model learns to choose those."""
@@ -266,6 +269,14 @@ class PretrainedCaptioner(Captioner):
             return hidden
 
         return _steered(self.base.decode(embedded, positions, attend, steer), controls[-1])
+
+
+def _question(phrase: str) -> str:
+    """The question whether a photo shows what a noun phrase names."""
+    if count_of(words(phrase)) != 1:
+        return f"Are there {phrase} in the image?"
+    thing = phrase if phrase.startswith(("a ", "an ")) else f"a {phrase.removeprefix('the ')}"
+    return f"Is there {thing} in the image?"
 
 
 def _keywords(context: Context) -> Tensor:

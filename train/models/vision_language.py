@@ -11,8 +11,9 @@ order.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -27,14 +28,14 @@ from capsteer.common.files import bytes_digest
 from capsteer.extract.detectors import hub
 from capsteer.extract.detectors.smolvlm import grid_side, load_smolvlm
 from capsteer.train.data.codec import FIRST_PIECE, PieceCodec
-from capsteer.train.models.context import Context, Rows, send
+from capsteer.train.models.context import Context, Rows, assign_slots, send, spread
 
 BEFORE_PHOTO = "<|im_start|>User:<fake_token_around_image><global-img>"
 END_OF_PHOTO, END_OF_UTTERANCE = "<fake_token_around_image>", "<end_of_utterance>"
 END_OF_TURN = f"{END_OF_UTTERANCE}\nAssistant:"
 INSTRUCTION = f"Caption this image.{END_OF_TURN}"
 AFTER_PHOTO = END_OF_PHOTO + INSTRUCTION
-RECENT_PREFIXES, MOST_PREFIXES = 16, 300  # photos; each takes 4 MB of the default base model
+RECENT_PREFIXES, MOST_PREFIXES = 32, 300  # photos; each takes 4 MB of the default base model
 ADAPTED = ["q_proj", "v_proj", "o_proj", "down_proj"]
 ADAPTER = "default"  # PEFT's name for it. Its scale, alpha over the rank, is 1
 
@@ -49,7 +50,7 @@ class VisionLanguageModel:
     """
 
     def __init__(self, source: str) -> None:
-        whole = load_smolvlm("features.weights", source)
+        whole = load_smolvlm("features.weights", source, without="vision")
         self.decoder: Any = whole.model.text_model
         self.head = whole.lm_head
         self.width: int = self.decoder.config.hidden_size
@@ -75,6 +76,11 @@ class VisionLanguageModel:
         for part in (self.decoder, self.head):
             _make_frozen_weights_buffers(part)
 
+    def megabytes_of(self, tokens: int) -> float:
+        """The memory of a caption of so many tokens in a search: its prefix, and two copies of its own."""
+        a_token = 2 * self.depth * self.decoder.layers[0].self_attn.k_proj.out_features
+        return 4 * a_token * (len(self._before) + self.cells + len(self._after) + 2 * tokens) / 1e6
+
     def embed(self, pieces: Tensor) -> Tensor:
         """The embeddings (..., D) of the tokeniser's pieces."""
         return self.decoder.embed_tokens(pieces)
@@ -85,12 +91,12 @@ class VisionLanguageModel:
         On a CPU those of recent photos are kept, for their next caption or their next epoch.
         """
         if not features.is_cpu:
-            return self._run_prefix(features, self._after)
+            return self._run_prefix(features)
         is_rounded = torch.is_autocast_enabled("cpu")
         keys = [(bytes_digest(photo.float().numpy().tobytes()), is_rounded) for photo in features]
         found = {key: self._prefixes[key] for key in keys if key in self._prefixes}
         if lacking := {key: row for row, key in enumerate(keys) if key not in found}:
-            memory, hidden = self._run_prefix(features[list(lacking.values())], self._after)
+            memory, hidden = self._run_prefix(features[list(lacking.values())])
             for row, key in enumerate(lacking):
                 found[key] = self._prefixes[key] = tuple(each[row].clone() for each in (*memory, hidden))
         *layers, hidden = map(torch.stack, zip(*(found[key] for key in keys), strict=True))
@@ -102,22 +108,45 @@ class VisionLanguageModel:
             self._prefixes = LRUCache(photos)
 
     @torch.no_grad()
-    def odds_of_yes(self, features: Tensor, question: str) -> float:
-        """The log-odds with which the model, without its adapters, says yes and not no of one photo."""
-        asked, (yes, *_), (no, *_) = (
-            [index - FIRST_PIECE for index in self.codec.ids_of(text)] for text in (question, " Yes", " No")
-        )
+    def odds_of_yes(self, features: Tensor, photo: Tensor, questions: Sequence[str]) -> list[float]:
+        """For each question, the log-odds with which the model, without its adapters, says yes and not no.
+
+        `photo` (N,) has each one's row of the features, on the host. A question follows the grid, so up to
+        there it shares the photo's prefix.
+        """
         before, after = self._around_question
-        _, hidden = self._run_prefix(features, [*before, *asked, *after])
-        logits = self.head(self.decoder.norm(hidden[0, -1]))
-        return float(logits[yes] - logits[no])
+        *asked, (yes, *_), (no, *_) = (
+            [index - FIRST_PIECE for index in self.codec.ids_of(text)] for text in (*questions, " Yes", " No")
+        )
+        rows = [[*before, *ids, *after] for ids in asked]
+        lengths = torch.tensor(list(map(len, rows)))
+        shape, shared = (len(rows), int(lengths.max())), len(self._before) + self.cells
+        places = (torch.arange(shape[1]) < lengths[:, None]).flatten().nonzero().squeeze(1)
+        slots, slot = assign_slots(photo)
+        pieces, places, last, slot, photo = (
+            send(each, features.device)
+            for each in (torch.tensor(list(chain(*rows))), places, lengths.cumsum(0) - 1, slot, photo)
+        )
+        memory = tuple(layer[:, :, :, :shared] for layer in self.read_prefix(features)[0])
+        context = Context(memory, slots, slot, photo, control=torch.empty(0), regions=torch.empty(0))
+
+        def attend(layer: int, queries: Tensor, entries: Tensor) -> Tensor:
+            queries, entries = (spread(values, places, *shape) for values in (queries, entries))
+            found = attend_after_prefix(context, layer, queries, entries.permute(0, 2, 3, 1, 4))
+            return found.flatten(0, 1).index_select(0, places)
+
+        hidden, angles = self.embed(pieces), self._angles(shared + places % shape[1])
+        for number, layer in enumerate(self.decoder.layers):
+            hidden = _run_layer(layer, hidden, angles, partial(attend, number), adapted=False)
+        outputs = self.decoder.norm(hidden[last])
+        return (outputs * (self.head.weight[yes] - self.head.weight[no])).sum(1).tolist()
 
     @torch.no_grad()
-    def _run_prefix(self, features: Tensor, prompt: list[int]) -> tuple[Rows, Tensor]:
+    def _run_prefix(self, features: Tensor) -> tuple[Rows, Tensor]:
         count = len(features)
         before, after = (
             self.embed(send(torch.tensor(ids), features.device)).expand(count, -1, -1)
-            for ids in (self._before, prompt)
+            for ids in (self._before, self._after)
         )
         hidden = torch.cat([before, features.float(), after], 1)
         length = hidden.shape[1]

@@ -21,7 +21,7 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import FrozenBatchNorm2d, batched_nms, clip_boxes_to_image, remove_small_boxes
 
-from capsteer.common.devices import computing_in, exact_float32, network_dtype
+from capsteer.common.devices import batch_size, computing_in, exact_float32, network_dtype
 from capsteer.common.download import DownloadError
 from capsteer.common.errors import UserError, first_line
 from capsteer.extract.detectors.rcnn.checkpoints import read_tensors
@@ -45,7 +45,7 @@ class CocoDetector:
         self.settings = settings
         self.device = device
         self.dtype = network_dtype(device, settings.precision)
-        self.batch_photos = 8 if device.type == "cuda" else 1  # one photo keeps every core busy
+        self.batch_photos = batch_size(device, on_cpu=1, megabytes=1000)
         checkpoint = find_checkpoint(settings.weights) if settings.weights else None
         self.network = _build_network(
             settings, read_tensors(checkpoint) if checkpoint else published_tensors()

@@ -22,7 +22,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import box_iou
 
 from capsteer.common.console import say
-from capsteer.common.devices import exact_float32, network_dtype
+from capsteer.common.devices import batch_size, exact_float32, network_dtype
 from capsteer.common.errors import UserError, first_line
 from capsteer.extract.detectors.rcnn import visual_genome
 from capsteer.extract.detectors.rcnn.torchvision_engine import TorchvisionEngine
@@ -176,7 +176,7 @@ class RcnnDetector:
     def __init__(self, settings: DetectorSettings, device: torch.device) -> None:
         self.settings = settings
         self.device = device
-        self.batch_photos = 8 if device.type == "cuda" else 1  # one photo keeps every core busy
+        self.batch_photos = batch_size(device, on_cpu=1, megabytes=1000)
         make_engine = choose_engine(settings, device)
         checkpoint = find_checkpoint(weights_or_default(settings))
         self.engine = make_engine(settings, checkpoint)

@@ -1,0 +1,91 @@
+"""Running a SigLIP-style transformer's layers in OpenVINO, with 8-bit products, on a CPU without bfloat16.
+
+The vision half of a SmolVLM and both halves of the checker are such transformers, and take most of a
+caption's time. Inputs are quantised in small groups, so that an outlier coarsens only its own group.
+
+Shapes: B sequences, T tokens, D width, H heads, E a head's width.
+"""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from capsteer.common.devices import has_fast_bfloat16
+
+GROUP = 64  # inputs that share a scale
+LEAST_WIDTH = 256  # a narrower network gains less than compiling it costs
+
+
+def quantise_if_faster(tower: Any, device: torch.device, precision: str) -> None:
+    """Replace the layers of a tower's `encoder`, if the precision is "auto" and that is the fastest way."""
+    config = tower.config
+    suits_device = device.type == "cpu" and has_vnni() and not has_fast_bfloat16(device)
+    suits_network = config.hidden_size >= LEAST_WIDTH and config.hidden_act == "gelu_pytorch_tanh"
+    if precision == "auto" and suits_device and suits_network:
+        tower.encoder.layers = nn.ModuleList([QuantisedLayers(tower.encoder.layers)])
+
+
+def has_vnni() -> bool:
+    """Whether the processor has instructions for 8-bit products. Without them, OpenVINO gains nothing."""
+    return sys.platform == "linux" and "_vnni" in Path("/proc/cpuinfo").read_text()
+
+
+class QuantisedLayers(nn.Module):
+    """One layer that does the work of all the given ones. Every token attends to every other."""
+
+    def __init__(self, layers: Sequence[Any]) -> None:
+        super().__init__()
+        # With this package, importing OpenVINO would report to Google Analytics.
+        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+        import openvino
+        from openvino import opset13
+
+        hidden = inputs = opset13.parameter([-1, -1, layers[0].embed_dim], np.float32)
+        for layer in layers:
+            hidden = _layer(opset13, layer, hidden)
+        options = {
+            "INFERENCE_PRECISION_HINT": "f32",
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": GROUP,
+            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+            "ENABLE_CPU_PINNING": False,  # or all of a machine's workers would take its first cores
+        }
+        self._compiled = openvino.Core().compile_model(openvino.Model([hidden], [inputs]), "CPU", options)
+
+    def forward(self, hidden: Tensor, *_: Any, **__: Any) -> Tensor:
+        return torch.from_numpy(self._compiled(hidden.contiguous().numpy())[0])
+
+
+def _layer(ops: Any, layer: Any, hidden: Any) -> Any:
+    """The graph of one layer, from the node of its inputs (B, T, D)."""
+
+    def linear(module: nn.Linear, x: Any) -> Any:
+        weight = module.weight.detach()
+        scale = weight.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
+        codes = ops.constant((weight / scale).round_().add_(128).to(torch.uint8).numpy())
+        zero = ops.constant(np.full((len(weight), 1), 128, np.uint8))
+        # OpenVINO knows this pattern for compressed weights, and never expands them.
+        stored = (ops.convert(codes, "f32") - ops.convert(zero, "f32")) * ops.constant(scale.numpy())
+        return ops.matmul(x, stored, False, True) + vector(module.bias)
+
+    def norm(module: nn.LayerNorm, x: Any) -> Any:
+        standard = ops.mvn(x, ops.constant(np.array([2])), True, module.eps, "inside_sqrt")
+        return standard * vector(module.weight) + vector(module.bias)
+
+    def vector(values: Tensor) -> Any:
+        return ops.constant(values.detach().numpy()[None, None])
+
+    attention, mlp = layer.self_attn, layer.mlp
+    normed, swap = norm(layer.layer_norm1, hidden), np.array([0, 2, 1, 3])
+    by_head = np.array([0, 0, attention.num_heads, attention.head_dim])  # 0 keeps a dimension
+    queries, keys, values = (
+        ops.transpose(ops.reshape(linear(module, normed), by_head, True), swap)  # (B, H, T, E)
+        for module in (attention.q_proj, attention.k_proj, attention.v_proj)
+    )
+    found = ops.transpose(ops.scaled_dot_product_attention(queries, keys, values), swap)
+    hidden = hidden + linear(attention.out_proj, ops.reshape(found, np.array([0, 0, layer.embed_dim]), True))
+    return hidden + linear(mlp.fc2, ops.gelu(linear(mlp.fc1, norm(layer.layer_norm2, hidden)), "tanh"))
