@@ -1,4 +1,4 @@
-"""Checks a GPU's results against the CPU's, then times every detector and every captioner's steps on it.
+"""Checks a GPU's results against the CPU's, then times the detectors, the captioners and the checker.
 
 python benchmarks/gpu.py [--device cuda:N] [--device cpu --quick]
 
@@ -18,8 +18,9 @@ from support import checkout  # noqa: F401
 
 NEEDED = (
     *("torchvision", "pydantic", "textblob", "h5py", "pyarrow", "safetensors", "filelock", "psutil"),
-    *("pillow_avif", "pillow_heif", "transformers", "peft", "timm"),
+    *("pillow_avif", "pillow_heif", "transformers", "peft", "timm", "cachetools", "scipy"),
 )
+PHOTOS = 2048
 
 
 def main() -> None:
@@ -31,7 +32,7 @@ def main() -> None:
         parser.error(f"install {', '.join(missing)} first; without a network, from wheels that you bring")
 
     from steps import VOCABULARY
-    from support import gpu_captioners, gpu_extraction, seeded_models
+    from support import gpu_bulk, gpu_captioners, gpu_extraction, seeded_models
     from support.gpu_meter import Meter
     from transformers.utils import logging
 
@@ -50,8 +51,11 @@ def main() -> None:
     started, meter = time.monotonic(), Meter(device, arguments.quick)
     with TemporaryDirectory() as scratch:
         smolvlm = seeded_models.write_smolvlm(Path(scratch, "smolvlm"), VOCABULARY.words, meter.quick)
-        gpu_extraction.run(meter, Path(scratch), smolvlm)
+        siglip = seeded_models.write_siglip(Path(scratch, "siglip"), meter.quick)
+        photos = gpu_extraction.write_jpegs(Path(scratch, "photos"), 6 if meter.quick else PHOTOS)
+        gpu_extraction.run(meter, Path(scratch), photos, smolvlm, siglip)
         gpu_captioners.run(meter, smolvlm)
+        gpu_bulk.run(meter, Path(scratch), list(photos.values()), smolvlm, siglip)
     print(f"\n{meter.passed} checks passed and {meter.failed} failed, in {time.monotonic() - started:.0f} s")
     sys.exit(1 if meter.failed else 0)
 

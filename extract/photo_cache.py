@@ -40,7 +40,8 @@ class PhotoCache:
 
     def find_folder(self) -> None:
         """Choose the folder by the weights that the hub's names stand for now, which a download changes."""
-        names = self._settings.weights_or_default, self._settings.backbone
+        settings = self._settings
+        names = [settings.weights_or_default, *[settings.backbone] * ("backbone" in settings.deciding())]
         weights = [found[1] if (found := hub.downloaded_revision(name)) else "" for name in names]
         self._folder = self._root / value_digest([FORMAT_VERSION, DECODER, self._fingerprint, weights])[:16]
 

@@ -22,12 +22,11 @@ from textblob.en.inflect import pluralize, singularize
 from capsteer.annotate.signals.tense import TENSES
 from capsteer.annotate.text.tokenizers import ptb_tokens, words
 from capsteer.evaluate.metrics.overlap import corpus_cider_d
-from capsteer.extract.opened import Detectors, OpenedPhoto
+from capsteer.extract.opened import OpenedPhoto
 from capsteer.extract.regions import Labels, Regions
 from capsteer.extract.settings import FeatureSettings
 from capsteer.extract.store.index import FeatureStore
 from capsteer.pipeline.api import load_captioner
-from capsteer.train.inference.captioner import PHOTOS_PER_BATCH
 from capsteer.train.inference.request import CaptionRequest, PhotoCaption
 
 REGION_TASKS = ("named", "named-reversed", "boxes", "boxes-reversed")
@@ -38,6 +37,7 @@ PLACES = ("Lisbon", "Reykjavik", "Central Park", "Kyoto", "São Paulo", "Nairobi
 PREFIXES = ("A photo of", "Alt text:", "ohwx", "This picture shows", "A close-up of", "Holiday 2019:")
 NAMES = {"person": "Alex", "dog": "Rex", "cat": "Mr Whiskers", "horse": "Thunder"}
 OTHER_NAME = "Old Betsy"
+PHOTOS_PER_BATCH = 8
 SIZES = (6, 10, 15)
 
 
@@ -52,19 +52,12 @@ class Example:
     regions: list[tuple[str, tuple[float, ...], float]]
 
 
-class StoredPhoto(OpenedPhoto):
+def with_features(path: Path, settings: FeatureSettings, features: np.ndarray) -> OpenedPhoto:
     """A photo whose vision tokens are at hand."""
-
-    def __init__(self, path: Path, features: np.ndarray) -> None:
-        super().__init__(path)
-        none = Labels.none(len(features))
-        self._stored = Regions(self.size, np.zeros((len(features), 4)), features, none, none)
-
-    def regions(
-        self, detectors: Detectors, settings: FeatureSettings, boxes: np.ndarray | None = None
-    ) -> Regions:
-        is_stored = settings.detector_entry.gives_vision_tokens
-        return self._stored if is_stored else super().regions(detectors, settings, boxes)
+    none, size = Labels.none(len(features)), OpenedPhoto(path).size
+    return OpenedPhoto(
+        path, found=[(settings, Regions(size, np.zeros((len(features), 4)), features, none, none))]
+    )
 
 
 def read_examples(folder: Path, split: str) -> list[Example]:
@@ -144,7 +137,7 @@ def write_captions(options: argparse.Namespace, examples: list[Example], counts:
         0, len(examples), PHOTOS_PER_BATCH
     ):  # all tasks in turn, which share the photos' prefix
         batch = examples[start : start + PHOTOS_PER_BATCH]
-        photos = [StoredPhoto(each.path, store[each.image_id]) for each in batch]
+        photos = [with_features(each.path, captioner.features, store[each.image_id]) for each in batch]
         for task in options.tasks:
             if all((task, each.number) in done for each in batch):
                 continue

@@ -24,11 +24,10 @@ from capsteer.train.optimizer import Updater
 from capsteer.train.rewards import CiderReward, SampledText, SampleScorer, WeightedReward
 from capsteer.train.settings import CrossEntropySettings
 from support.gpu_meter import Meter, relative_error
+from support.seeded_models import END_BIAS
 
 TINY = ["model.width=16", "model.refiner_layers=1", "model.decoder_layers=1", "pointer.width=16"]
 UNCHANGING_RATE = 1e-9  # an untrained model never ends a caption, and this leaves it so
-# A pretrained captioner may go on with its last word. This logit of END makes it stop soon instead.
-END_BIAS = 6.0
 MORE_RECIPES = {
     "pointer": "flickr30k-entities",
     "pretrained": "pretrained",

@@ -25,8 +25,7 @@ from support.timing import seconds_of
 
 SIZES = [(640, 480), (640, 427), (480, 640), (640, 480)]  # COCO's commonest
 TINY = {"short_side": 96, "long_side": 160, "proposals": 2, "min_regions": 2}
-SECONDS_OF_EXTRACTION = 20
-MOST_PHOTOS = 2048
+SECONDS_OF_EXTRACTION = 15
 GOALS = {"faster-rcnn-vg": " (goal on an H100: 200 photos/s)"}
 BOXES = np.float32([[0, 0, 640, 480], [100, 50, 400, 300], [320, 240, 600, 470]])
 
@@ -44,7 +43,7 @@ def write_jpegs(folder: Path, count: int) -> dict[str, Path]:
     return {path.name: path for path in sorted(folder.iterdir())}
 
 
-def seeded_detectors(scratch: Path, smolvlm: str, tiny: bool) -> list[FeatureSettings]:
+def seeded_detectors(scratch: Path, smolvlm: str, siglip: str, tiny: bool) -> list[FeatureSettings]:
     """The settings of each detector, whose weights are written into `scratch`."""
     torch.save(generated_weights(), scratch / "seeded.bin")
     for kind, count in (("objects", OBJECTS), ("attributes", ATTRIBUTES)):  # or real names would be fetched
@@ -69,6 +68,7 @@ def seeded_detectors(scratch: Path, smolvlm: str, tiny: bool) -> list[FeatureSet
         ),
         FeatureSettings(detector="smolvlm", weights=smolvlm),
         FeatureSettings(detector="owlvit", weights=seeded_models.write_owlvit(scratch / "owlvit", tiny)),
+        FeatureSettings(detector="siglip", weights=siglip),
     ]
 
 
@@ -122,7 +122,6 @@ def time_detector(meter: Meter, settings: FeatureSettings, photos: dict[str, Pat
     )
 
 
-def run(meter: Meter, scratch: Path, smolvlm: str) -> None:
-    photos = write_jpegs(scratch / "photos", len(SIZES) if meter.quick else MOST_PHOTOS)
-    for settings in seeded_detectors(scratch, smolvlm, meter.quick):
+def run(meter: Meter, scratch: Path, photos: dict[str, Path], smolvlm: str, siglip: str) -> None:
+    for settings in seeded_detectors(scratch, smolvlm, siglip, meter.quick):
         time_detector(meter, settings, photos, scratch)

@@ -8,6 +8,14 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
+from capsteer.extract.detectors import hub
+from capsteer.extract.settings import FeatureSettings
+from capsteer.train.checkpoint import Checkpoint
+from capsteer.train.folders import STARTER, model_folder
+from capsteer.train.model_config import ModelConfig
+from capsteer.train.models.pretrained import STOP_GAIN
+from capsteer.train.models.vision_language import ANSWERS
+
 TINY_LAYERS = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 4, "num_hidden_layers": 1}
 # SmolVLM-256M
 SMOLVLM_VISION = {"hidden_size": 768, "num_attention_heads": 12, "num_hidden_layers": 12}
@@ -21,6 +29,8 @@ SMOLVLM_TEXT = {
 SMOLVLM_PIECES = 49_280
 SMOLVLM_SPECIAL = ["<|im_start|>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
 PROMPT_WORDS = ["User", "Caption", " this", " image", "Assistant"]  # so that the prefix has its real length
+# A pretrained captioner may go on with its last word. This logit of END makes it stop soon instead.
+END_BIAS = 6.0
 
 
 def write_smolvlm(folder: Path, words: Sequence[str], tiny: bool) -> str:
@@ -28,7 +38,7 @@ def write_smolvlm(folder: Path, words: Sequence[str], tiny: bool) -> str:
     torch.manual_seed(0)
     tokenizer = ByteLevelBPETokenizer()
     tokenizer.train_from_iterator([], special_tokens=SMOLVLM_SPECIAL, show_progress=False)
-    tokenizer.add_tokens([*PROMPT_WORDS, *(f" {word}" for word in words)])
+    tokenizer.add_tokens([*PROMPT_WORDS, *ANSWERS, *(f" {word}" for word in words)])
     text = TINY_LAYERS | {"num_key_value_heads": 2} if tiny else SMOLVLM_TEXT
     pieces = tokenizer.get_vocab_size() if tiny else SMOLVLM_PIECES
     config = transformers.Idefics3Config(
@@ -41,6 +51,37 @@ def write_smolvlm(folder: Path, words: Sequence[str], tiny: bool) -> str:
     )
     transformers.Idefics3ForConditionalGeneration(config).save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
+    return str(folder)
+
+
+def write_starter(folder: Path, smolvlm: str) -> Path:
+    """An untrained model of the starter's kind, on that base model."""
+    torch.manual_seed(0)
+    starter = ModelConfig.load(model_folder(STARTER))
+    changes = {
+        "model": starter.model.model_copy(update={"base": smolvlm, "revision": ""}),
+        "features": FeatureSettings(detector="smolvlm", weights=smolvlm),
+        "feature_size": hub.read_config(smolvlm)["text_config"]["hidden_size"],
+    }
+    checkpoint = Checkpoint.untrained(starter.model_copy(update=changes))
+    checkpoint.model.output.bias.data[0] = END_BIAS / STOP_GAIN
+    folder.mkdir()
+    checkpoint.save(folder, checkpoint.model.state_dict())
+    return folder
+
+
+def write_siglip(folder: Path, tiny: bool) -> str:
+    """SigLIP 2 base. Its vocabulary is of bytes, whose size changes no arithmetic."""
+    torch.manual_seed(0)
+    tokenizer = ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator([], special_tokens=["<pad>"], show_progress=False)
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>").save_pretrained(
+        folder
+    )
+    layers = TINY_LAYERS if tiny else {}
+    text = layers | {"vocab_size": tokenizer.get_vocab_size(), "bos_token_id": 0, "eos_token_id": 0}
+    config = transformers.SiglipConfig(text_config=text, vision_config=layers)
+    transformers.SiglipModel(config).save_pretrained(folder)
     return str(folder)
 
 

@@ -35,19 +35,23 @@ def has_vnni() -> bool:
     return sys.platform == "linux" and "_vnni" in Path("/proc/cpuinfo").read_text()
 
 
+def import_openvino() -> Any:
+    """OpenVINO without its optional package for telemetry, which would report the import to its makers."""
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino.opset13
+
+    return openvino
+
+
 class QuantisedLayers(nn.Module):
     """One layer that does the work of all the given ones. Every token attends to every other."""
 
     def __init__(self, layers: Sequence[Any]) -> None:
         super().__init__()
-        # With this package, importing OpenVINO would report to Google Analytics.
-        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-        import openvino
-        from openvino import opset13
-
-        hidden = inputs = opset13.parameter([-1, -1, layers[0].embed_dim], np.float32)
+        openvino = import_openvino()
+        hidden = inputs = openvino.opset13.parameter([-1, -1, layers[0].embed_dim], np.float32)
         for layer in layers:
-            hidden = _layer(opset13, layer, hidden)
+            hidden = _layer(openvino.opset13, layer, hidden)
         options = {
             "INFERENCE_PRECISION_HINT": "f32",
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": GROUP,

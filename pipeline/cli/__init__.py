@@ -1,9 +1,11 @@
 """The `capsteer` command."""
 
+import atexit
 import errno
 import io
 import sys
 from collections.abc import Callable
+from gc import freeze
 from importlib import metadata
 from typing import Annotated, Any
 
@@ -87,6 +89,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command line. A user's mistake or a failing disk ends it with one message and status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose the result
+    atexit.register(freeze)  # a last collection among PyTorch's objects would take over a second
     try:
         with interruptible(), plain_failures():
             app(arguments, prog_name="capsteer")

@@ -15,6 +15,8 @@ import psutil
 import pytest
 import torch
 from distributed import Client
+from PIL import Image
+from support import seeded_models
 
 from capsteer.annotate.text import ngrams
 from capsteer.common import devices, pools
@@ -45,6 +47,7 @@ def cluster(tmp_path_factory):
         def start(*arguments):
             command = [DASK, *arguments, *LOOPBACK, f"--scheduler-file={file}"]
             sharing = os.environ | {"OMP_WAIT_POLICY": "PASSIVE"}  # both workers' threads share the cores
+            sharing["CAPSTEER_FEATURE_CACHE"] = str(folder / "features")
             process = stack.enter_context(
                 subprocess.Popen(command, cwd=folder, env=sharing, stderr=subprocess.DEVNULL)
             )
@@ -117,6 +120,36 @@ def test_a_task_is_retried_and_its_error_reaches_the_user(cluster, tmp_path):
         assert list(pool.map(fail_at_first, [2])) == ["done"]
         with pytest.raises(UserError, match=r"(?s)failed 3 times.*fail_at_first.*ValueError: a flaky disk"):
             list(pool.map(fail_at_first, [3]))
+
+
+def test_workers_write_and_continue_the_captions_of_one_process(
+    cli, cluster, tiny_siglip, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)  # which is not the workers' folder
+    words = [f"w{number}" for number in range(50)]
+    seeded_models.write_starter(
+        Path("model"), seeded_models.write_smolvlm(tmp_path / "base", words, tiny=True)
+    )
+    Path("photos").mkdir()
+    for number in range(40):
+        Image.new("RGB", (20, 10), (6 * number, 99, 255 - 6 * number)).save(f"photos/{number}.png")
+    Path("photos/20.png").write_text("no photo")
+    Path("requests.csv").write_text("image,prefix\n39.png,Look:\n")
+    command = ["caption", "photos", "absent.png", "--model=./model", "--requests=requests.csv", "--no-strict"]
+    command += [f"--set=check.weights={tiny_siglip}"]
+    alone = cli(*command, "-o", "alone.csv", code=2).err
+    rows = Path("alone.csv").read_text().splitlines(keepends=True)
+    assert len(rows) == 40
+    assert [row.split(",")[0] for row in rows if "Look:" in row] == ["photos/39.png"]
+
+    command += ["-o", "spread.csv", "--scheduler", cluster.address]
+    spread = cli(*command, code=2).err
+    assert Path("spread.csv").read_text() == "".join(rows)
+    assert spread.partition("Captioned")[2] == alone.partition("Captioned")[2] != ""
+    Path("spread.csv").write_text("".join(rows[:17]))
+    assert "Captioned 23 of 25 photos" in cli(*command, code=2).err
+    assert Path("spread.csv").read_text() == "".join(rows)
+    assert "writes 1 to 40 words" in cli(*command[:4], "--words=99", *command[-2:], code=2).err
 
 
 def test_a_killed_worker_changes_no_feature_and_no_annotation(cli, cluster, tmp_path, monkeypatch):

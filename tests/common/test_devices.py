@@ -77,3 +77,12 @@ def test_under_bfloat16_attention_alone_runs_in_float32():
     expected = (queries.float() @ keys.float().mT / 2 + bias).softmax(-1) @ values.float()
     torch.testing.assert_close(found, expected)
     assert product.dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize(("gigabytes", "size"), [(0.1, 1), (6, 1), (15, 4), (79, 16), (999, 64)])
+def test_a_gpus_batch_fits_into_a_quarter_of_what_is_free(monkeypatch, gigabytes, size):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gigabytes * 1e9, 999e9))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 4e9)  # of which 1 GB is unused
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 3e9)
+    assert devices.batch_size(torch.device("cuda"), on_cpu=3, megabytes=1000) == size
+    assert devices.batch_size(torch.device("cpu"), on_cpu=3, megabytes=1000) == 3

@@ -360,14 +360,14 @@ class PhotoCaptioner:
             return UserError(f"{_name(photo)}: {error}")
 
     def _extractors(self, resolved: ResolvedRequest) -> list[FeatureSettings]:
-        """The extractors whose own regions of a photo the request needs. Given boxes are pooled later."""
+        """The extractors whose own regions of a photo the request needs. A pointer's are pooled later."""
         request, needed = resolved.request, []
         if resolved.candidates:
             _ = self._checker  # loaded before its extractor, so that a failure has its own message
             needed.append(self._check)
         if request.region_names:
             needed.append(self.finder.settings.detector)
-        if self.checkpoint.config.model.entry.reads_grid or not request.regions:
+        if self.checkpoint.config.model.entry.reads_grid or not self.checkpoint.config.model.points:
             needed.append(self.features)
         return needed
 

@@ -110,10 +110,9 @@ class PretrainedPointer(PretrainedCaptioner):
 
     def logits(self, outputs: Tensor) -> Tensor:
         """The captioner's logits, in which NEXT has odds of its own against all other tokens together."""
-        logits = super().logits(outputs)
+        others = super().logits(outputs).log_softmax(-1)
         odds = NEXT_GAIN * self.next_output(outputs).float() + NEXT_BIAS
-        move = logits.logsumexp(-1, keepdim=True) + odds
-        return torch.cat([logits[..., :NEXT], move, logits[..., NEXT + 1 :]], -1)
+        return torch.cat([others[..., :NEXT], odds, others[..., NEXT + 1 :]], -1)
 
 
 def _maps(current: Tensor, following: Tensor) -> Tensor:

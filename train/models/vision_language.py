@@ -35,6 +35,7 @@ END_OF_PHOTO, END_OF_UTTERANCE = "<fake_token_around_image>", "<end_of_utterance
 END_OF_TURN = f"{END_OF_UTTERANCE}\nAssistant:"
 INSTRUCTION = f"Caption this image.{END_OF_TURN}"
 AFTER_PHOTO = END_OF_PHOTO + INSTRUCTION
+ANSWERS = " Yes", " No"
 RECENT_PREFIXES, MOST_PREFIXES = 32, 300  # photos; each takes 4 MB of the default base model
 ADAPTED = ["q_proj", "v_proj", "o_proj", "down_proj"]
 ADAPTER = "default"  # PEFT's name for it. Its scale, alpha over the rank, is 1
@@ -116,7 +117,7 @@ class VisionLanguageModel:
         """
         before, after = self._around_question
         *asked, (yes, *_), (no, *_) = (
-            [index - FIRST_PIECE for index in self.codec.ids_of(text)] for text in (*questions, " Yes", " No")
+            [index - FIRST_PIECE for index in self.codec.ids_of(text)] for text in (*questions, *ANSWERS)
         )
         rows = [[*before, *ids, *after] for ids in asked]
         lengths = torch.tensor(list(map(len, rows)))

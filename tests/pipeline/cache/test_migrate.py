@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageCms
 
-from capsteer.extract import stage, tasks
+from capsteer.extract import encoding, stage
 from capsteer.extract.store import shards
 from capsteer.extract.store.index import FeatureStore
 
@@ -29,7 +29,7 @@ def earlier_features(features, detector, monkeypatch):
 
     def run():
         with monkeypatch.context() as patch:
-            patch.setattr(tasks, "open_photo", lambda path, _: Image.open(path).convert("RGB"))
+            patch.setattr(encoding, "open_photo", lambda path, _: Image.open(path).convert("RGB"))
             patch.setattr(shards, "DECODER", 1)
             folder = Path(features().out.strip())
         manifest = json.loads((folder / "manifest.json").read_text())

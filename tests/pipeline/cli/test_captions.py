@@ -5,16 +5,21 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import mkdtemp
+from types import SimpleNamespace
 
 import pytest
 from safetensors.torch import load_file
 
 from capsteer.annotate.text.fluency import ends_badly, repeats_trigram
 from capsteer.common.errors import UserError
+from capsteer.extract import opened
+from capsteer.extract.detectors import registry
 from capsteer.pipeline.api import load_captioner
 from capsteer.pipeline.cli import main
 from capsteer.train.checkpoint import write_weights
@@ -52,7 +57,8 @@ def another_model(caption, trained):
 
 
 def stop_after_two(monkeypatch, detector):
-    monkeypatch.setattr(captioner, "PHOTOS_PER_BATCH", 2)
+    monkeypatch.setattr(captioner, "CPU_PHOTOS", 2)
+    monkeypatch.setenv("CAPSTEER_FEATURE_CACHE", mkdtemp(dir=Path.cwd(), prefix="."))
     detect, detector.seen = detector.detect, 0
 
     def detect_two(photos):
@@ -66,6 +72,48 @@ def stop_after_two(monkeypatch, detector):
 def rows_of(name):
     with Path(name).open(newline="", encoding="utf-8", errors="surrogateescape") as file:
         return list(csv.DictReader(file)) if name.endswith("csv") else list(map(json.loads, file))
+
+
+def test_a_second_pass_encodes_only_new_content_and_loads_no_detector(caption, project, monkeypatch):
+    shutil.copy("photos/0.png", "photos/copy.png")
+    first = caption("photos").out
+    assert project.detector.seen == 3
+    with monkeypatch.context() as patch:
+        patch.setattr(registry, "load_detector", None)
+        patch.setattr(opened, "open_photo", None)
+        assert caption("photos").out == first
+        caption(Path("photos").rename("moved"), "--words=4")
+    shutil.copy(project.data / "images/7.png", "moved/1.png")
+    caption("moved")
+    assert project.detector.seen == 4
+    caption("moved/1.png", "--set=features.precision=float32")
+    assert project.detector.seen == 5
+
+
+@pytest.mark.parametrize("fault", ["cut", "no folder", "full"])
+def test_a_cache_that_fails_costs_only_time(caption, project, photo_cache, monkeypatch, fault):
+    first = caption("photos").out
+    files = list(photo_cache.rglob("*.regions"))
+    assert len(files) == 3
+    for path in files:
+        path.write_bytes(path.read_bytes()[:-5])
+    if fault == "no folder":
+        monkeypatch.setenv("CAPSTEER_FEATURE_CACHE", "photos/0.png/cache")
+    if fault == "full":
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**9))
+    assert caption("photos").out == caption("photos").out == first
+    assert project.detector.seen == (6 if fault == "cut" else 9)
+
+
+def test_photos_are_encoded_in_batches_and_a_bad_one_keeps_each_of_its_names(caption, project, monkeypatch):
+    sizes, detect = [], project.detector.detect
+    monkeypatch.setattr(project.detector, "detect", lambda batch: sizes.append(len(batch)) or detect(batch))
+    for name in ("bad.png", "worse.png"):
+        Path(name).write_text("no photo")
+    failed = caption("bad.png", project.data / "images", "worse.png", code=2)
+    assert sizes == [8, 4]
+    assert len(failed.out.splitlines()) == 12
+    assert re.findall(r"^  (\w+)\.png", failed.err, re.MULTILINE) == ["bad", "worse"]
 
 
 def test_a_folder_gives_its_visible_photos_and_a_bad_one_stops_none(caption):
@@ -88,7 +136,7 @@ def test_a_folder_gives_its_visible_photos_and_a_bad_one_stops_none(caption):
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
-def test_a_stopped_run_continues_from_any_byte(caption, project, name):
+def test_a_stopped_run_continues_from_any_byte(caption, name):
     printed = [line.split("\t") for line in caption("photos").out.splitlines()]
     assert caption("photos", "-o", name).out == ""
     assert [[row["image"], row["caption"]] for row in rows_of(name)] == printed
@@ -96,14 +144,11 @@ def test_a_stopped_run_continues_from_any_byte(caption, project, name):
     last_row = whole.rindex(b"\n", 0, -1) + 1
     for size, again in ((len(whole), 0), (len(whole) - 6, 1), (last_row, 1), (last_row - 9, 2), (0, 3)):
         Path(name).write_bytes(whole[:size])
-        project.detector.seen = 0
-        caption("photos", "-o", name)
-        assert (Path(name).read_bytes(), project.detector.seen) == (whole, again)
+        assert f"Captioned {again} of {again} photos" in caption("photos", "-o", name).err
+        assert Path(name).read_bytes() == whole
 
     Path(name).write_bytes(b"\xef\xbb\xbf" + whole.rstrip())  # as an editor may save it
-    project.detector.seen = 0
-    caption(Path("photos").absolute(), "-o", name)
-    assert project.detector.seen == 0
+    assert "Captioned 0 of 0" in caption(Path("photos").absolute(), "-o", name).err
 
 
 def test_finished_batches_are_written_before_an_interruption(caption, project, monkeypatch):
@@ -126,14 +171,13 @@ def test_a_file_of_other_captions_is_replaced_only_when_asked(caption):
     assert ".csv or .jsonl" in caption("photos", "-o", "out.xlsx", code=2).err
 
 
-def test_odd_names_stay_text_and_are_found_again(caption, project):
+def test_odd_names_stay_text_and_are_found_again(caption):
     names = ["=1+1.png", 'a,"b"\n.png', os.fsdecode(b"caf\xe9.png")]
     for name in names:
         shutil.copy("photos/0.png", name)
-    for _ in range(2):
-        caption(*names, "-o", "out.csv")
+    for count in (3, 0):
+        assert f"Captioned {count} of" in caption(*names, "-o", "out.csv").err
     assert [row["image"] for row in rows_of("out.csv")] == ["./=1+1.png", *names[1:]]
-    assert project.detector.seen == 3
 
 
 def test_a_sidecar_is_never_replaced_unless_asked(caption, project):
@@ -285,8 +329,7 @@ def test_sidecars_of_two_models_never_mix(caption, another_model, project, monke
     with monkeypatch.context() as patch:
         stop_after_two(patch, project.detector)
         caption("photos", "--sidecar", "--overwrite", model=another_model, code=130)
-    caption("photos", "--sidecar", model=another_model)
-    assert project.detector.seen == 3
+    assert "Captioned 1 of 1" in caption("photos", "--sidecar", model=another_model).err
     assert all(Path(f"photos/{number}.txt").read_text().startswith("bench") for number in range(3))
 
 

@@ -15,19 +15,19 @@ LOGITS = np.array([15, 15, 15])
 def test_a_phrase_that_is_not_seen_loses_to_a_less_likely_draft():
     asked = []
 
-    def odds_of(phrase):
-        asked.append(phrase)
-        return {"a frisbee": -3}.get(phrase, 6)
+    def odds_of(questions):
+        asked.append(questions)
+        return [-3 if phrase == "a frisbee" and number < 2 else 6 for number, phrase in questions]
 
     # 0.157 × 15 − 0.205 × 9 + 1.2 = 1.71, where the first has 1.915 − 0.2 × 7.
-    assert truest(DRAFTS, LOGITS, odds_of) == (1, pytest.approx(1 / (1 + np.exp(-1.71))), [])
-    assert asked == ["a dog", "a frisbee", "a ball"]
-    assert truest(DRAFTS[:1], LOGITS[:1], odds_of) == (
-        0,
-        pytest.approx(1 / (1 + np.exp(-0.515))),
-        ["a frisbee"],
-    )
+    assert truest([(DRAFTS, LOGITS), (DRAFTS[:1], LOGITS[:1]), (DRAFTS, LOGITS)], odds_of) == [
+        (1, pytest.approx(1 / (1 + np.exp(-1.71))), []),
+        (0, pytest.approx(1 / (1 + np.exp(-0.515))), ["a frisbee"]),
+        (0, pytest.approx(1 / (1 + np.exp(-1.915))), []),
+    ]
+    assert asked == [[(n, phrase) for n in range(3) for phrase in ("a dog", "a frisbee")], [(0, "a ball")]]
 
 
 def test_the_checker_outweighs_a_small_lead_in_likelihood():
-    assert [truest(DRAFTS, np.array([15, logit, 15]), None).place for logit in (16, 17)] == [0, 1]
+    choices = [(DRAFTS, np.array([15, logit, 15])) for logit in (16, 17)]
+    assert [each.place for each in truest(choices, None)] == [0, 1]

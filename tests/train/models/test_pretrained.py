@@ -1,6 +1,7 @@
 """The pretrained captioner's mathematics, on a tiny random SmolVLM. The reference is transformers."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from capsteer.annotate.text.vocabulary import END, PAD, SPECIAL_WORDS, UNKNOWN, 
 from capsteer.extract.detectors.registry import detect_one, load_detector
 from capsteer.extract.detectors.smolvlm import load_smolvlm
 from capsteer.extract.settings import FeatureSettings
+from capsteer.train import objectives
 from capsteer.train.checkpoint import Checkpoint
 from capsteer.train.data.batches import Request, make_batch
 from capsteer.train.data.codec import FIRST_PIECE, WordCodec
@@ -26,9 +28,16 @@ from capsteer.train.decode.rules import Rules
 from capsteer.train.decode.sample import inputs_of, sample, teacher_force
 from capsteer.train.decode.search import Limits, Search, generate
 from capsteer.train.model_config import ModelConfig
+from capsteer.train.models import vision_language
 from capsteer.train.models.base import Captioner
 from capsteer.train.models.pretrained import PretrainedCaptioner
-from capsteer.train.models.vision_language import ADAPTED, AFTER_PHOTO, BEFORE_PHOTO
+from capsteer.train.models.vision_language import (
+    ADAPTED,
+    AFTER_PHOTO,
+    BEFORE_PHOTO,
+    END_OF_PHOTO,
+    END_OF_TURN,
+)
 from capsteer.train.objectives import CrossEntropy, Reinforce, SelfAnnotated
 from capsteer.train.rewards import CiderReward, SampleScorer, WeightedReward, rewards_for
 from capsteer.train.settings import CrossEntropySettings, ModelSettings, PolicySettings
@@ -119,6 +128,48 @@ def test_a_photo_alone_keeps_its_prefix_and_gives_what_it_does_in_a_batch(checkp
         context = model.condition(memory, batch.requests.pick(rows)._replace(photo=torch.zeros_like(rows)))
         alone = teacher_force(model, context, batch.tokens[rows])
         torch.testing.assert_close(alone, together[rows], atol=1e-4, rtol=1e-4)
+
+
+def test_questions_that_share_their_photos_prefixes_get_the_base_models_answers(
+    checkpoint, tiny_smolvlm, monkeypatch
+):
+    monkeypatch.setattr(vision_language, "ANSWERS", (" dog", " cat"))  # which have pieces of their own
+    asked = {"Is there a dog in the image?": "dog", "Are there two red cats in the image?": "two red cats"}
+    pairs = [(FEATURES[photo], question) for photo in "2021" for question in asked][1:]
+    network = load_smolvlm("", str(tiny_smolvlm))
+    encode = Tokenizer.from_file(str(tiny_smolvlm / "tokenizer.json")).encode
+    yes, no = (encode(answer).ids for answer in (" dog", " cat"))
+    assert yes[0] != no[0]
+    theirs = []
+    for features, question in pairs:
+        ids = torch.tensor([encode(BEFORE_PHOTO + 4 * "<image>" + END_OF_PHOTO + question + END_OF_TURN).ids])
+        embedded = network.get_input_embeddings()(ids)
+        embedded[ids == 1] = torch.tensor(features).float()
+        logits = network(inputs_embeds=embedded).logits[0, -1]
+        theirs.append(float(logits[yes[0]] - logits[no[0]]))
+    ours = checkpoint.model.odds_of([(features, asked[question]) for features, question in pairs])
+    assert ours == pytest.approx(theirs, abs=1e-4)
+
+
+def test_on_a_gpus_path_sat_and_search_stop_within_8_steps_of_the_longest_caption(checkpoint, monkeypatch):
+    model, batch, longest = checkpoint.model, batch_for(checkpoint), []
+    model.output.bias.data[0] += 40  # so that captions end, at various lengths
+
+    def as_on_a_gpu(*arguments, **options):
+        tokens, outputs = sample(*arguments, **options, skip_ended=False)
+        assert tokens.shape[1] == 804  # the steps that it may take
+        longest.append(int((tokens != PAD).sum(1).max()))
+        return tokens, outputs
+
+    monkeypatch.setattr(objectives, "sample", as_on_a_gpu)
+    with mock.patch.object(model, "step", wraps=model.step) as step:
+        SelfAnnotated(scorer_of(checkpoint, batch), 200, samples=3)(model, batch)
+        assert 1 < longest[0] <= step.call_count <= longest[0] + 8 < 100
+
+        step.reset_mock()
+        context = context_of(model.eval(), batch)  # a search has one path for all devices
+        written = int((beam_search(model, context, Rules.of(model, context, 200), 2) != PAD).sum(1).max())
+        assert 1 < written <= step.call_count <= written + 8 < 100
 
 
 def test_the_adapters_are_pefts_on_the_caption_and_off_on_the_prefix(tiny_smolvlm):
