@@ -20,6 +20,7 @@ LIBRARIES = (
     "detectron2",
     "transformers",
     "timm",
+    "openvino",
     "spacy",
     "textblob",
 )

@@ -1,35 +1,24 @@
 """Captioning new photos, from a model folder alone."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import groupby, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import torch
-from cachetools import LRUCache
 
-from capsteer.annotate.grounding.checker import Checker
 from capsteer.annotate.grounding.locate import NamedRegion, RegionFinder
 from capsteer.annotate.grounding.settings import CheckSettings, GroundSettings
 from capsteer.common.console import announce
-from capsteer.common.devices import autocast, batch_size, pick_device
-from capsteer.common.download import DownloadError
+from capsteer.common.devices import batch_size, pick_device
 from capsteer.common.errors import RequestError, UserError
-from capsteer.common.files import bytes_digest
 from capsteer.extract.embeddings import Embeddings
 from capsteer.extract.opened import OpenedPhoto, check_photo, open_together
 from capsteer.extract.regions import Detector
 from capsteer.extract.settings import FeatureSettings
 from capsteer.train.checkpoint import Checkpoint
-from capsteer.train.data.batches import Request
-from capsteer.train.decode.search import Draft, Search, captions_per_batch, generate_drafts, style_wording
-from capsteer.train.decode.wording import Wording
-from capsteer.train.inference.matching import ranking, truest
-from capsteer.train.inference.outcome import result_of
+from capsteer.train.decode.search import captions_per_batch, style_wording
 from capsteer.train.inference.photo_inputs import (
     boxes_on_photo,
     in_likeliest_order,
@@ -49,27 +38,12 @@ from capsteer.train.inference.request import (
     Words,
 )
 from capsteer.train.inference.resolve import ResolvedRequest, candidates_of
+from capsteer.train.inference.writer import Inputs, Writer
 from capsteer.train.model_config import ModelConfig
 
 CPU_PHOTOS = 32  # in a batch, whose captions are saved together
-KEPT_SEARCHES = 64
 
 AnyPhoto = Path | str | OpenedPhoto
-
-
-class _Inputs(NamedTuple):
-    """A photo and its request, as the model reads them."""
-
-    name: str
-    features: np.ndarray
-    regions: Sequence[NamedBoxes]
-    wording: Wording
-    resolved: ResolvedRequest
-    embedding: np.ndarray | None  # the checker's, unless none is asked for
-
-    @property
-    def asked(self) -> Request:
-        return self.resolved.for_model(len(self.regions), self.wording)
 
 
 class PhotoCaptioner:
@@ -103,20 +77,12 @@ class PhotoCaptioner:
         self.features = config.features
         self.finder = finder or RegionFinder(ground or GroundSettings(), device)
         self._check = (check or CheckSettings()).detector
-        self._searched: LRUCache[object, list[list[Draft]]] = LRUCache(KEPT_SEARCHES)
+        self._writer = Writer(self.checkpoint, self._check, device)
 
     @property
     def detector(self) -> Detector:
         """The detector, which is loaded when the first photo needs it."""
         return self.finder.detectors[self.features]
-
-    @cached_property
-    def _checker(self) -> Checker:
-        announce("Loading the checker")
-        try:
-            return Checker(self._check, self.device)
-        except DownloadError as error:
-            raise UserError(f"{error} --candidates 0 writes captions without this checker.") from None
 
     def open(self, photo: AnyPhoto) -> OpenedPhoto:
         """Open a photo, so that it is encoded only once. Every method takes the result in place of a path.
@@ -303,7 +269,9 @@ class PhotoCaptioner:
         varied = [self._resolve(replace(request, levels=each)) for each in levels]
         opened = self.open(photo)
         inputs = self._inputs(opened, with_boxes(opened, request, self.finder, self.checkpoint), shared)
-        return list(map(_raised, self._write([inputs._replace(resolved=resolved) for resolved in varied])))
+        return list(
+            map(_raised, self._writer.write([inputs._replace(resolved=resolved) for resolved in varied]))
+        )
 
     def batch_photos(self, request: CaptionRequest | Sequence[CaptionRequest]) -> int:
         """How many photos `caption_all` takes at a time, which follows from the device and the beams.
@@ -326,16 +294,18 @@ class PhotoCaptioner:
         self, photos: Sequence[AnyPhoto], request: CaptionRequest | Sequence[CaptionRequest]
     ) -> Iterator[PhotoCaption | UserError]:
         """Each photo's closest caption, or its own fault. A fault that concerns all photos is raised."""
-        requests = [self._resolve(request)] * len(photos) if isinstance(request, CaptionRequest) else request
+        requests: Sequence[CaptionRequest | ResolvedRequest] = (
+            [self._resolve(request)] * len(photos) if isinstance(request, CaptionRequest) else request
+        )
         pairs, size = zip(photos, requests, strict=True), self.batch_photos(request)
         while batch := list(islice(pairs, size)):
             read = self._read(batch)
-            results = iter(self._write([photo for photo in read if isinstance(photo, _Inputs)]))
-            yield from (next(results) if isinstance(photo, _Inputs) else photo for photo in read)
+            results = iter(self._writer.write([photo for photo in read if isinstance(photo, Inputs)]))
+            yield from (next(results) if isinstance(photo, Inputs) else photo for photo in read)
 
     def _read(
         self, batch: Sequence[tuple[AnyPhoto, CaptionRequest | ResolvedRequest]]
-    ) -> list[_Inputs | UserError]:
+    ) -> list[Inputs | UserError]:
         """Each photo's inputs, or its own fault. A detector's concerns all photos, and is raised."""
         asked = [(photo, self._try_to_resolve(request, photo)) for photo, request in batch]
         wanted = [
@@ -363,7 +333,7 @@ class PhotoCaptioner:
         """The extractors whose own regions of a photo the request needs. A pointer's are pooled later."""
         request, needed = resolved.request, []
         if resolved.candidates:
-            _ = self._checker  # loaded before its extractor, so that a failure has its own message
+            _ = self._writer.checker  # loaded before its extractor, so that a failure has its own message
             needed.append(self._check)
         if request.region_names:
             needed.append(self.finder.settings.detector)
@@ -371,7 +341,7 @@ class PhotoCaptioner:
             needed.append(self.features)
         return needed
 
-    def _try_to_read(self, photo: OpenedPhoto | UserError, resolved: ResolvedRequest) -> _Inputs | UserError:
+    def _try_to_read(self, photo: OpenedPhoto | UserError, resolved: ResolvedRequest) -> Inputs | UserError:
         if isinstance(photo, UserError):
             return photo
         try:
@@ -384,9 +354,7 @@ class PhotoCaptioner:
             return error
         return self._inputs(photo, regions, resolved)
 
-    def _inputs(
-        self, photo: OpenedPhoto, regions: Sequence[NamedBoxes], resolved: ResolvedRequest
-    ) -> _Inputs:
+    def _inputs(self, photo: OpenedPhoto, regions: Sequence[NamedBoxes], resolved: ResolvedRequest) -> Inputs:
         config, request, detectors = self.checkpoint.config, resolved.request, self.finder.detectors
         if request.any_order:
             regions = in_likeliest_order(regions, photo)
@@ -402,94 +370,16 @@ class PhotoCaptioner:
             request, [region.name for region in regions], self.checkpoint.codec, sees, styled
         )
         embedding = self._embedding(photo) if resolved.candidates else None
-        return _Inputs(photo.name, features, regions, wording, resolved, embedding)
+        return Inputs(photo.name, features, regions, wording, resolved, embedding)
 
     def _embedding(self, photo: OpenedPhoto) -> np.ndarray:
         """The checker's embedding of the photo."""
-        _ = self._checker  # loaded first, so that a failure has its own message
+        _ = self._writer.checker  # loaded first, so that a failure has its own message
         return Embeddings.of([photo.regions(self.finder.detectors, self._check).features]).vectors[0]
-
-    def _write(self, photos: Sequence[_Inputs]) -> list[PhotoCaption | UserError]:
-        """Each photo's caption, or the error that none of its size was found."""
-        if not photos:
-            return []
-        announce("Writing the caption")
-        finals = list(map(self._finalists, photos, self._drafts(photos)))
-        checked = [n for n, photo in enumerate(photos) if finals[n] and photo.embedding is not None]
-        chosen = self._choose([photos[n] for n in checked], [finals[n] for n in checked]) if checked else []
-        by_number = dict(zip(checked, chosen, strict=True))
-        return [
-            by_number.get(number) or (own[0][1] if own else _no_size(photo.name))
-            for number, (photo, own) in enumerate(zip(photos, finals, strict=True))
-        ]
-
-    def _drafts(self, photos: Sequence[_Inputs]) -> list[list[Draft]]:
-        """The first search's drafts for each. Those that have one kind of search are searched together."""
-        kinds = [(photo.resolved.search, photo.wording.guides) for photo in photos]
-        alike: dict[tuple[Search, bool], list[_Inputs]] = {}
-        for kind, photo in zip(kinds, photos, strict=True):
-            alike.setdefault(kind, []).append(photo)
-        drafts = {kind: iter(self._generate(group, kind[0])) for kind, group in alike.items()}
-        return [next(drafts[kind]) for kind in kinds]
-
-    @torch.inference_mode()
-    def _generate(self, photos: Sequence[_Inputs], search: Search) -> list[list[Draft]]:
-        """The drafts for each. Recent ones are kept, since a limit on characters starts from them."""
-        runs = [list(run) for _, run in groupby(photos, lambda photo: id(photo.features))]
-        features = [run[0].features for run in runs]
-        asked = [tuple(photo.asked for photo in run) for run in runs]
-        wordings = [photo.wording for photo in photos]
-        key = *(bytes_digest(each.tobytes()) for each in features), *asked, *wordings, search
-        if key not in self._searched:
-            self._searched[key] = generate_drafts(self.checkpoint, features, asked, search, wordings)
-        return self._searched[key]
-
-    @torch.inference_mode()
-    def _finalists(self, photo: _Inputs, drafts: list[Draft]) -> list[tuple[Draft, PhotoCaption]]:
-        """The drafts of the right size, with their results. The checker gets those that miss the least."""
-        drafts = photo.resolved.fit(drafts, photo.features, photo.asked, photo.wording)
-        results = [
-            result_of(
-                draft.caption, photo.name, photo.regions, photo.wording, photo.resolved, self.checkpoint
-            )
-            for draft in drafts
-        ]
-        fewest = min((len(result.missed) for result in results), default=0)
-        pairs = zip(drafts, results, strict=True)
-        return [pair for pair in pairs if photo.embedding is None or len(pair[1].missed) == fewest]
-
-    @torch.inference_mode()
-    def _choose(
-        self, photos: Sequence[_Inputs], finals: Sequence[Sequence[tuple[Draft, PhotoCaption]]]
-    ) -> list[PhotoCaption]:
-        """The truest of each photo's finalists."""
-        drafts, counts = [[draft for draft, _ in own] for own in finals], list(map(len, finals))
-        embeddings = np.repeat(np.array([photo.embedding for photo in photos]), counts, 0)
-        logits = self._checker(embeddings, [draft.caption.text for own in drafts for draft in own])
-        choices = list(zip(drafts, np.split(logits, np.cumsum(counts)[:-1]), strict=True))
-        can_be_asked = self.checkpoint.config.model.entry.adapts_base and self.checkpoint.controls.is_english
-        found = truest(choices, partial(self._odds, photos) if can_be_asked else None)
-        chosen = []
-        for own, choice, (place, match, doubtful) in zip(finals, choices, found, strict=True):
-            _, *others = dict.fromkeys(own[each][1].caption for each in (place, *ranking(*choice)))
-            chosen.append(replace(own[place][1], match=round(match, 3), doubtful=doubtful, others=others))
-        return chosen
-
-    def _odds(self, photos: Sequence[_Inputs], asked: Sequence[tuple[int, str]]) -> list[float]:
-        """The log-odds of phrases in the numbered photos. A name that was asked for cannot be seen."""
-        with autocast(self.checkpoint.device, "auto"):  # as in the search, whose prefixes then serve again
-            odds = self.checkpoint.model.odds_of([(photos[number].features, text) for number, text in asked])
-        names = [[n.lower() for n in photo.resolved.request.include if not n.islower()] for photo in photos]
-        return [math.inf if text in names[n] else own for (n, text), own in zip(asked, odds, strict=True)]
 
 
 def _name(photo: AnyPhoto) -> str:
     return photo.name if isinstance(photo, OpenedPhoto) else str(Path(photo))
-
-
-def _no_size(name: str) -> RequestError:
-    problem = f"{name}: no caption of that size was found."
-    return RequestError("size", problem, "Allow more characters or other words.")
 
 
 def _raised(result: PhotoCaption | UserError) -> PhotoCaption:

@@ -168,8 +168,12 @@ def test_on_a_gpus_path_sat_and_search_stop_within_8_steps_of_the_longest_captio
 
         step.reset_mock()
         context = context_of(model.eval(), batch)  # a search has one path for all devices
-        written = int((beam_search(model, context, Rules.of(model, context, 200), 2) != PAD).sum(1).max())
-        assert 1 < written <= step.call_count <= written + 8 < 100
+        rules = Rules.of(model, context, 200)
+        # A random model would go on with its first word for ever, so each piece has to begin one.
+        unwritten = (rules.word_counts == 0).index_fill(0, torch.tensor(END), False)
+        rules = replace(rules, fewest=3 * rules.fewest, unwritten=unwritten)
+        written = int((beam_search(model, context, rules, 2) != PAD).sum(1).max())
+        assert 3 < written <= step.call_count <= written + 8 < 100
 
 
 def test_the_adapters_are_pefts_on_the_caption_and_off_on_the_prefix(tiny_smolvlm):
