@@ -1,7 +1,7 @@
 """Running a SigLIP-style transformer's layers in OpenVINO, with 8-bit products, on a CPU without bfloat16.
 
 The vision half of a SmolVLM and both halves of the checker are such transformers, and take most of a
-caption's time. Inputs are quantised in small groups, so that an outlier coarsens only its own group.
+caption's time. Weights and inputs are quantised in small groups, so an outlier coarsens only its own.
 
 Shapes: B sequences, T tokens, D width, H heads, E a head's width.
 """
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from capsteer.common.devices import has_fast_bfloat16
 
-GROUP = 64  # inputs that share a scale
+GROUP = 32  # values that share a scale; 64 would save a sixth of the time, at a larger error
 LEAST_WIDTH = 256  # a narrower network gains less than compiling it costs
 
 
@@ -25,7 +25,9 @@ def quantise_if_faster(tower: Any, device: torch.device, precision: str) -> None
     """Replace the layers of a tower's `encoder`, if the precision is "auto" and that is the fastest way."""
     config = tower.config
     suits_device = device.type == "cpu" and has_vnni() and not has_fast_bfloat16(device)
-    suits_network = config.hidden_size >= LEAST_WIDTH and config.hidden_act == "gelu_pytorch_tanh"
+    widths = config.hidden_size, config.intermediate_size
+    suits_widths = all(width >= LEAST_WIDTH and not width % GROUP for width in widths)
+    suits_network = suits_widths and config.hidden_act == "gelu_pytorch_tanh"
     if precision == "auto" and suits_device and suits_network:
         tower.encoder.layers = nn.ModuleList([QuantisedLayers(tower.encoder.layers)])
 
@@ -68,13 +70,19 @@ def _layer(ops: Any, layer: Any, hidden: Any) -> Any:
     """The graph of one layer, from the node of its inputs (B, T, D)."""
 
     def linear(module: nn.Linear, x: Any) -> Any:
-        weight = module.weight.detach()
-        scale = weight.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
-        codes = ops.constant((weight / scale).round_().add_(128).to(torch.uint8).numpy())
-        zero = ops.constant(np.full((len(weight), 1), 128, np.uint8))
+        groups = module.weight.detach().unflatten(1, (-1, GROUP))
+        low, high = groups.amin(2, keepdim=True).clamp(max=0), groups.amax(2, keepdim=True).clamp(min=0)
+        scale = (high - low).clamp(min=1e-12) / 255
+        zero = (-low / scale).round()
+        codes, zeros = (
+            ops.convert(ops.constant(each.to(torch.uint8).numpy()), "f32")
+            for each in ((groups / scale).add_(zero).round_().clamp_(0, 255), zero)
+        )
         # OpenVINO knows this pattern for compressed weights, and never expands them.
-        stored = (ops.convert(codes, "f32") - ops.convert(zero, "f32")) * ops.constant(scale.numpy())
-        return ops.matmul(x, stored, False, True) + vector(module.bias)
+        weight = ops.reshape(
+            (codes - zeros) * ops.constant(scale.numpy()), np.array(module.weight.shape), False
+        )
+        return ops.matmul(x, weight, False, True) + vector(module.bias)
 
     def norm(module: nn.LayerNorm, x: Any) -> Any:
         standard = ops.mvn(x, ops.constant(np.array([2])), True, module.eps, "inside_sqrt")

@@ -38,12 +38,17 @@ def test_the_outputs_are_those_of_float32_within_a_few_percent_in_any_batch(suit
     quantise_if_faster(model, CPU, "auto")
     together, alone = (model(pixel_values=each).last_hidden_state for each in (pixels, pixels[2:]))
     for found, expected in ((together, exact), (alone, exact[2:])):
-        assert 0 < ((found - expected).norm(dim=2) / expected.norm(dim=2)).max() < 0.04
+        assert 0 < ((found - expected).norm(dim=2) / expected.norm(dim=2)).max() < 0.03
 
 
 @pytest.mark.parametrize(
     ("device", "precision", "changes"),
-    [("cpu", "float32", {}), ("cuda", "auto", {}), ("cpu", "auto", {"hidden_act": "relu"})],
+    [
+        ("cpu", "float32", {}),
+        ("cuda", "auto", {}),
+        ("cpu", "auto", {"hidden_act": "relu"}),
+        ("cpu", "auto", {"intermediate_size": 400}),
+    ],
 )
 def test_an_exact_precision_a_gpu_or_another_network_keeps_its_layers(suited, device, precision, changes):
     model = tower(**changes)
