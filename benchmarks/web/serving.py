@@ -1,5 +1,6 @@
 """A `capsteer serve` process for a benchmark to ask."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import httpx
@@ -43,9 +45,14 @@ class Server:
 
 @contextmanager
 def serving(*options: object) -> Iterator[Server]:
-    """A server with these options, on a free port."""
+    """A server with these options, on a free port, that has no photo cached."""
     command = [str(Path(sys.executable).with_name("capsteer")), "serve", "--port", "0", *map(str, options)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with (
+        TemporaryDirectory() as cache,
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, text=True, env=os.environ | {"CAPSTEER_FEATURE_CACHE": cache}
+        ) as process,
+    ):
         assert process.stdout
         try:
             address = process.stdout.readline().strip()
