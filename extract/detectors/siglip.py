@@ -16,8 +16,8 @@ from torch.nn import functional
 
 from capsteer.common.devices import batch_size, computing_in, network_dtype
 from capsteer.extract.detectors import hub
+from capsteer.extract.detectors.compiled import compile_if_faster
 from capsteer.extract.detectors.composed import normalise
-from capsteer.extract.detectors.quantised import quantise_if_faster
 
 PIXEL_MEAN = PIXEL_STD = (0.5, 0.5, 0.5)
 
@@ -43,7 +43,7 @@ class Siglip:
                 raise ValueError(f"it is a {kind}, and no SigLIP of a fixed resolution")
         self._device, self._dtype = device, network_dtype(device, precision)
         for tower in (self._network.vision_model, self._network.text_model):
-            quantise_if_faster(tower, device, precision)
+            compile_if_faster(tower, device, precision)
         vision = self._network.config.vision_config
         self._image_size: int = vision.image_size
         self.grid: int = vision.image_size // vision.patch_size

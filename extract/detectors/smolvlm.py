@@ -15,9 +15,9 @@ from torch import Tensor
 
 from capsteer.common.devices import batch_size, computing_in, network_dtype
 from capsteer.extract.detectors import hub
+from capsteer.extract.detectors.compiled import compile_if_faster
 from capsteer.extract.detectors.composed import ComposedDetector, Pooling, Proposals, normalise
 from capsteer.extract.detectors.encoders import patch_map, pool_boxes
-from capsteer.extract.detectors.quantised import quantise_if_faster
 from capsteer.extract.detectors.registry import weights_or_default
 from capsteer.extract.detectors.settings import DetectorSettings
 from capsteer.extract.regions import ClassNames, Labels
@@ -54,7 +54,7 @@ class VisionTokenEncoder:
         self.grid = grid_side(whole.config)
         self.dtype = network_dtype(device, settings.precision)
         self.tower = whole.model.vision_model.to(device)
-        quantise_if_faster(self.tower, device, settings.precision)
+        compile_if_faster(self.tower, device, settings.precision)
         self.connector = whole.model.connector.to(device)
 
     def encode(self, pixels: Tensor) -> Pooling:

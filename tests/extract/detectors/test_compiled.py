@@ -8,8 +8,9 @@ import pytest
 import torch
 from transformers import SiglipVisionConfig, SiglipVisionModel
 
-from capsteer.extract.detectors import quantised
-from capsteer.extract.detectors.quantised import QuantisedLayers, quantise_if_faster
+from capsteer.common.devices import computing_in
+from capsteer.extract.detectors import compiled
+from capsteer.extract.detectors.compiled import CompiledLayers, compile_if_faster
 
 CPU = torch.device("cpu")
 SIZES = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 4, "num_hidden_layers": 2}
@@ -28,15 +29,20 @@ def tower(**changes):
 @pytest.fixture
 def suited(monkeypatch):
     """OpenVINO runs on any x86 processor, if no faster."""
-    monkeypatch.setattr(quantised, "has_vnni", lambda: True)
-    monkeypatch.setattr(quantised, "has_fast_bfloat16", lambda _: False)
+    monkeypatch.setattr(compiled, "has_vnni", lambda: True)
 
 
-def test_the_outputs_are_those_of_float32_within_a_few_percent_in_any_batch(suited):
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_the_outputs_are_those_of_float32_within_a_few_percent_in_any_batch(
+    suited, monkeypatch, has_bfloat16
+):
+    monkeypatch.setattr(compiled, "has_fast_bfloat16", lambda _: has_bfloat16)
     model, pixels = tower(), torch.randn(3, 3, 64, 64)
     exact = model(pixel_values=pixels).last_hidden_state
-    quantise_if_faster(model, CPU, "auto")
-    together, alone = (model(pixel_values=each).last_hidden_state for each in (pixels, pixels[2:]))
+    compile_if_faster(model, CPU, "auto")
+    assert list(map(type, model.encoder.layers)) == [CompiledLayers]
+    with computing_in(CPU, torch.bfloat16 if has_bfloat16 else torch.float32):
+        together, alone = (model(pixel_values=each).last_hidden_state for each in (pixels, pixels[2:]))
     for found, expected in ((together, exact), (alone, exact[2:])):
         assert 0 < ((found - expected).norm(dim=2) / expected.norm(dim=2)).max() < 0.03
 
@@ -52,14 +58,14 @@ def test_the_outputs_are_those_of_float32_within_a_few_percent_in_any_batch(suit
 )
 def test_an_exact_precision_a_gpu_or_another_network_keeps_its_layers(suited, device, precision, changes):
     model = tower(**changes)
-    quantise_if_faster(model, torch.device(device), precision)
-    assert not any(isinstance(layer, QuantisedLayers) for layer in model.modules())
+    compile_if_faster(model, torch.device(device), precision)
+    assert not any(isinstance(layer, CompiledLayers) for layer in model.modules())
 
 
 def test_openvinos_telemetry_is_never_loaded(tmp_path):
     code = """
 import sys
-from capsteer.extract.detectors.quantised import import_openvino
+from capsteer.extract.detectors.compiled import import_openvino
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and sys.exit(event))
 print(import_openvino().Core().available_devices, [name for name in sys.modules if "_telemetry." in name])
 """

@@ -1,7 +1,8 @@
-"""Running a SigLIP-style transformer's layers in OpenVINO, with 8-bit products, on a CPU without bfloat16.
+"""Running a SigLIP-style transformer's layers in OpenVINO on a CPU: in bfloat16, or else with 8-bit products.
 
 The vision half of a SmolVLM and both halves of the checker are such transformers, and take most of a
-caption's time. Weights and inputs are quantised in small groups, so an outlier coarsens only its own.
+caption's time. For 8 bits, weights and inputs are quantised in small groups, so that an outlier coarsens
+only its own.
 
 Shapes: B sequences, T tokens, D width, H heads, E a head's width.
 """
@@ -21,19 +22,20 @@ GROUP = 32  # values that share a scale; 64 would save a sixth of the time, at a
 LEAST_WIDTH = 256  # a narrower network gains less than compiling it costs
 
 
-def quantise_if_faster(tower: Any, device: torch.device, precision: str) -> None:
+def compile_if_faster(tower: Any, device: torch.device, precision: str) -> None:
     """Replace the layers of a tower's `encoder`, if the precision is "auto" and that is the fastest way."""
     config = tower.config
-    suits_device = device.type == "cpu" and has_vnni() and not has_fast_bfloat16(device)
+    suits_device = device.type == "cpu" and has_vnni()
     widths = config.hidden_size, config.intermediate_size
     suits_widths = all(width >= LEAST_WIDTH and not width % GROUP for width in widths)
     suits_network = suits_widths and config.hidden_act == "gelu_pytorch_tanh"
     if precision == "auto" and suits_device and suits_network:
-        tower.encoder.layers = nn.ModuleList([QuantisedLayers(tower.encoder.layers)])
+        compiled = CompiledLayers(tower.encoder.layers, quantised=not has_fast_bfloat16(device))
+        tower.encoder.layers = nn.ModuleList([compiled])
 
 
 def has_vnni() -> bool:
-    """Whether the processor has instructions for 8-bit products. Without them, OpenVINO gains nothing."""
+    """Whether the processor has 8-bit products, as all with bfloat16 do. Without, OpenVINO gains nothing."""
     return sys.platform == "linux" and "_vnni" in Path("/proc/cpuinfo").read_text()
 
 
@@ -45,17 +47,17 @@ def import_openvino() -> Any:
     return openvino
 
 
-class QuantisedLayers(nn.Module):
+class CompiledLayers(nn.Module):
     """One layer that does the work of all the given ones. Every token attends to every other."""
 
-    def __init__(self, layers: Sequence[Any]) -> None:
+    def __init__(self, layers: Sequence[Any], quantised: bool) -> None:
         super().__init__()
         openvino = import_openvino()
         hidden = inputs = openvino.opset13.parameter([-1, -1, layers[0].embed_dim], np.float32)
         for layer in layers:
-            hidden = _layer(openvino.opset13, layer, hidden)
+            hidden = _layer(openvino.opset13, layer, hidden, quantised)
         options = {
-            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_PRECISION_HINT": "f32" if quantised else "bf16",
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": GROUP,
             "INFERENCE_NUM_THREADS": torch.get_num_threads(),
             "ENABLE_CPU_PINNING": False,  # or all of a machine's workers would take its first cores
@@ -63,26 +65,29 @@ class QuantisedLayers(nn.Module):
         self._compiled = openvino.Core().compile_model(openvino.Model([hidden], [inputs]), "CPU", options)
 
     def forward(self, hidden: Tensor, *_: Any, **__: Any) -> Tensor:
-        return torch.from_numpy(self._compiled(hidden.contiguous().numpy())[0])
+        return torch.from_numpy(self._compiled(hidden.float().contiguous().numpy())[0])
 
 
-def _layer(ops: Any, layer: Any, hidden: Any) -> Any:
+def _in_8_bits(ops: Any, weight: Tensor) -> Any:
+    """The graph of a matrix, from its codes. OpenVINO knows this pattern, and never expands it."""
+    groups = weight.unflatten(1, (-1, GROUP))
+    low, high = groups.amin(2, keepdim=True).clamp(max=0), groups.amax(2, keepdim=True).clamp(min=0)
+    scale = (high - low).clamp(min=1e-12) / 255
+    zero = (-low / scale).round()
+    codes, zeros = (
+        ops.convert(ops.constant(each.to(torch.uint8).numpy()), "f32")
+        for each in ((groups / scale).add_(zero).round_().clamp_(0, 255), zero)
+    )
+    return ops.reshape((codes - zeros) * ops.constant(scale.numpy()), np.array(weight.shape), False)
+
+
+def _layer(ops: Any, layer: Any, hidden: Any, quantised: bool) -> Any:
     """The graph of one layer, from the node of its inputs (B, T, D)."""
 
     def linear(module: nn.Linear, x: Any) -> Any:
-        groups = module.weight.detach().unflatten(1, (-1, GROUP))
-        low, high = groups.amin(2, keepdim=True).clamp(max=0), groups.amax(2, keepdim=True).clamp(min=0)
-        scale = (high - low).clamp(min=1e-12) / 255
-        zero = (-low / scale).round()
-        codes, zeros = (
-            ops.convert(ops.constant(each.to(torch.uint8).numpy()), "f32")
-            for each in ((groups / scale).add_(zero).round_().clamp_(0, 255), zero)
-        )
-        # OpenVINO knows this pattern for compressed weights, and never expands them.
-        weight = ops.reshape(
-            (codes - zeros) * ops.constant(scale.numpy()), np.array(module.weight.shape), False
-        )
-        return ops.matmul(x, weight, False, True) + vector(module.bias)
+        weight = module.weight.detach()
+        matrix = _in_8_bits(ops, weight) if quantised else ops.constant(weight.numpy())
+        return ops.matmul(x, matrix, False, True) + vector(module.bias)
 
     def norm(module: nn.LayerNorm, x: Any) -> Any:
         standard = ops.mvn(x, ops.constant(np.array([2])), True, module.eps, "inside_sqrt")
