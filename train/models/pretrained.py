@@ -10,6 +10,7 @@ where control is added.
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -231,8 +232,14 @@ class PretrainedCaptioner(Captioner):
         return spread(outputs, places, *tokens.shape)
 
     def logits(self, outputs: Tensor) -> Tensor:
-        """The base model's logits, with its full stop divided into the last one, END, and an inner one."""
-        logits = functional.pad(self.base.head(outputs).float(), (FIRST_PIECE, 0), value=UNWRITTEN_LOGIT)
+        """The base model's logits, with its full stop divided into the last one, END, and an inner one.
+
+        A search gets them in float32: bfloat16 rounds a logit of 20 to an eighth, which reorders the words.
+        """
+        exact = torch.autocast("cpu" if outputs.is_cpu else "cuda", enabled=False)
+        with nullcontext() if torch.is_grad_enabled() else exact:
+            of_pieces = self.base.head(outputs.float()).float()
+        logits = functional.pad(of_pieces, (FIRST_PIECE, 0), value=UNWRITTEN_LOGIT)
         last, inner = (STOP_GAIN * self.output(outputs).float()).unbind(-1)
         stop = logits[..., FIRST_PIECE + self.base.stop_piece].clone()
         logits[..., END] = stop + last

@@ -96,6 +96,15 @@ def prompt_ids(base, caption):
     return torch.tensor([tokenizer.encode(BEFORE_PHOTO + 4 * "<image>" + AFTER_PHOTO + caption).ids])
 
 
+def test_a_search_in_bfloat16_gets_the_pieces_logits_unrounded(checkpoint):
+    base = checkpoint.model.base
+    outputs = 20 * torch.randn(3, base.width)
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        found = checkpoint.model.logits(outputs)[:, FIRST_PIECE:]
+    others = torch.arange(found.shape[1]) != base.stop_piece
+    torch.testing.assert_close(found[:, others], (outputs @ base.head.weight.T)[:, others])
+
+
 def test_from_pixels_to_logits_an_untrained_captioner_is_the_base_model(tiny_smolvlm):
     pixels = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
     checkpoint = untrained(tiny_smolvlm)
