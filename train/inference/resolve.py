@@ -105,22 +105,24 @@ class ResolvedRequest:
     ) -> list[Draft]:
         """The drafts whose captions fit, or else some with fewer words.
 
-        Only when no word can be spared does the search itself look for shorter words.
+        Only when no word can be spared does the search itself look for shorter words. A search may return a
+        word more than it was allowed, so each allows fewer than the one before.
         """
         if fitting := [draft for draft in drafts if limits.met_by(wording.edit(draft.caption))]:
             return fitting
         controls = self._checkpoint.controls
         needed = max(limits.fewest_words, FEWEST_WORDS, len(asked.regions), fewest_words(wording))
-        floor = min(limits.most_words, needed)
+        floor, most = min(limits.most_words, needed), limits.most_words + 1
         while len((caption := wording.edit(drafts[0].caption)).text) > limits.most_characters:
-            most = max(floor, int(len(caption.words) * limits.most_characters / len(caption.text)))
-            is_last = len(caption.words) <= floor
+            is_last = min(most, len(caption.words)) <= floor
+            likely_to_fit = int(len(caption.words) * limits.most_characters / len(caption.text))
+            most = max(floor, min(most - 1, likely_to_fit))
             tighter = Limits(limits.fewest_words, most, limits.most_characters if is_last else math.inf)
             if "length" in controls.names:
                 asked = asked._replace(levels=tuple(controls.parse({"length": most}, asked.levels)))
             search = replace(self._search, limits=tighter)
             [drafts] = generate_drafts(self._checkpoint, [features], [[asked]], search, [wording])
-            if is_last or len(wording.edit(drafts[0].caption).words) >= len(caption.words):
+            if is_last:
                 break
         return drafts
 

@@ -23,7 +23,8 @@ from capsteer.extract.detectors import registry
 from capsteer.pipeline.api import load_captioner
 from capsteer.pipeline.cli import main
 from capsteer.train.checkpoint import write_weights
-from capsteer.train.inference import captioner
+from capsteer.train.decode.search import Draft
+from capsteer.train.inference import captioner, resolve, writer
 from capsteer.train.inference.request import PhotoCaption
 
 
@@ -426,6 +427,18 @@ def test_all_word_options_go_together_with_a_size(caption):
         assert len(text) <= 40
         assert {"park", "Rex"} <= set(text.split())
         assert not {"cat", "bird", "dog"} & set(text.split())
+
+
+def test_shortening_goes_on_after_a_search_that_came_out_no_shorter(caption, monkeypatch):
+    def one_word_too_many(checkpoint, features, requests, search, wordings):
+        ids = checkpoint.codec.ids_of(" dog" * (search.limits.most_words + 1))
+        return [[Draft(checkpoint.codec.decode(ids), 0.0)]]
+
+    for module in (writer, resolve):
+        monkeypatch.setattr(module, "generate_drafts", one_word_too_many)
+    # Three such words take 11 characters, and four take 15.
+    result = caption("photos/0.png", "--words", "1-8", "--max-chars", 14, "--no-strict")
+    assert result.out.lower().strip(".\n") == "dog dog dog"
 
 
 def test_a_name_is_not_forced_on_a_photo_without_its_noun(caption):
