@@ -19,6 +19,12 @@ def pointer(cli, project, owl, serve):
     return serve("train-pointer")
 
 
+def drop_photo(tab, name, content):
+    """Drop a photo, and wait until it is the one that the controls steer."""
+    tab.send_files("drop", {name: content})
+    expect(tab.locator("#photo-name")).to_contain_text(name)
+
+
 def expect_boxes(tab, *boxes):
     """Wait until the caption on show is the one for these regions."""
     asked = re.escape("".join(f" --box {each}" for each in boxes))
@@ -85,7 +91,7 @@ def test_steering_by_size_tense_and_words(cli, project, serve, visit):
 
 def test_steering_by_regions(pointer, visit, monkeypatch):
     tab = visit(pointer)
-    tab.send_files("drop", {"a.png": pointer.png()})
+    drop_photo(tab, "a.png", pointer.png())
     expect(tab.locator("#regions")).to_contain_text("The model's choice")
     expect(tab.field("Tense")).to_be_disabled()
 
@@ -155,7 +161,7 @@ def test_steering_by_regions(pointer, visit, monkeypatch):
 def test_photos_boxes_limits_and_edits_are_never_lost(pointer, serve, visit):
     tab = visit(pointer)
     caption = tab.locator("#caption")
-    tab.send_files("drop", {"a.png": pointer.png()})
+    drop_photo(tab, "a.png", pointer.png())
     tab.button("Add a box").click()
     tab.field("Most characters").fill("70")
 
@@ -181,7 +187,7 @@ def test_photos_boxes_limits_and_edits_are_never_lost(pointer, serve, visit):
     expect(tab.locator("#own")).to_have_text("edited, and kept under Captions")
     expect(tab.locator("#suggestion")).to_be_visible()
 
-    tab.send_files("drop", {"b.png": pointer.png(1)})
+    drop_photo(tab, "b.png", pointer.png(1))
     expect(tab.locator("#regions")).to_contain_text("The model's choice")
     tab.field("Most characters").fill("60")
     expect_boxes(tab)
@@ -189,7 +195,7 @@ def test_photos_boxes_limits_and_edits_are_never_lost(pointer, serve, visit):
     expect(tab.locator("#own")).to_have_text("kept under Captions")
     kept = [(row["image"], row["state"]) for row in pointer.call("captions")["captions"]]
     assert kept == [("a.png", "edited"), ("b.png", "accepted")]
-    tab.send_files("drop", {"a.png": pointer.png()})
+    drop_photo(tab, "a.png", pointer.png())
     expect_all("My own")
     tab.get_by_role("link", name="API").click()
     tab.go_back()
@@ -207,7 +213,7 @@ def test_photos_boxes_limits_and_edits_are_never_lost(pointer, serve, visit):
 
 def test_by_touch_a_swipe_scrolls_and_any_box_can_be_drawn_and_moved(pointer, visit):
     tab = visit(pointer, phone=True)
-    tab.send_files("drop", {"a.png": pointer.png()})
+    drop_photo(tab, "a.png", pointer.png())
     tab.button("Add a box").tap()
     expect_boxes(tab, "60,30,140,70")
     tab.locator(".box").tap()  # which lets go of it
