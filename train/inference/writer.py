@@ -29,7 +29,7 @@ from capsteer.train.inference.resolve import ResolvedRequest
 
 KEPT_SEARCHES = 64
 
-Finalists = Sequence[tuple[Draft, PhotoCaption]]  # the drafts of one caption, each with its result
+Finals = Sequence[tuple[Draft, PhotoCaption]]  # the drafts of one caption, each with its result
 
 
 class Inputs(NamedTuple):
@@ -100,7 +100,7 @@ class Writer:
         return self._searched[key]
 
     @torch.inference_mode()
-    def _finalists(self, photo: Inputs, drafts: list[Draft]) -> Finalists:
+    def _finalists(self, photo: Inputs, drafts: list[Draft]) -> Finals:
         """The drafts of the right size, with their results. The checker gets those that miss the least."""
         drafts = photo.resolved.fit(drafts, photo.features, photo.asked, photo.wording)
         results = [
@@ -114,7 +114,7 @@ class Writer:
         return [pair for pair in pairs if photo.embedding is None or len(pair[1].missed) == fewest]
 
     @torch.inference_mode()
-    def _choose(self, photos: Sequence[Inputs], finals: Sequence[Finalists]) -> list[PhotoCaption]:
+    def _choose(self, photos: Sequence[Inputs], finals: Sequence[Finals]) -> list[PhotoCaption]:
         """The truest of each photo's finalists."""
         drafts, counts = [[draft for draft, _ in own] for own in finals], list(map(len, finals))
         embeddings = np.repeat(np.array([photo.embedding for photo in photos]), counts, 0)
